@@ -1,0 +1,1 @@
+"""The partitioner, worker and aggregator, and the command line."""

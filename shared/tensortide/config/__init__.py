@@ -1,0 +1,1 @@
+"""The configuration that the command line and the services share."""

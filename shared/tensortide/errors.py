@@ -1,0 +1,13 @@
+"""Errors whose message is meant for the user. The command line prints them without a traceback."""
+
+
+class TensortideError(Exception):
+    """Base of every error that tensortide raises on purpose."""
+
+
+class InputError(TensortideError, ValueError):
+    """Settings, a file or a batch cannot be used. Nothing has changed."""
+
+
+class DivergedError(TensortideError, ArithmeticError):
+    """A batch would have made the model non-finite. The model is as it was."""

@@ -1,0 +1,1 @@
+"""Compiled loops. They take arrays only, release the GIL and are cached on disk."""

@@ -1,0 +1,31 @@
+"""What each loss accepts and what its model values mean. Derivatives live with the kernels."""
+
+import numpy as np
+
+from tensortide.limits import MAX_MAGNITUDE
+from tensortide.settings import Loss
+
+
+def refused_values(loss: Loss, values: np.ndarray) -> tuple[np.ndarray, str]:
+    """A mask of the values that the loss cannot take, and a sentence on what it does take."""
+    if loss.startswith("bernoulli"):
+        accepted, wanted = (values == 0) | (values == 1), "0 or 1"
+    elif loss in ("gamma", "beta"):
+        accepted, wanted = values > 0, f"a number above 0, up to {MAX_MAGNITUDE:g}"
+    elif loss.startswith("poisson"):
+        accepted, wanted = values >= 0, f"a count from 0 to {MAX_MAGNITUDE:g}"
+    else:
+        accepted, wanted = values >= -MAX_MAGNITUDE, f"a number within ±{MAX_MAGNITUDE:g}"
+    return ~(accepted & (values <= MAX_MAGNITUDE)), f"the {loss} loss takes {wanted}"
+
+
+def expected_values(loss: Loss, model_values: np.ndarray) -> np.ndarray:
+    """The mean of a cell on the data's scale. It never falls as the model value rises."""
+    match loss:
+        case "poisson-log":
+            return np.exp(np.minimum(model_values, np.log(MAX_MAGNITUDE)))
+        case "bernoulli-odds":
+            return model_values / (1 + model_values)
+        case "bernoulli-logit":
+            return np.exp(-np.logaddexp(0, -model_values))
+    return model_values

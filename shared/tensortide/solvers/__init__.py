@@ -1,0 +1,1 @@
+"""Solvers: each turns a batch of entries into a change of the state."""

@@ -1,0 +1,33 @@
+"""The container that solvers write to and stores read from."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tensortide.state.table import Table
+
+
+@dataclass
+class State:
+    """Named parts of a model, in four kinds that differ in how a store sees a change.
+
+    Nothing that affects a later window may live outside it: a model rebuilt from its state goes
+    on exactly as the original would.
+    """
+
+    meta: dict[str, Any] = field(default_factory=dict)
+    """Small JSON values, stored whole at every commit."""
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    """Stored when replaced or removed, so never change one in place."""
+    tables: dict[str, Table] = field(default_factory=dict)
+    """Stored row by row."""
+    ids: list[list[str]] = field(default_factory=list)
+    """For each mode but time, the user's id of every row. Only ever appended to."""
+
+    def table(self, name: str, columns: int, dtype: DTypeLike) -> Table:
+        """The table of that name, made empty if there is none."""
+        if name not in self.tables:
+            self.tables[name] = Table(columns, dtype)
+        return self.tables[name]

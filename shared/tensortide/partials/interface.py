@@ -11,19 +11,22 @@ class Reduction(Protocol):
     """Sums something over the entries of each slice. A dataclass of arrays and numbers."""
 
     def reduce(self, block: Block, others: tuple[np.ndarray, ...], own: np.ndarray) -> np.ndarray:
-        """Float64 sums (slices, columns), which add up over the pieces of a split slice.
+        """Float64 sums (len(block.slices), columns), which add up over pieces of a slice.
 
-        `others` are the rows that `block.others` indexes, and `own` has one row per slice.
+        `block.indices` index `others`, and `block.slices` index `own`.
         """
 
 
 class Update(Reduction, Protocol):
     """A reduction whose sums give each slice a new row."""
 
-    def finish(self, sums: np.ndarray, own: np.ndarray, prior: np.ndarray) -> np.ndarray:
-        """Overwrite `own`, and return a float64 summary, such as Grams, that adds up over slices.
+    def finish(
+        self, slices: np.ndarray, sums: np.ndarray, own: np.ndarray, prior: np.ndarray
+    ) -> np.ndarray:
+        """Overwrite own[slices] and return a float64 summary, such as Grams, that adds up.
 
-        `prior` has the solver's constants for the first `len(prior)` of these slices.
+        `slices` ascend. `prior` has a row of the solver's constants for each slice below
+        `len(prior)`, which are typically those that the model already knew.
         """
 
 

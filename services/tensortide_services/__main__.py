@@ -1,0 +1,3 @@
+from tensortide_services.cli.app import main
+
+main()

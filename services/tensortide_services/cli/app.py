@@ -1,0 +1,40 @@
+"""The `tensortide` command."""
+
+import sys
+from importlib import import_module
+
+import typer
+
+from tensortide.errors import TensortideError
+
+# Each is a module of this package with a typer `app`. They import numba, Kafka and polars inside
+# their commands, so that help and queries start quickly.
+COMMANDS = (
+    "demo",
+    "fit",
+    "evaluate",
+    "query",
+    "report",
+    "check",
+    "produce",
+    "partitioner",
+    "worker",
+    "aggregator",
+    "export",
+    "restore",
+)
+
+
+def main() -> None:
+    app = typer.Typer(
+        help="Keeps a CP tensor decomposition of an event stream current.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+    for name in [name for name in COMMANDS if [name] == sys.argv[1:2]] or COMMANDS:
+        app.add_typer(import_module(f"{__package__}.{name}").app)
+    try:
+        app(prog_name="tensortide")
+    except TensortideError as error:
+        sys.exit(f"error: {error}")

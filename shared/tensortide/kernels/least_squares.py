@@ -1,0 +1,142 @@
+"""The alternating least squares of DTD, in the paper's notation.
+
+Ã is a mode's previous factor, and A⁰ and A¹ are the old and the new rows of its next one.
+`grams` is (order, 4, width, width) and holds, per mode, the matrices named below.
+"""
+
+import numpy as np
+
+from tensortide.kernels.dense import (
+    ONE_LANE,
+    TILE,
+    add_cross,
+    add_product,
+    copy_row,
+    invert_positive,
+)
+from tensortide.kernels.jit import inlined, kernel
+from tensortide.kernels.vectors import LANE, load, store
+
+ALL, OLD, CROSS, UNTOUCHED = range(4)
+"""G = AᵀA, G⁰ = A⁰ᵀA⁰, H = ÃᵀA⁰, and U, the part of ÃᵀÃ from rows that the batch leaves out."""
+
+TRANSFORM, OLD_INVERSE, NEW_INVERSE, IDLE = range(4)
+"""A plan: T = μ ⊛H D⁻¹, D⁻¹, (⊛G)⁻¹, and in its first row 1 for each column to leave as it is."""
+
+
+@inlined
+def _hadamard(out: np.ndarray, grams: np.ndarray, kind: int, skipped: int) -> None:
+    flat = out.reshape(-1)
+    flat[:] = 1.0
+    for mode in range(len(grams)):
+        if mode != skipped:
+            gram = grams[mode, kind].reshape(-1)
+            for i in range(len(flat)):
+                flat[i] *= gram[i]
+
+
+@kernel
+def plan_update(
+    grams: np.ndarray, mode: int, rank: int, forgetting: float, ridge: float, has_new: bool
+) -> np.ndarray:
+    """The matrices that turn a mode's MTTKRP into its rows."""
+    width = grams.shape[2]
+    plan, cross = np.zeros((4, width, width)), np.empty((width, width))
+    old, new = plan[OLD_INVERSE], plan[NEW_INVERSE]
+    _hadamard(new, grams, ALL, mode)
+    _hadamard(old, grams, OLD, mode)
+    _hadamard(cross, grams, CROSS, mode)
+    for r in range(rank):
+        for s in range(width):
+            old[r, s] = new[r, s] - (1 - forgetting) * old[r, s]
+            cross[r, s] *= forgetting
+        # The ridge pulls old rows toward Ã. Toward zero, it would wear the history down.
+        cross[r, r] += ridge * old[r, r]
+        # The loss does not depend on this column. Zeroing it would end the component for good.
+        if new[r, r] <= 0:
+            plan[IDLE, 0, r] = plan[TRANSFORM, r, r] = 1.0
+    invert_positive(old, rank, ridge)
+    if has_new:
+        invert_positive(new, rank, ridge)
+    add_product(plan[TRANSFORM], cross, old, rank, rank)
+    return plan
+
+
+@kernel
+def solve_rows(
+    plan: np.ndarray,
+    rank: int,
+    slices: np.ndarray,
+    sums: np.ndarray,
+    own: np.ndarray,
+    prior: np.ndarray,
+) -> np.ndarray:
+    """A⁰ = ÃT + M⁰D⁻¹ and A¹ = M¹(⊛G)⁻¹, for these slices; `prior` is Ã and `sums` is M.
+
+    Returns their A¹ᵀA¹, A⁰ᵀA⁰ and ÃᵀA⁰ and, in the first row of a fourth matrix, the column sums
+    of M * A.
+    """
+    width = own.shape[1]
+    summary, tiles = np.zeros((4, width, width)), np.zeros((3, TILE, width))
+    solved, mttkrp, previous = tiles[0], tiles[1], tiles[2]
+    idle, inner = plan[IDLE], summary[3]
+    old_count = np.searchsorted(slices, len(prior))
+    start = 0
+    while start < len(slices):
+        is_old = start < old_count
+        count = min(TILE, (old_count if is_old else len(slices)) - start)
+        for i in range(count):
+            copy_row(mttkrp, i, sums, start + i)
+            if is_old:
+                copy_row(previous, i, prior, slices[start + i])
+                for j in range(0, width, LANE):
+                    store(solved, i, j, 0.0 * load(idle, 0, j, ONE_LANE))
+            else:
+                copy_row(solved, i, own, slices[start + i])
+                for j in range(0, width, LANE):
+                    kept = load(solved, i, j, ONE_LANE) * load(idle, 0, j, ONE_LANE)
+                    store(solved, i, j, kept)
+        add_product(solved, mttkrp, plan[OLD_INVERSE if is_old else NEW_INVERSE], count, rank)
+        if is_old:
+            add_product(solved, previous, plan[TRANSFORM], count, rank)
+        for i in range(count):
+            # There and back, so that the Grams are those of the rows as rounded.
+            copy_row(own, slices[start + i], solved, i)
+            copy_row(solved, i, own, slices[start + i])
+            for j in range(0, width, LANE):
+                term = load(mttkrp, i, j, ONE_LANE) * load(solved, i, j, ONE_LANE)
+                store(inner, 0, j, load(inner, 0, j, ONE_LANE) + term)
+        add_cross(summary[OLD if is_old else ALL], solved, solved, count, rank)
+        if is_old:
+            add_cross(summary[CROSS], previous, solved, count, rank)
+        start += count
+    return summary
+
+
+@kernel
+def record_update(
+    grams: np.ndarray, mode: int, rank: int, plan: np.ndarray, summary: np.ndarray
+) -> None:
+    """Set a mode's Grams from the summary of its touched rows, adding UT and TᵀUT for the rest."""
+    width = grams.shape[2]
+    whole, old, cross = grams[mode, ALL], grams[mode, OLD], grams[mode, CROSS]
+    cross[:] = 0.0
+    old[:] = 0.0
+    add_product(cross, grams[mode, UNTOUCHED], plan[TRANSFORM], rank, rank)
+    add_cross(old, plan[TRANSFORM], cross, rank, rank)
+    for r in range(rank):
+        for s in range(width):
+            cross[r, s] += summary[CROSS, r, s]
+            old[r, s] += summary[OLD, r, s]
+            whole[r, s] = old[r, s] + summary[ALL, r, s]
+
+
+@kernel
+def changing_loss(grams: np.ndarray, forgetting: float, summary: np.ndarray) -> float:
+    """The loss less its constant terms, from the summary of the mode that was updated last."""
+    width = grams.shape[2]
+    product, loss = np.empty((width, width)), -2 * summary[3, 0].sum()
+    for kind, weight in ((ALL, 1.0), (OLD, forgetting - 1), (CROSS, -2 * forgetting)):
+        _hadamard(product, grams, kind, -1)
+        loss += weight * product.sum()
+    return float(loss)

@@ -1,0 +1,46 @@
+"""The matricised tensor times Khatri-Rao product, and model values at given cells."""
+
+import numpy as np
+
+from tensortide.kernels.jit import kernel
+from tensortide.kernels.rows import Lanes
+from tensortide.kernels.vectors import prefetch, product, store, total, widen, zeros
+
+# Entries are added in the rows' dtype for this long, and such runs in float64. Long slices stay
+# accurate, and a slice that is split between runs gives the same sum as a whole one.
+RUN = 256
+# How many entries ahead rows are prefetched.
+AHEAD = 24
+
+
+@kernel
+def mttkrp(
+    starts: np.ndarray,
+    stops: np.ndarray,
+    indices: np.ndarray,
+    values: np.ndarray,
+    others: tuple[np.ndarray, ...],
+    lanes: Lanes,
+    sums: np.ndarray,
+) -> None:
+    """sums[i] = Σ values[e] Π_k others[k][indices[e, k]], over e from starts[i] to stops[i]."""
+    last = len(values) - 1
+    for i in range(len(starts)):
+        slice_sum = zeros(sums, lanes)
+        for run in range(starts[i], stops[i], RUN):
+            run_sum = zeros(values, lanes)
+            for entry in range(run, min(run + RUN, stops[i])):
+                prefetch(others, indices, min(entry + AHEAD, last), lanes)
+                run_sum += values[np.uint64(entry)] * product(others, indices, entry, lanes)
+            slice_sum += widen(run_sum)
+        store(sums, i, 0, slice_sum)
+
+
+@kernel
+def model_values(cells: np.ndarray, rows: tuple[np.ndarray, ...], lanes: Lanes) -> np.ndarray:
+    """[[rows]] at each of the uint32 cells (count, order), in float64."""
+    result = np.empty(len(cells))
+    for entry in range(len(cells)):
+        prefetch(rows, cells, min(entry + AHEAD, len(cells) - 1), lanes)
+        result[entry] = total(widen(product(rows, cells, entry, lanes)))
+    return result

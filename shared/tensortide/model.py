@@ -1,0 +1,128 @@
+"""StreamingCP, the library's model."""
+
+from os import PathLike
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tensortide.decomposition import Decomposition, as_coords
+from tensortide.entries import Entries, gather_entries
+from tensortide.errors import InputError
+from tensortide.limits import MAX_EVENTS_PER_WINDOW, MAX_IDS_PER_MODE
+from tensortide.losses import refused_values
+from tensortide.partials.cpu import CpuBackend
+from tensortide.partials.interface import Backend
+from tensortide.settings import parse_settings
+from tensortide.solvers.choice import make_solver
+from tensortide.solvers.interface import Progress, Solver
+from tensortide.state import State
+
+
+class StreamingCP(Decomposition):
+    """A CP decomposition that learns a batch at a time and never reads old data again.
+
+    Takes the fields of `tensortide.settings.Settings` by name. Not safe to share among threads.
+    """
+
+    def __init__(self, rank: int = 16, **settings: Any) -> None:
+        checked = parse_settings({"rank": rank, **settings})
+        self._attach(State(meta={"settings": msgspec.to_builtins(checked), "batches": 0}))
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        """Go on from a stored state, which the model takes over."""
+        model = cls.__new__(cls)
+        model._attach(state)
+        return model
+
+    def _attach(self, state: State) -> None:
+        super().__init__(state)
+        self.backend: Backend = CpuBackend()
+        """Where the passes over the entries run."""
+        self.progress: Progress | None = None
+        """The loss after each sweep of the last batch, and its fit."""
+        self._solver: Solver | None = make_solver(self.settings, state) if self.order else None
+
+    def partial_fit(self, coords: ArrayLike, values: ArrayLike) -> Self:
+        """Learn cells `coords` (count, order; from 0, time last). Any mode may grow.
+
+        A batch that raises an error leaves the model as it was.
+        """
+        cells = as_coords(coords, self.order)
+        numbers = self._as_values(values, len(cells))
+        if len(cells):
+            self.fit_entries(
+                gather_entries(cells, numbers, self.settings.merge, self.settings.dtype)
+            )
+        return self
+
+    def fit_entries(self, entries: Entries) -> Progress:
+        """Learn a batch whose values are checked and whose duplicates are merged."""
+        shape = self._grown_shape(entries)
+        if self._solver is None:
+            self._solver = self._first_fit(entries, shape)
+        else:
+            self.progress = self._solver.fit(entries, shape, self.backend)
+        self.state.meta["batches"] += 1
+        assert self.progress is not None
+        return self.progress
+
+    def retain(self, time_rows: int) -> None:
+        """Keep only the newest time rows. What the older ones taught stays in the model."""
+        if self._solver is not None:
+            table = self.factor(self.order - 1).table
+            if table.size - time_rows > table.first:
+                self._solver.retire(table.size - time_rows)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        from tensortide.store.model_file import save_model
+
+        save_model(self.state, path)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        from tensortide.store.model_file import load_model
+
+        return cls.from_state(load_model(path))
+
+    def _first_fit(self, entries: Entries, shape: tuple[int, ...]) -> Solver:
+        state = self.state
+        before = dict(state.meta), dict(state.arrays), dict(state.tables)
+        try:
+            state.meta["order"] = len(shape)
+            solver = make_solver(self.settings, state)
+            self.progress = solver.fit(entries, shape, self.backend)
+        except BaseException:
+            state.meta, state.arrays, state.tables = before
+            raise
+        return solver
+
+    def _as_values(self, values: ArrayLike, count: int) -> np.ndarray:
+        numbers = np.asarray(values)
+        if numbers.shape != (count,):
+            raise InputError(f"{count} cells need {count} values, not shape {numbers.shape}")
+        if numbers.dtype.kind not in "biuf":
+            raise InputError(f"values must be real numbers, not {numbers.dtype}")
+        if count > MAX_EVENTS_PER_WINDOW:
+            raise InputError(f"a batch holds at most {MAX_EVENTS_PER_WINDOW:,} entries")
+        refused, wanted = refused_values(self.settings.loss, numbers)
+        if refused.any():
+            position = int(refused.argmax())
+            raise InputError(f"values[{position}] is {numbers[position]}, but {wanted}")
+        return numbers
+
+    def _grown_shape(self, entries: Entries) -> tuple[int, ...]:
+        shape = []
+        for mode, rows in enumerate(entries.rows):
+            table = self.state.tables.get(f"factor/{mode}")
+            if rows[-1] >= MAX_IDS_PER_MODE:
+                raise InputError(
+                    f"index {rows[-1]} of mode {mode} is past the limit of {MAX_IDS_PER_MODE:,} "
+                    "rows; number ids and time steps from 0"
+                )
+            if table and rows[0] < table.first:
+                raise InputError(f"time row {rows[0]} is no longer retained")
+            shape.append(max(int(rows[-1]) + 1, table.size if table else 0))
+        return tuple(shape)

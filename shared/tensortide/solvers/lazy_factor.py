@@ -1,0 +1,120 @@
+"""Changing a factor at a cost that follows the rows touched, not the rows held."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tensortide.kernels import transforms
+from tensortide.kernels.rows import lanes_of, new_rows, padded_width
+from tensortide.kernels.threads import in_parallel, spans
+from tensortide.state import State
+from tensortide.state.factor import Factor
+
+_MAX_GENERATIONS = 32
+_ROWS_PER_JOB = 2**14
+
+
+class LazyFactor(Factor):
+    """A factor that solvers read and write in padded rows. Made empty if the state has none."""
+
+    def __init__(self, state: State, mode: int, rank: int, dtype: DTypeLike) -> None:
+        name = f"factor/{mode}"
+        self._members_name = f"{name}/members"
+        if name not in state.tables:
+            state.table(name, rank + 1, dtype)
+            state.arrays[f"{name}/transform"] = np.eye(rank)
+            state.arrays[f"{name}/carries"] = np.stack([np.zeros((rank, rank)), np.eye(rank)])
+            state.arrays[self._members_name] = np.zeros(_MAX_GENERATIONS + 1, np.int64)
+            state.meta[f"{name}/generation"] = 1
+        super().__init__(state, mode)
+        self.width = padded_width(rank, dtype)
+
+    @property
+    def written(self) -> int:
+        """How many of the rows held have ever been written."""
+        return int(self.state.arrays[self._members_name].sum())
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        """True rows, padded. Those that the factor does not hold yet are zero."""
+        table = self.table
+        out = new_rows(len(rows), self.width, table.data.dtype)
+        constants = self.carries, self.transform, lanes_of(out)
+        in_parallel(
+            lambda s: transforms.read_rows(table.data, table.first, rows[s], *constants, out[s]),
+            spans(len(rows), _ROWS_PER_JOB),
+        )
+        return out
+
+    def scan(self, stop: int | None = None) -> Iterator[np.ndarray]:
+        """All true rows below `stop`, a piece at a time."""
+        first = self.table.first
+        for span in spans((self.table.size if stop is None else stop) - first, _ROWS_PER_JOB):
+            yield self.read(np.arange(first + span.start, first + span.stop))
+
+    def advance(
+        self, size: int, step: np.ndarray, rows: np.ndarray, values: np.ndarray, scales: np.ndarray
+    ) -> None:
+        """Grow to `size`, set `rows` to padded `values`, multiply all other rows by `step`, and
+        then multiply every column by its scale. `step` and `scales` are float64."""
+        arrays, table = self.state.arrays, self.table
+        table.grow(size)
+        members = transforms.count_out(table.data, table.first, rows, arrays[self._members_name])
+        composed, inverse, sound = transforms.compose(self.transform, step, scales, self.width)
+        if sound:
+            arrays[f"{self.name}/transform"] = composed
+        else:
+            self._begin_generation(composed, members, rows)
+            inverse = np.zeros((self.width, self.width))
+            np.fill_diagonal(inverse[: self.rank], scales[: self.rank])
+        self._write(rows, values, inverse, members)
+        arrays[self._members_name] = members
+
+    def drop_before(self, first: int) -> None:
+        table, arrays = self.table, self.state.arrays
+        dropped = np.arange(table.first, min(first, table.size))
+        arrays[self._members_name] = transforms.count_out(
+            table.data, table.first, dropped, arrays[self._members_name]
+        )
+        table.drop_before(first)
+
+    def _begin_generation(
+        self, composed: np.ndarray, members: np.ndarray, leaving: np.ndarray
+    ) -> None:
+        """Move the transform into the carries. `members` no longer counts the `leaving` rows."""
+        arrays = self.state.arrays
+        carries = np.zeros((len(members), self.rank, self.rank))
+        alive = np.flatnonzero(members)
+        carries[alive] = self.carries[alive] @ composed
+        arrays[f"{self.name}/carries"] = carries
+        arrays[f"{self.name}/transform"] = np.eye(self.rank)
+
+        moved = np.empty(0, np.int64)
+        if len(alive) == _MAX_GENERATIONS:
+            # Merging the smaller half rewrites each row a logarithmic number of times.
+            smallest = alive[np.argsort(members[alive], kind="stable")[: len(alive) // 2]]
+            moved = np.flatnonzero(np.isin(self.table.data[:, -1], smallest)) + self.table.first
+            moved = np.setdiff1d(moved, leaving, assume_unique=True)
+            members[smallest] = 0
+        true_rows = self.read(moved)
+
+        generation = 1 + int(np.argmin(members[1:] > 0))
+        self.state.meta[f"{self.name}/generation"] = generation
+        carries[members == 0] = 0
+        carries[generation] = np.eye(self.rank)
+        arrays[f"{self.name}/carries"] = carries[: max(generation, *alive, 0) + 1].copy()
+        self._write(moved, true_rows, np.eye(self.width), members)
+
+    def _write(
+        self, rows: np.ndarray, values: np.ndarray, matrix: np.ndarray, members: np.ndarray
+    ) -> None:
+        table, generation = self.table, self.state.meta[f"{self.name}/generation"]
+        constants = matrix, generation, lanes_of(values)
+        in_parallel(
+            lambda s: transforms.write_rows(
+                table.data, table.first, rows[s], values[s], *constants
+            ),
+            spans(len(rows), _ROWS_PER_JOB),
+        )
+        table.mark(rows)
+        members[generation] += len(rows)

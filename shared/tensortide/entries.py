@@ -30,7 +30,7 @@ class Entries(NamedTuple):
 
 
 class Block(NamedTuple):
-    """Entries grouped by some slices of one mode: slices[i] has those from starts[i] to stops[i]."""
+    """Entries grouped by slices of one mode: slices[i] has those from starts[i] to stops[i]."""
 
     slices: np.ndarray
     starts: np.ndarray

@@ -1,0 +1,1 @@
+"""Kafka, Redis and the services on this machine's loopback, for the demo, tests and benchmarks."""

@@ -1,0 +1,1 @@
+"""From the user's events to windows of tensor entries."""

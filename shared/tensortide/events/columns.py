@@ -1,0 +1,132 @@
+"""The one place where rows become events, whether they came from JSON, Arrow or a file."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from tensortide.config.root import Config
+from tensortide.events.batch import Events, Ids
+from tensortide.events.times import NO_TIME, TimeReader
+from tensortide.limits import MAX_ID_BYTES
+from tensortide.losses import refused_values
+
+_HOURS = [str(hour) for hour in range(24)]
+_WEEKDAYS = ["", "Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
+_MONTHS = ["", "Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"]
+_PART_NAMES = {
+    part: np.array(names, object)
+    for part, names in {"hour": _HOURS, "weekday": _WEEKDAYS, "month": _MONTHS}.items()
+}
+_TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+
+
+class Fault(NamedTuple):
+    """Rows that are no events, for one reason."""
+
+    field: str
+    reason: str
+    rows: np.ndarray
+
+
+class ColumnReader:
+    def __init__(self, config: Config) -> None:
+        self._events, self._loss = config.events, config.settings.loss
+        self._modes, self._time_fields = config.events.sources, config.events.time_fields
+        self.calendar = config.events.calendar()
+        self.times = TimeReader(self.calendar, config.events.time_format)
+
+    def read(self, frame: pl.DataFrame) -> tuple[Events, list[Fault]]:
+        """The good rows of a frame that has every field, and each other row's first fault."""
+        checks: list[tuple[str, str, np.ndarray]] = []
+        times = {}
+        for field in self._time_fields:
+            times[field] = self.times.read(_plain(frame[field]))
+            checks.append((field, f"is not {self.times.wanted}", times[field] == NO_TIME))
+
+        ids = []
+        for field, part in self._modes:
+            if part:
+                codes = getattr(self.times.wall_clock(times[field]).dt, part)().to_numpy()
+                ids.append(Ids(codes.astype(np.uint32), _PART_NAMES[part]))
+            else:
+                codes, names = _encode_ids(frame[field])
+                ids.append(Ids(codes, names.to_numpy()))
+                checks += [(field, reason, bad[codes]) for reason, bad in _bad_names(names)]
+
+        values = np.ones(len(frame))
+        if field := self._events.value or "":
+            values = _as_values(_plain(frame[field]))
+            refused, wanted = refused_values(self._loss, values)
+            checks.append((field, "is not a number", np.isnan(values)))
+            checks.append((field, f"is out of range: {wanted}", refused))
+
+        faults, good = _first_faults(frame, checks)
+        when = times[self._events.time]
+        rows = np.flatnonzero(good)
+        if faults:
+            ids = [Ids(codes[rows], names) for codes, names in ids]
+            when, values = when[rows], values[rows]
+        return Events(tuple(ids), when, self.calendar.starts(when), values, rows), faults
+
+
+def _first_faults(
+    frame: pl.DataFrame, checks: list[tuple[str, str, np.ndarray]]
+) -> tuple[list[Fault], np.ndarray]:
+    faults, good = [], np.ones(len(frame), bool)
+    for field, reason, bad in checks:
+        if bad.any():
+            rows = np.flatnonzero(bad & good)
+            good[rows] = False
+            absent = frame[field][rows].is_null().to_numpy()
+            faults.append(Fault(field, f"field {field!r} is missing", rows[absent]))
+            faults.append(Fault(field, f"field {field!r} {reason}", rows[~absent]))
+    return [fault for fault in faults if len(fault.rows)], good
+
+
+def _plain(column: pl.Series) -> pl.Series:
+    """A column that can be cast to text. Lists, structs and the like become unreadable text."""
+    if column.dtype in (pl.Categorical, pl.Enum):
+        return column.cast(pl.String)
+    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration, pl.Object):
+        return pl.Series(dtype=pl.String).clear(len(column))
+    return column
+
+
+def _encode_ids(column: pl.Series) -> tuple[np.ndarray, pl.Series]:
+    """Each row's place among the distinct ids, and those as text. What is no id is null."""
+    column = _plain(column)
+    if column.dtype.is_float():
+        # Data frames turn a column of integers with gaps into floats.
+        column = column.set((column != column.floor()) | (column.abs() > 2**53), None)
+        column = column.cast(pl.Int64, strict=False)
+    categories = pl.Categories.random()
+    codes = column.cast(pl.String).cast(pl.Categorical(categories))
+    names = categories.to_series()
+    places = codes.to_physical()
+    if column.has_nulls():
+        places, names = places.fill_null(len(names)), names.extend_constant(None, 1)
+    return places.to_numpy(), names
+
+
+def _bad_names(names: pl.Series) -> Iterator[tuple[str, np.ndarray]]:
+    lengths = names.str.len_bytes().to_numpy()
+    for reason, bad in (
+        ("is not a string or an integer", np.isnan(lengths)),
+        ("is empty", lengths == 0),
+        (f"is longer than {MAX_ID_BYTES} bytes", lengths > MAX_ID_BYTES),
+        ("holds a NUL character", names.str.contains("\0", literal=True).to_numpy() == 1),
+    ):
+        if bad.any():
+            yield reason, bad
+
+
+def _as_values(column: pl.Series) -> np.ndarray:
+    if column.dtype.is_temporal():
+        return np.full(len(column), np.nan)
+    values = column.cast(pl.Float64, strict=False)
+    if column.dtype == pl.String and values.null_count() > column.null_count():
+        words = column.str.strip_chars().str.to_lowercase().replace(_TRUTH)
+        values = words.cast(pl.Float64, strict=False)
+    return values.to_numpy()

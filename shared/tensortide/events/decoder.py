@@ -1,0 +1,126 @@
+"""Messages from the events topic, a batch at a time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from tensortide.config.root import Config
+from tensortide.errors import InputError
+from tensortide.events.arrow import ARROW_MARKS, read_batch
+from tensortide.events.batch import Events, concatenate
+from tensortide.events.columns import ColumnReader
+from tensortide.events.json_rows import JSON_ERRORS, JsonRows
+from tensortide.limits import MAX_MESSAGE_BYTES
+
+Translate = Callable[[bytes], bytes]
+"""Turns a message in the Schema Registry's framing into JSON, or raises InputError."""
+
+
+class Reject(NamedTuple):
+    """One event that cannot be used."""
+
+    source: int
+    """The position of its message."""
+    field: str
+    """The configured field that is at fault; empty if the whole message is."""
+    reason: str
+    payload: bytes | None
+    """The message as it came or, for a row of an Arrow batch, that row as JSON."""
+    row: int | None = None
+    """Its row in an Arrow batch."""
+
+    @property
+    def kind(self) -> str:
+        """One of four words, for a metric's label."""
+        if self.field:
+            return "missing" if self.reason.endswith("is missing") else "invalid"
+        return "tombstone" if self.payload is None else "malformed"
+
+
+class Decoded(NamedTuple):
+    events: Events
+    rejects: list[Reject]
+
+
+class Decoder:
+    """What a message gives does not depend on the others in its batch."""
+
+    def __init__(self, config: Config, translate: Translate | None = None) -> None:
+        self._fields = config.events.fields
+        self._json = JsonRows(self._fields)
+        self._columns = ColumnReader(config)
+        self._translate = translate
+        self.calendar = self._columns.calendar
+
+    def decode(self, payloads: Sequence[bytes | None]) -> Decoded:
+        """Events and rejects, each in the order of their messages. Bad input never raises."""
+        try:
+            messages: Any = payloads
+            if max(map(len, messages), default=0) <= MAX_MESSAGE_BYTES:
+                rows = list(map(self._json.decode, messages))
+                return self._from_json(rows, np.arange(len(rows)), payloads)
+        except (TypeError, *JSON_ERRORS):
+            pass
+        return self._one_by_one(payloads)
+
+    def _one_by_one(self, payloads: Sequence[bytes | None]) -> Decoded:
+        rows, sources, parts, rejects = [], [], [], []
+        for source, payload in enumerate(payloads):
+            try:
+                message = self._opened(payload)
+                if message.startswith(ARROW_MARKS):
+                    parts.append(self._from_arrow(message, source))
+                else:
+                    rows.append(self._json.decode(message))
+                    sources.append(source)
+            except InputError as error:
+                rejects.append(Reject(source, "", str(error), payload))
+            except JSON_ERRORS as error:
+                rejects.append(Reject(source, *self._json.explain(error), payload))
+        if rows or not parts:
+            parts.append(self._from_json(rows, np.array(sources, np.int64), payloads))
+        events = concatenate([part.events for part in parts])
+        if rows and len(parts) > 1:
+            events = events[events.sources.argsort(kind="stable")]
+        rejects += [reject for part in parts for reject in part.rejects]
+        return Decoded(events, sorted(rejects, key=_position))
+
+    def _opened(self, payload: bytes | None) -> bytes:
+        if payload is None:
+            raise InputError("a tombstone: the message has no value")
+        if len(payload) > MAX_MESSAGE_BYTES:
+            raise InputError(f"the message is larger than {MAX_MESSAGE_BYTES:,} bytes")
+        if not payload.startswith(b"\0"):
+            return payload.removeprefix(b"\xef\xbb\xbf")
+        if self._translate is None:
+            raise InputError("not JSON; for Schema Registry events, set [schema_registry] url")
+        return self._translate(payload)
+
+    def _from_json(
+        self, rows: list[Any], sources: np.ndarray, payloads: Sequence[bytes | None]
+    ) -> Decoded:
+        events, faults = self._columns.read(self._json.frame(rows))
+        rejects = [
+            Reject(source, field, reason, payloads[source])
+            for field, reason, faulty in faults
+            for source in sources[faulty].tolist()
+        ]
+        events = replace(events, sources=sources[events.sources])
+        return Decoded(events, sorted(rejects, key=_position))
+
+    def _from_arrow(self, payload: bytes, source: int) -> Decoded:
+        frame = read_batch(payload, self._fields)
+        events, faults = self._columns.read(frame)
+        rejects = [
+            Reject(source, field, reason, msgspec.json.encode(cells), row)
+            for field, reason, faulty in faults
+            for row, cells in zip(faulty.tolist(), frame[faulty].iter_rows(named=True), strict=True)
+        ]
+        return Decoded(replace(events, sources=np.full(len(events), source)), rejects)
+
+
+def _position(reject: Reject) -> tuple[int, int]:
+    return reject.source, reject.row or 0

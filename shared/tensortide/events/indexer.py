@@ -1,0 +1,151 @@
+"""Giving ids and windows their rows."""
+
+from collections import deque
+from itertools import repeat
+from typing import NamedTuple
+
+import numpy as np
+
+from tensortide.config.root import Config
+from tensortide.entries import Entries, gather_entries
+from tensortide.errors import InputError
+from tensortide.events.batch import Events, Ids
+from tensortide.limits import MAX_EVENTS_PER_WINDOW, MAX_IDS_PER_MODE
+from tensortide.state import State
+
+_NEVER = np.iinfo(np.int64).min
+
+
+class Window(NamedTuple):
+    """What one commit learns: a closed window, late events for earlier ones, or both."""
+
+    entries: Entries
+    new_ids: list[list[str]]
+    """For each mode but time, the ids of the rows that follow those known."""
+    new_starts: list[int]
+    """The starts of the new time rows. A late event may bring one that is older than the rest."""
+    events: int
+    late: int
+    """How many of the events belong to a window no newer than one indexed before."""
+
+
+class Indexer:
+    """Runs ahead of the Stream, which must apply its windows in order.
+
+    If one is not applied, make a new indexer from the state.
+    """
+
+    def __init__(self, config: Config, state: State | None = None, keep_all: bool = False) -> None:
+        state = state or State()
+        self._settings = config.settings
+        self._retention = None if keep_all else config.events.retention
+        self._modes = [_IdRows(ids) for ids in state.ids or [[] for _ in config.events.modes]]
+        table = state.tables.get("windows")
+        self._starts = deque(table.data[:, 0].tolist() if table else [])
+        self._size = table.size if table else 0
+        self._time_rows = {
+            s: row for row, s in enumerate(self._starts, table.first if table else 0)
+        }
+        self._retired: int = state.meta.get("retired_start", _NEVER)
+        self.newest: int = max([self._retired, *self._starts])
+        """The latest window start indexed; the smallest int64 before the first."""
+        # Sums of float32 values are made in float64, where their order leaves no trace.
+        self._order_matters = self._settings.merge == "latest" or (
+            self._settings.dtype == "float64" and config.events.value is not None
+        )
+
+    def expired(self, starts: np.ndarray) -> np.ndarray:
+        """A mask of the window starts that retention has passed. `index` refuses their events."""
+        return starts <= self._retired
+
+    def index(self, events: Events) -> Window:
+        """One or more events as a window, whatever their order. An error changes nothing."""
+        if len(events) > MAX_EVENTS_PER_WINDOW:
+            raise InputError(f"a window holds at most {MAX_EVENTS_PER_WINDOW:,} events")
+        first, last = int(events.starts.min()), int(events.starts.max())
+        if first <= self._retired:
+            raise InputError("an event's window is no longer retained")
+        coords = np.empty((len(events), len(self._modes) + 1), np.int32)
+        unknown = [
+            mode.look_up(ids, coords[:, n])
+            for n, (mode, ids) in enumerate(zip(self._modes, events.ids, strict=True))
+        ]
+        for n, (mode, ids) in enumerate(zip(self._modes, events.ids, strict=True)):
+            if unknown[n]:
+                mode.add(unknown[n], ids, coords[:, n])
+
+        late = int((events.starts <= self.newest).sum()) if first <= self.newest else 0
+        starts = [first] if first == last else np.unique(events.starts).tolist()
+        new_starts = self._add_time_rows(starts)
+        rows = np.array([self._time_rows[start] for start in starts])
+        coords[:, -1] = rows if first == last else rows[np.searchsorted(starts, events.starts)]
+        self._retire()
+        return Window(self._merged(coords, events), unknown, new_starts, len(events), late)
+
+    def _add_time_rows(self, starts: list[int]) -> list[int]:
+        new = [start for start in starts if start not in self._time_rows]
+        self._time_rows.update((start, row) for row, start in enumerate(new, self._size))
+        self._starts += new
+        self._size += len(new)
+        self.newest = max(self.newest, starts[-1])
+        return new
+
+    def _retire(self) -> None:
+        while self._retention and len(self._starts) > self._retention:
+            start = self._starts.popleft()
+            del self._time_rows[start]
+            self._retired = max(self._retired, start)
+
+    def _merged(self, coords: np.ndarray, events: Events) -> Entries:
+        merge, dtype = self._settings.merge, self._settings.dtype
+        entries = gather_entries(coords, events.values, merge, dtype)
+        if len(entries.values) == len(events) or not self._order_matters:
+            return entries
+        # Of two values for a cell at the same instant, the larger counts as the later.
+        order = np.lexsort((events.values, events.times))
+        return gather_entries(coords[order], events.values[order], merge, dtype)
+
+
+class _IdRows:
+    """One mode's rows by id.
+
+    Windows cut from one batch or file share its array of names, so the rows found for that array
+    are kept, and each name is hashed once.
+    """
+
+    def __init__(self, ids: list[str]) -> None:
+        self._rows = dict(zip(ids, range(len(ids)), strict=True))
+        self._names = np.empty(0, object)
+        self._found = np.empty(0, np.int32)
+
+    def look_up(self, ids: Ids, rows: np.ndarray) -> list[str]:
+        """Fill in `rows`, with -1 for unknown ids, and return those ids in sorted order."""
+        if ids.names is not self._names:
+            self._names, self._found = ids.names, np.full(len(ids.names), -1, np.int32)
+        names, found = self._fill(ids, rows)
+        unknown = sorted(set(names[found < 0].tolist()))
+        if len(self._rows) + len(unknown) > MAX_IDS_PER_MODE:
+            raise InputError(f"a mode holds at most {MAX_IDS_PER_MODE:,} ids")
+        return unknown
+
+    def add(self, unknown: list[str], ids: Ids, rows: np.ndarray) -> None:
+        first = len(self._rows)
+        self._rows.update(zip(unknown, range(first, first + len(unknown)), strict=True))
+        self._fill(ids, rows)
+
+    def _fill(self, ids: Ids, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the names that had to be looked up, and their rows."""
+        rows[:] = kept = self._found.take(ids.codes)
+        missed = np.flatnonzero(kept < 0)
+        if not len(missed):
+            return self._names[:0], kept[:0]
+        codes = ids.codes[missed]
+        # Of the events that share a code, one leaves its mark: a np.unique without the sort.
+        marks = np.arange(-1, -1 - len(codes), -1, dtype=np.int32)
+        self._found[codes] = marks
+        distinct = codes[self._found[codes] == marks]
+        names = self._names[distinct]
+        found = np.fromiter(map(self._rows.get, names.tolist(), repeat(-1)), np.int32, len(names))
+        self._found[distinct] = found
+        rows[missed] = self._found[codes]
+        return names, found

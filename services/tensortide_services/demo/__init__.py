@@ -1,0 +1,1 @@
+"""`tensortide demo`: a year of New York flights through the whole pipeline."""

@@ -1,0 +1,58 @@
+"""Kafka clients with the user's [kafka] table between our defaults and what we depend on."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from confluent_kafka import Consumer, KafkaException, Producer
+from confluent_kafka.admin import AdminClient
+
+from tensortide.config.root import Config
+from tensortide.errors import InputError
+
+_Client = TypeVar("_Client")
+
+MESSAGE_BYTES = 900_000
+"""The most that we put in one message, which leaves room under a broker's default of 1 MiB."""
+REQUEST_SECONDS = 2.0
+"""How long a question to a broker may hold up a loop."""
+
+_DEFAULTS = {
+    "bootstrap.servers": "localhost:9092",
+    "reconnect.backoff.max.ms": 1000,
+    "socket.nagle.disable": True,
+}
+
+
+def client_settings(config: Config) -> dict[str, Any]:
+    """Where the cluster is and how to log in, for any kind of client."""
+    return {
+        **_DEFAULTS,
+        "client.id": f"tensortide-{config.name}",
+        **config.kafka,
+        "logger": logging.getLogger("tensortide.kafka"),
+    }
+
+
+def new_admin(config: Config) -> AdminClient:
+    return _create(AdminClient, client_settings(config))
+
+
+def new_producer(config: Config, needed: dict[str, Any]) -> Producer:
+    """Keeps order, writes nothing twice, and retries for as long as a broker is away."""
+    ours = {"enable.idempotence": True, "message.timeout.ms": 0, **needed}
+    return _create(Producer, client_settings(config) | ours)
+
+
+def new_consumer(config: Config, group: str, needed: dict[str, Any] | None = None) -> Consumer:
+    """A consumer that commits only when it is told to."""
+    defaults = {"fetch.queue.backoff.ms": 10, "fetch.error.backoff.ms": 100}
+    ours = {"group.id": f"{config.name}.{group}", "enable.auto.commit": False, **(needed or {})}
+    return _create(Consumer, defaults | client_settings(config) | ours)
+
+
+def _create(kind: Callable[[dict[str, Any]], _Client], settings: dict[str, Any]) -> _Client:
+    try:
+        return kind(settings)
+    except KafkaException as error:
+        raise InputError(f"[kafka]: {error.args[0].str()}") from None

@@ -1,0 +1,87 @@
+"""Receiving internal messages, and telling their senders how far they have been read."""
+
+import logging
+import time
+from collections import defaultdict
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaException, TopicPartition
+
+from tensortide_services.kafka.clients import new_consumer
+from tensortide_services.kafka.topics import Cluster, Topic
+from tensortide_services.messages.chunks import BadMessage, Reassembler
+from tensortide_services.messages.codec import decode
+from tensortide_services.runtime.metrics import Metric
+from tensortide_services.runtime.service import Service
+
+log = logging.getLogger(__name__)
+
+_ACKNOWLEDGE_BYTES = 2**18
+# Acknowledgements are repeated, since a lost one would leave the sender waiting.
+_ACKNOWLEDGE_SECONDS = 1.0
+
+
+class Inbox:
+    """Yields messages of the union `kinds`. They may be old or repeated, and some may be lost."""
+
+    def __init__(self, service: Service, cluster: Cluster, group: str, kinds: Any) -> None:
+        self._service, self._kinds = service, kinds
+        needed = {
+            "auto.offset.reset": "earliest",
+            # The test cluster sits out the whole wait even when a message arrives.
+            "fetch.wait.max.ms": 1 if cluster.is_for_tests else 100,
+        }
+        self._consumer = new_consumer(service.config, group, needed)
+        self._reassemblers: dict[tuple[str, int], Reassembler] = defaultdict(Reassembler)
+        self._positions: dict[tuple[str, int], int] = {}
+        self._unacknowledged, self._acknowledged_at = 0, 0.0
+        self._received_bytes = service.metrics(Metric.RECEIVED_BYTES_TOTAL)
+
+    def read_all_of(self, *topics: Topic) -> None:
+        self._consumer.assign(
+            [TopicPartition(topic.name, n) for topic in topics for n in range(topic.partitions)]
+        )
+
+    def share(self, topic: Topic) -> None:
+        """Read the partitions that the consumer group gives this member."""
+        self._consumer.subscribe([topic.name], on_revoke=self._forget)
+
+    @property
+    def partitions(self) -> list[int]:
+        return sorted(place.partition for place in self._consumer.assignment())
+
+    def receive(self, seconds: float) -> list[tuple[int, Any]]:
+        """The messages that have arrived, with their partitions. Waits only if there are none."""
+        first = self._consumer.poll(seconds)
+        messages = []
+        for record in [] if first is None else [first, *self._consumer.consume(64, 0)]:
+            if error := record.error():
+                raise KafkaException(error)
+            topic, partition = place = record.topic() or "", record.partition() or 0
+            self._positions[place] = (record.offset() or 0) + 1
+            self._unacknowledged += len(record)
+            self._received_bytes.inc(len(record))
+            try:
+                if data := self._reassemblers[place].add(record.value() or b""):
+                    messages.append((partition, decode(data, self._kinds)))
+            except BadMessage as fault:
+                self._service.metrics(Metric.BAD_MESSAGES_TOTAL).inc()
+                log.error("refused a message on %s: %s", topic, fault)
+        self._acknowledge()
+        return messages
+
+    def close(self) -> None:
+        self._consumer.close()
+        del self._consumer
+
+    def _acknowledge(self) -> None:
+        overdue = time.monotonic() - self._acknowledged_at > _ACKNOWLEDGE_SECONDS
+        if self._positions and (overdue or self._unacknowledged >= _ACKNOWLEDGE_BYTES):
+            offsets = [TopicPartition(*place, offset) for place, offset in self._positions.items()]
+            self._consumer.commit(offsets=offsets, asynchronous=True)
+            self._unacknowledged, self._acknowledged_at = 0, time.monotonic()
+
+    def _forget(self, _: Consumer, revoked: list[TopicPartition]) -> None:
+        for place in revoked:
+            self._positions.pop((place.topic, place.partition), None)
+            self._reassemblers.pop((place.topic, place.partition), None)

@@ -1,0 +1,1 @@
+"""What every service has around its loop: health, metrics, logs, leases and restarts."""

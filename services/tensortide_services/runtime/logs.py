@@ -1,0 +1,51 @@
+"""Logs as one JSON object a line, with the configuration's secrets taken out."""
+
+import json
+import logging
+import re
+from datetime import UTC, datetime
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from tensortide.config.root import Config
+
+_SECRET_SETTING = re.compile(r"password|secret|passphrase|key\.pem|jaas|oauthbearer\.config")
+
+
+class JsonFormatter(logging.Formatter):
+    def __init__(self, service: str, config: Config) -> None:
+        super().__init__()
+        self._origin = {"service": service, "model": config.name}
+        self._secrets = secrets_of(config)
+
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            **self._origin,
+            "message": self._redact(super().format(record)),
+            **getattr(record, "fields", {}),
+        }
+        return json.dumps(entry)
+
+    def _redact(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        return text
+
+
+def secrets_of(config: Config) -> list[str]:
+    """The longest first, as one may contain another."""
+    url = urlsplit(config.redis.url)
+    secrets = {str(value) for key, value in config.kafka.items() if _SECRET_SETTING.search(key)}
+    secrets |= {url.password or "", unquote(url.password or "")}
+    secrets |= set(parse_qs(url.query).get("password", []))
+    return sorted(secrets - {""}, key=len, reverse=True)
+
+
+def start_logging(service: str, config: Config) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(JsonFormatter(service, config))
+    # One [kafka] table serves producers and consumers, and each warns of the other's settings.
+    handler.addFilter(lambda record: "CONFWARN" not in record.getMessage())
+    logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
+    logging.captureWarnings(True)

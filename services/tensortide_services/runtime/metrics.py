@@ -1,0 +1,126 @@
+"""Every metric of the services. `python -m` this module prints the tables of docs/metrics.md."""
+
+from enum import Enum
+from typing import Any, Literal, NamedTuple
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+Service = Literal["every service", "partitioner", "worker", "aggregator"]
+
+_SECONDS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300)
+
+
+class Definition(NamedTuple):
+    service: Service
+    kind: type[Counter] | type[Gauge] | type[Histogram]
+    meaning: str
+    labels: tuple[str, ...] = ()
+
+
+class Metric(Definition, Enum):
+    """Each is exposed as `tensortide_` and its name in lower case, with a `model` label."""
+
+    READY = "every service", Gauge, "1 unless the service is waiting for something that is down"
+    RESTARTS_TOTAL = "every service", Counter, "Times that the service began again from its commit"
+    SENT_BYTES_TOTAL = "every service", Counter, "Bytes of internal messages sent"
+    RECEIVED_BYTES_TOTAL = "every service", Counter, "Bytes of internal messages received"
+    BAD_MESSAGES_TOTAL = "every service", Counter, "Internal messages refused as unreadable"
+    STAGE_SECONDS = (
+        "every service",
+        Histogram,
+        "Time spent in a stage: decode, index, ship (partitioner); compute (worker); "
+        "queue, round, solve, commit (aggregator)",
+        ("stage",),
+    )
+
+    EVENTS_READ_TOTAL = "partitioner", Counter, "Good events read, replayed ones included"
+    DEAD_LETTERS_TOTAL = (
+        "partitioner",
+        Counter,
+        "Events rejected, by kind of fault and the configured field that has it",
+        ("reason", "field"),
+    )
+    LAG_MESSAGES = "partitioner", Gauge, "Messages in the events topic that are not read yet"
+    OPEN_EVENTS = "partitioner", Gauge, "Events waiting in open windows"
+    WINDOWS_IN_FLIGHT = "partitioner", Gauge, "Windows closed and not committed yet"
+    PARTITION_IMBALANCE_RATIO = (
+        "partitioner",
+        Gauge,
+        "The largest share of the last window sent to workers, over an even share",
+    )
+
+    ASSIGNED_PARTITIONS = "worker", Gauge, "Partitions of the work topic that the worker holds"
+    ENTRIES_COMPUTED_TOTAL = "worker", Counter, "Entries passed over, once for each request"
+
+    WORKERS = "aggregator", Gauge, "Workers that hold a partition and were heard from lately"
+    RESENT_REQUESTS_TOTAL = "aggregator", Counter, "Requests repeated for want of an answer"
+    EVENTS_APPLIED_TOTAL = "aggregator", Counter, "Events committed by this process"
+    EVENTS_LATE_TOTAL = "aggregator", Counter, "Those of them that corrected a closed window"
+    WINDOWS_TOTAL = "aggregator", Counter, "Closed windows committed by this process"
+    MODEL_VERSION = "aggregator", Gauge, "The version in Redis"
+    LAST_COMMIT_TIMESTAMP_SECONDS = "aggregator", Gauge, "When the model was last committed"
+    LAST_WINDOW_TIMESTAMP_SECONDS = "aggregator", Gauge, "The start of the model's newest window"
+    SWEEPS = "aggregator", Gauge, "Sweeps spent on the last window"
+    LOSS = "aggregator", Gauge, "The objective after the last window's last sweep"
+    FIT_RATIO = "aggregator", Gauge, "How well the last window is explained; 1 is exactly"
+    MODE_SIZE = "aggregator", Gauge, "Rows of a mode", ("mode",)
+    COMPONENT_WEIGHT = "aggregator", Gauge, "The weight of a component", ("component",)
+    ANOMALY_SCORE = (
+        "aggregator",
+        Gauge,
+        "The last window's score or, if higher, that of the silence since",
+    )
+
+    @property
+    def exposed(self) -> str:
+        return f"tensortide_{self.name.lower()}"
+
+
+class Metrics:
+    """One service's metrics."""
+
+    def __init__(self, service: Service, model: str) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self._model = model
+        self._families = {
+            metric: self._register(metric)
+            for metric in Metric
+            if metric.service in (service, "every service")
+        }
+        # A counter that first appears at 1 has no increase.
+        for metric in self._families:
+            if metric.kind is Counter and not metric.labels:
+                self(metric)
+
+    def __call__(self, metric: Metric, *labels: object) -> Any:
+        """The counter, gauge or histogram with these label values."""
+        return self._families[metric].labels(self._model, *labels)
+
+    def timing(self, stage: str) -> Any:
+        """A context manager."""
+        return self(Metric.STAGE_SECONDS, stage).time()
+
+    def _register(self, metric: Metric) -> Counter | Gauge | Histogram:
+        options: dict[str, Any] = {"buckets": _SECONDS} if metric.kind is Histogram else {}
+        labels = ("model", *metric.labels)
+        return metric.kind(
+            metric.exposed, metric.meaning, labels, registry=self.registry, **options
+        )
+
+
+def documentation() -> str:
+    lines = []
+    for service in dict.fromkeys(metric.service for metric in Metric):
+        lines += [f"## {service.capitalize()}", ""]
+        lines += ["| Metric | Type | Labels | Meaning |", "|---|---|---|---|"]
+        for metric in Metric:
+            if metric.service == service:
+                kind, labels = metric.kind.__name__.lower(), ", ".join(metric.labels)
+                lines.append(f"| `{metric.exposed}` | {kind} | {labels} | {metric.meaning} |")
+        lines.append("")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    print(documentation(), end="")

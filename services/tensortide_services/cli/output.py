@@ -1,0 +1,50 @@
+"""What commands that print results share: their options, JSON, and tables."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ConfigOption = Annotated[
+    Path | None, typer.Option("--config", help="Read the model that this configuration serves.")
+]
+ModelOption = Annotated[Path | None, typer.Option("--model", help="Read this model file.")]
+
+
+def print_json(result: Any) -> None:
+    """One line. Takes structs, dataclasses, dates and numpy's values too."""
+    typer.echo(msgspec.json.encode(result, enc_hook=lambda value: value.tolist()))
+
+
+def print_table(header: list[str], rows: Iterable[Iterable[Any]], title: str | None = None) -> None:
+    """Prints every cell whole and as plain text, whatever markup or escape codes it holds."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, show_header=any(header), pad_edge=False)
+    for heading in header:
+        table.add_column(Text(printable(heading)), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    console = Console()
+    if title:
+        console.print(Text(printable(title), "bold"))
+    console.print(table)
+
+
+def print_fields(fields: dict[str, Any]) -> None:
+    print_table(["", ""], fields.items())
+
+
+def printable(value: Any) -> str:
+    """A short form that is safe to send to a terminal."""
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+    if isinstance(value, list | tuple):
+        return ", ".join(map(printable, value))
+    text = "" if value is None else str(value)
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

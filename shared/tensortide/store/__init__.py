@@ -1,0 +1,1 @@
+"""Keeping a model's state in Redis or in a file. Nothing here knows a solver."""

@@ -1,0 +1,86 @@
+-- Put in front of every script. KEYS[1] is {NAME}:head; all other keys share its hash tag.
+local head = KEYS[1]
+local prefix = head:sub(1, -5)
+local log = prefix .. 'changes'
+
+local function refuse(code, detail)
+  error({err = code .. ' ' .. detail})
+end
+
+local function block_key(name, block)
+  return string.format('%stable:%s:%d', prefix, name, block)
+end
+
+-- One byte more than its rows, so that a lost block that a write made anew is still too short.
+local function block_length(shape)
+  return shape.block_rows * shape.row_bytes + 1
+end
+
+-- Version, stamp, meta and catalog, or nil before the first commit.
+local function read_head()
+  local fields = redis.call('HMGET', head, 'format', 'version', 'stamp', 'meta', 'catalog')
+  local format = table.remove(fields, 1)
+  if not format then
+    if redis.call('EXISTS', log, prefix .. 'ids:0') > 0 then refuse('DAMAGED', head) end
+    return nil
+  end
+  if format ~= FORMAT then refuse('FORMAT', format) end
+  for i = 1, 4 do
+    if not fields[i] then refuse('DAMAGED', head) end
+  end
+  return fields
+end
+
+local function check_ids(mode, count)
+  local list, index = prefix .. 'ids:' .. mode, prefix .. 'index:' .. mode
+  if redis.call('LLEN', list) ~= count then refuse('DAMAGED', list) end
+  if redis.call('HLEN', index) ~= count then refuse('DAMAGED', index) end
+end
+
+-- Calls visit(block, offset, length) for the bytes of those rows in `runs` that the table holds.
+local function each_span(shape, runs, visit)
+  local block_rows, row_bytes = shape.block_rows, shape.row_bytes
+  for position = 1, #runs, 16 do
+    local row, stop = struct.unpack('<i8i8', runs, position)
+    if row < shape.first then row = shape.first end
+    if stop > shape.size then stop = shape.size end
+    while row < stop do
+      local inside = row % block_rows
+      local count = stop - row
+      if count > block_rows - inside then count = block_rows - inside end
+      visit((row - inside) / block_rows, inside * row_bytes, count * row_bytes)
+      row = row + count
+    end
+  end
+end
+
+local function read_rows(name, shape, runs)
+  local spans, current, key = {}, nil, nil
+  each_span(shape, runs, function(block, offset, length)
+    if block ~= current then
+      current, key = block, block_key(name, block)
+      if redis.call('STRLEN', key) ~= block_length(shape) then refuse('DAMAGED', key) end
+    end
+    spans[#spans + 1] = redis.call('GETRANGE', key, offset, offset + length - 1)
+  end)
+  return table.concat(spans)
+end
+
+-- The parts and runs written after a version, as a flat list; nil if the log does not lead back
+-- to it. An entry of the log is the stamp that it follows, then parts and runs with their lengths.
+local function changes_since(fields, version, stamp)
+  if stamp == fields[2] then return {} end
+  local behind = fields[1] - version
+  if behind <= 0 or behind > redis.call('LLEN', log) then return nil end
+  local entries, changes = redis.call('LRANGE', log, -behind, -1), {}
+  if entries[1]:sub(1, 16) ~= stamp then return nil end
+  for _, entry in ipairs(entries) do
+    local position = 17
+    while position <= #entry do
+      local length = struct.unpack('<I4', entry, position)
+      changes[#changes + 1] = entry:sub(position + 4, position + 3 + length)
+      position = position + 4 + length
+    end
+  end
+  return changes
+end

@@ -1,0 +1,99 @@
+"""A model in Redis, as its one writer sees it."""
+
+import secrets
+from collections import deque
+from itertools import chain
+
+from tensortide.config.connections import RedisConfig
+from tensortide.state import State
+from tensortide.store.commits import Commit, CommitPlanner
+from tensortide.store.connection import Connection
+from tensortide.store.layout import Head
+from tensortide.store.mirror import EVERYTHING, Mirror
+
+# A larger commit is uploaded in requests of this size before the script applies it.
+_REQUEST_BYTES = 2**25
+_STAGED_SECONDS = 300
+
+
+class RedisStore:
+    """Anybody may read; to write, `claim` the model first. Errors are those of `store.errors`."""
+
+    def __init__(self, config: RedisConfig, name: str) -> None:
+        self.connection = Connection(config, name)
+        self.version = 0
+        """The version that this writer last loaded or committed."""
+        self.bytes_committed = 0
+        self._writer = 0
+        self._planner: CommitPlanner | None = None
+        self._unsent: deque[Commit] = deque()
+
+    def head(self) -> Head | None:
+        """The latest version, its meta and its sizes, in one small round trip."""
+        reply = self.connection.run("poll", 0, "")
+        return Head.parse(reply[0]) if reply else None
+
+    def load(self, parts: tuple[str, ...] = EVERYTHING) -> State | None:
+        """One version of the model, or of its parts that start with one of `parts`."""
+        mirror = Mirror(self.connection, parts)
+        return mirror.state if mirror.refresh() else None
+
+    def claim(self) -> State | None:
+        """Shut out every earlier writer, and load the state to go on from."""
+        self._planner = None
+        self._unsent.clear()
+        self._writer = self.connection.run("claim")
+        mirror = Mirror(self.connection)
+        head = mirror.refresh()
+        self.version = head.version if head else 0
+        self._planner = CommitPlanner(head, mirror.state)
+        return mirror.state if head else None
+
+    def commit(self, state: State) -> None:
+        """Write what has changed since the last commit, all of it or nothing.
+
+        After StoreUnavailableError, call `flush` until it returns.
+        """
+        self.prepare(state)
+        self.flush()
+
+    def prepare(self, state: State) -> None:
+        """Copy what has changed, so that the state may move on while another thread flushes."""
+        assert self._planner is not None, "claim the model before writing to it"
+        self._unsent.append(self._planner.plan(state))
+
+    def flush(self) -> None:
+        """Send the prepared commits. One whose reply was lost is not applied twice."""
+        while self._unsent:
+            commit = self._unsent[0]
+            self._send(commit)
+            self.version = commit.version
+            self.bytes_committed += commit.size
+            self._unsent.popleft()
+
+    def close(self) -> None:
+        self.connection.redis.close()
+
+    def _send(self, commit: Commit) -> None:
+        staged = f"{self.connection.prefix}staged:{secrets.token_hex(8)}"
+        header = self._writer, *commit[:5], *commit.log_entry(), staged
+        if commit.size <= _REQUEST_BYTES:
+            self.connection.run("commit", *header, 0, *chain(*commit.writes))
+        elif (head := self.head()) is None or head.stamp != commit.stamp:
+            with self.connection.explained():
+                try:
+                    self._stage(commit, staged)
+                    self.connection.run("commit", *header, 4 * len(commit.writes))
+                finally:
+                    self.connection.redis.delete(staged)
+
+    def _stage(self, commit: Commit, key: str) -> None:
+        pipeline, size = self.connection.redis.pipeline(transaction=False), 0
+        for write in commit.writes:
+            pipeline.rpush(key, *write)
+            size += len(write.content)
+            if size >= _REQUEST_BYTES or write is commit.writes[-1]:
+                # If this process dies, Redis frees the upload by itself.
+                pipeline.expire(key, _STAGED_SECONDS)
+                pipeline.execute()
+                size = 0

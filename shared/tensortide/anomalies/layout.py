@@ -1,0 +1,45 @@
+"""Where scores and their causes lie in a State."""
+
+from typing import Literal, get_args
+
+SCORES = "anomalies/scores"
+"""float64, one row per time row, with the columns below."""
+CAUSES = "anomalies/causes"
+"""float64. A row is a factor row for each mode but time (ANY for the modes that it does not
+name), then the observed and the expected amount."""
+
+(
+    SCORE,
+    KIND,  # An index into KINDS.
+    OBSERVED,
+    EXPECTED,
+    FIRST_CAUSE,
+    CAUSE_COUNT,
+    FIT,
+    # The run of empty windows that this one ended, if any.
+    GAP_START,
+    GAP_SCORE,
+    GAP_EXPECTED,
+    # What later windows are compared with. A root is a total on the scale of `surprise.root`.
+    POSITION,
+    TOTAL,
+    ROOT,
+    EXPECTED_ROOT,
+    MEAN,
+    # What each check measured.
+    TOTAL_CHECK,
+    MEAN_CHECK,
+    SHARES_CHECK,
+    OFFSETS_CHECK,
+    CELLS_CHECK,
+) = range(COLUMNS := 20)
+
+UNSET = -1e300
+"""In place of NaN, so that a sound state is finite throughout."""
+ANY = -1
+
+Kind = Literal["surge", "drop", "empty", "mix", "high", "low", "values"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+ALERT_SCORE = 4.0
+"""Plain noise reaches this score less than once in 10,000 windows."""

@@ -1,12 +1,15 @@
 """A batch of tensor entries in the one form that solvers, workers and kernels share."""
 
+from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tensortide.kernels import sorting
-from tensortide.kernels.threads import in_parallel, spans, thread_count
+from tensortide.kernels.threads import in_parallel, in_pieces, spans, thread_count
+from tensortide.limits import MAX_IDS_PER_MODE
 from tensortide.settings import Merge
 
 _MERGE_RULES = {"sum": sorting.SUM, "latest": sorting.LATEST, "largest": sorting.LARGEST}
@@ -44,16 +47,13 @@ def gather_entries(
     coords: np.ndarray, values: np.ndarray, merge: Merge, dtype: DTypeLike
 ) -> Entries:
     """Sort one or more checked cells and merge duplicates. The arguments are left alone."""
-    count, order = coords.shape
-    modes = tuple(range(order))
-    lows, highs = sorting.bounds(coords, modes).tolist()
-    cells = np.empty((count, order), np.uint32)
-    rows = tuple(_number_slices(coords, n, lows[n], highs[n], cells) for n in modes)
+    modes = tuple(range(coords.shape[1]))
+    rows, cells = _number_slices(coords, modes)
     values = values.astype(dtype)
     spare_cells, spare_values = np.empty_like(cells), np.empty_like(values)
     for mode in reversed(modes):
         if len(rows[mode]) > 1:
-            _sort(Entries(rows, cells, values), mode, modes, spare_cells, spare_values)
+            _sort(cells, values, mode, modes, len(rows[mode]), spare_cells, spare_values)
             cells, values, spare_cells, spare_values = spare_cells, spare_values, cells, values
     count = sorting.merge_duplicates(cells, values, modes, _MERGE_RULES[merge])
     return Entries(rows, cells[:count], values[:count])
@@ -61,31 +61,57 @@ def gather_entries(
 
 def group_by_slice(entries: Entries, mode: int) -> Block:
     """All slices of a mode. Entries keep their order within a slice."""
-    count, order = entries.cells.shape
-    indices, values = np.empty((count, order - 1), np.uint32), np.empty_like(entries.values)
-    bounds = _sort(entries, mode, (*range(mode), *range(mode + 1, order)), indices, values)
-    return Block(np.arange(len(bounds) - 1), bounds[:-1], bounds[1:], indices, values)
+    rows, cells, values = entries
+    indices = np.empty((len(values), len(rows) - 1), np.uint32)
+    grouped, slices = np.empty_like(values), len(rows[mode])
+    bounds = _sort(cells, values, mode, _other_modes(len(rows), mode), slices, indices, grouped)
+    return Block(np.arange(slices), bounds[:-1], bounds[1:], indices, grouped)
+
+
+@cache
+def _other_modes(order: int, mode: int) -> tuple[int, ...]:
+    return (*range(mode), *range(mode + 1, order))
 
 
 def _number_slices(
-    coords: np.ndarray, mode: int, low: int, high: int, cells: np.ndarray
-) -> np.ndarray:
-    # A look-up table is fastest, but its size must follow the batch and not the mode.
-    if high - low < 16 * len(coords) + 4096:
-        return sorting.number_slices(coords, mode, low, high, cells)
-    rows, cells[:, mode] = np.unique(coords[:, mode], return_inverse=True)
-    return rows.astype(np.int64, copy=False)
+    coords: np.ndarray, modes: tuple[int, ...]
+) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
+    """`Entries.rows`, and `coords` as slice numbers."""
+    coords = np.ascontiguousarray(coords)
+    lows, lengths, total = sorting.measure_spans(coords, modes)
+    # A look-up table is fastest, but its size must follow the batch and not the tensor.
+    longest = min(2 * len(coords) + 2**13, MAX_IDS_PER_MODE)
+    sparse = {}
+    if total > longest and lengths.max() > longest:
+        coords = coords.copy()
+        for mode in np.flatnonzero(lengths > longest):
+            sparse[mode], coords[:, mode] = np.unique(coords[:, mode], return_inverse=True)
+        lows, lengths, total = sorting.measure_spans(coords, modes)
+    cells, table = np.empty(coords.shape, np.uint32), np.zeros(total, np.uint32)
+    in_pieces(sorting.mark_indices, _WORTH_A_THREAD, (coords, cells), modes, lows, lengths, table)
+    indices, bounds = sorting.number_indices(lows, lengths, table)
+    in_pieces(sorting.look_up, _WORTH_A_THREAD, (cells,), table)
+    rows = [indices[start:stop] for start, stop in pairwise(bounds.tolist())]
+    for mode, distinct in sparse.items():
+        rows[mode] = distinct.astype(np.int64, copy=False)
+    return tuple(rows), cells
 
 
 def _sort(
-    entries: Entries, mode: int, columns: tuple[int, ...], cells: np.ndarray, values: np.ndarray
+    cells: np.ndarray,
+    values: np.ndarray,
+    mode: int,
+    columns: tuple[int, ...],
+    slices: int,
+    *out: np.ndarray,
 ) -> np.ndarray:
-    """A stable sort by one mode into `cells` and `values`. Returns the slices' bounds."""
-    length = max(_WORTH_A_THREAD, -(-len(values) // thread_count()))
-    pieces = spans(len(values), length)
-    cursors = np.zeros((len(pieces), len(entries.rows[mode])), np.uint32)
-    jobs = [(entries.cells[p], entries.values[p], cursors[i]) for i, p in enumerate(pieces)]
+    """A stable sort by one mode into the `out` cells and values. Returns the slices' bounds."""
+    if len(values) <= _WORTH_A_THREAD:
+        return sorting.sort_alone(cells, values, mode, columns, slices, *out)
+    pieces = spans(len(values), max(_WORTH_A_THREAD, -(-len(values) // thread_count())))
+    cursors = np.zeros((len(pieces), slices), np.uint32)
+    jobs = [(cells[piece], values[piece], cursors[i]) for i, piece in enumerate(pieces)]
     in_parallel(lambda job: sorting.count_slices(job[0], mode, job[2]), jobs)
     bounds = sorting.counts_to_cursors(cursors)
-    in_parallel(lambda job: sorting.scatter(*job[:2], mode, columns, job[2], cells, values), jobs)
+    in_parallel(lambda job: sorting.scatter(job[0], job[1], mode, columns, job[2], *out), jobs)
     return bounds

@@ -108,7 +108,7 @@ class StreamingCP(Decomposition):
         if count > MAX_EVENTS_PER_WINDOW:
             raise InputError(f"a batch holds at most {MAX_EVENTS_PER_WINDOW:,} entries")
         refused, wanted = refused_values(self.settings.loss, numbers)
-        if refused.any():
+        if np.count_nonzero(refused):
             position = int(refused.argmax())
             raise InputError(f"values[{position}] is {numbers[position]}, but {wanted}")
         return numbers
@@ -117,12 +117,13 @@ class StreamingCP(Decomposition):
         shape = []
         for mode, rows in enumerate(entries.rows):
             table = self.state.tables.get(f"factor/{mode}")
-            if rows[-1] >= MAX_IDS_PER_MODE:
+            size = rows.item(-1) + 1
+            if size > MAX_IDS_PER_MODE:
                 raise InputError(
                     f"index {rows[-1]} of mode {mode} is past the limit of {MAX_IDS_PER_MODE:,} "
                     "rows; number ids and time steps from 0"
                 )
-            if table and rows[0] < table.first:
+            if table and rows.item(0) < table.first:
                 raise InputError(f"time row {rows[0]} is no longer retained")
-            shape.append(max(int(rows[-1]) + 1, table.size if table else 0))
+            shape.append(max(size, table.size) if table else size)
         return tuple(shape)

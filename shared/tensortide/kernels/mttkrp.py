@@ -4,7 +4,7 @@ import numpy as np
 
 from tensortide.kernels.jit import kernel
 from tensortide.kernels.rows import Lanes
-from tensortide.kernels.vectors import prefetch, product, store, total, widen, zeros
+from tensortide.kernels.vectors import prefetch_ahead, product, store, total, widen, zeros
 
 # Entries are added in the rows' dtype for this long, and such runs in float64. Long slices stay
 # accurate, and a slice that is split between runs gives the same sum as a whole one.
@@ -24,13 +24,12 @@ def mttkrp(
     sums: np.ndarray,
 ) -> None:
     """sums[i] = Σ values[e] Π_k others[k][indices[e, k]], over e from starts[i] to stops[i]."""
-    last = len(values) - 1
     for i in range(len(starts)):
         slice_sum = zeros(sums, lanes)
         for run in range(starts[i], stops[i], RUN):
             run_sum = zeros(values, lanes)
             for entry in range(run, min(run + RUN, stops[i])):
-                prefetch(others, indices, min(entry + AHEAD, last), lanes)
+                prefetch_ahead(others, indices, entry, lanes)
                 run_sum += values[np.uint64(entry)] * product(others, indices, entry, lanes)
             slice_sum += widen(run_sum)
         store(sums, i, 0, slice_sum)
@@ -41,6 +40,6 @@ def model_values(cells: np.ndarray, rows: tuple[np.ndarray, ...], lanes: Lanes) 
     """[[rows]] at each of the uint32 cells (count, order), in float64."""
     result = np.empty(len(cells))
     for entry in range(len(cells)):
-        prefetch(rows, cells, min(entry + AHEAD, len(cells) - 1), lanes)
+        prefetch_ahead(rows, cells, entry, lanes)
         result[entry] = total(widen(product(rows, cells, entry, lanes)))
     return result

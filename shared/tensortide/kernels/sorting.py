@@ -3,43 +3,71 @@
 import numpy as np
 
 from tensortide.kernels.jit import kernel
+from tensortide.kernels.vectors import prefetch_item
 
 SUM, LATEST, LARGEST = range(3)
+_AHEAD = 48
+_FITS_IN_CACHE = 2**15
 
 
 @kernel
-def bounds(coords: np.ndarray, modes: tuple[int, ...]) -> np.ndarray:
-    """The smallest and the largest index in each mode, (2, order)."""
-    result = np.empty((2, len(modes)), np.int64)
-    for mode in range(len(modes)):
-        result[0, mode] = result[1, mode] = coords[0, mode]
+def measure_spans(coords: np.ndarray, modes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, int]:
+    """Each mode's smallest index, how many indices lie from there to its largest, and their sum."""
+    lows, highs = coords[0].astype(np.int64), coords[0].astype(np.int64)
     # In pieces that stay in cache from one mode to the next.
     for start in range(0, len(coords), 2048):
         piece = coords[start : start + 2048]
         for mode in range(len(modes)):
-            low, high = result[0, mode], result[1, mode]
+            low, high = lows[mode], highs[mode]
             for entry in range(len(piece)):
                 low, high = min(low, piece[entry, mode]), max(high, piece[entry, mode])
-            result[0, mode], result[1, mode] = low, high
-    return result
+            lows[mode], highs[mode] = low, high
+    spans = np.minimum(highs - lows, 2**48) + 1
+    return lows, spans, spans.sum()
 
 
 @kernel
-def number_slices(
-    coords: np.ndarray, mode: int, low: int, high: int, cells: np.ndarray
-) -> np.ndarray:
-    """Return a mode's distinct indices, sorted, and put each entry's place among them in cells."""
-    places = np.zeros(high - low + 1, np.uint32)
+def mark_indices(
+    coords: np.ndarray,
+    cells: np.ndarray,
+    modes: tuple[int, ...],
+    lows: np.ndarray,
+    spans: np.ndarray,
+    table: np.ndarray,
+) -> None:
+    """Flag the indices in use in `table`, which has the modes' spans one after another, and put
+    their positions there in `cells`."""
     for entry in range(len(coords)):
-        cells[entry, mode] = offset = np.uint32(coords[entry, mode] - low)
-        places[offset] = 1
-    rows = np.flatnonzero(places)
-    if len(rows) < len(places):
-        for place in range(len(rows)):
-            places[rows[place]] = place
-        for entry in range(len(coords)):
-            cells[entry, mode] = places[cells[entry, mode]]
-    return rows + low
+        base = 0
+        for mode in range(len(modes)):
+            cells[entry, mode] = position = np.uint32(base + coords[entry, mode] - lows[mode])
+            # Threads that only read a flag do not fight over its cache line.
+            if not table[position]:
+                table[position] = 1
+            base += spans[mode]
+
+
+@kernel
+def number_indices(
+    lows: np.ndarray, spans: np.ndarray, table: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Replace the flags by slice numbers. Returns all modes' indices in use, and their bounds."""
+    indices, bounds = np.empty(len(table), np.int64), np.zeros(len(lows) + 1, np.int64)
+    position = count = 0
+    for mode in range(len(lows)):
+        for index in range(lows[mode], lows[mode] + spans[mode]):
+            indices[count] = index
+            used, table[position] = table[position], count - bounds[mode]
+            count, position = count + used, position + 1
+        bounds[mode + 1] = count
+    return indices[:count].copy(), bounds
+
+
+@kernel
+def look_up(cells: np.ndarray, table: np.ndarray) -> None:
+    flat = cells.reshape(-1)
+    for i in range(len(flat)):
+        flat[i] = table[flat[i]]
 
 
 @kernel
@@ -73,12 +101,37 @@ def scatter(
     sorted_values: np.ndarray,
 ) -> None:
     """Move each entry's value and chosen columns to its slice's cursor, keeping their order."""
+    key = np.uint64(mode)
+    prefetch_until = len(cells) - 2 * _AHEAD if len(cells) > _FITS_IN_CACHE else 0
     for entry in range(len(cells)):
-        target = cursors[cells[entry, mode]]
-        cursors[cells[entry, mode]] = target + 1
+        if entry < prefetch_until:
+            prefetch_item(cursors, cells[np.uint64(entry + 2 * _AHEAD), key])
+            coming = cursors[cells[np.uint64(entry + _AHEAD), key]]
+            prefetch_item(sorted_cells, (coming + 1) * len(columns) - 1)
+            prefetch_item(sorted_values, coming)
+        target = cursors[cells[entry, key]]
+        cursors[cells[entry, key]] = target + 1
         for k in range(len(columns)):
             sorted_cells[target, k] = cells[entry, np.uint64(columns[k])]
         sorted_values[target] = values[entry]
+
+
+@kernel
+def sort_alone(
+    cells: np.ndarray,
+    values: np.ndarray,
+    mode: int,
+    columns: tuple[int, ...],
+    slices: int,
+    sorted_cells: np.ndarray,
+    sorted_values: np.ndarray,
+) -> np.ndarray:
+    """The three passes above in one call, for a batch too small to share among threads."""
+    cursors = np.zeros((1, slices), np.uint32)
+    count_slices(cells, mode, cursors[0])
+    bounds = counts_to_cursors(cursors)
+    scatter(cells, values, mode, columns, cursors[0], sorted_cells, sorted_values)
+    return bounds
 
 
 @kernel

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
@@ -54,6 +55,15 @@ def in_parallel(work: Callable[[_Job], _Result], jobs: Sequence[_Job]) -> list[_
             if not helper.cancel():
                 helper.result()
     return results
+
+
+def in_pieces(
+    work: Callable[..., None], length: int, split: Sequence[np.ndarray], *shared: Any
+) -> None:
+    """Call `work(*split, *shared)`, in parallel on pieces of the arrays in `split` if long."""
+    if len(split[0]) <= length:
+        return work(*split, *shared)
+    in_parallel(lambda s: work(*(a[s] for a in split), *shared), spans(len(split[0]), length))
 
 
 def spans(count: int, length: int) -> list[slice]:

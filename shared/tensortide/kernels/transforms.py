@@ -5,12 +5,13 @@ import numpy as np
 from tensortide.kernels.dense import add_product, invert_unpivoted
 from tensortide.kernels.jit import inlined, kernel
 from tensortide.kernels.rows import Lanes
-from tensortide.kernels.vectors import load, store, zeros
+from tensortide.kernels.vectors import load, prefetch_item, store, zeros
 
 # A row stored under a transform loses about this many times its rounding error.
 _WORST_CONDITION = 16.0
 # Stored rows stay far inside float32's range.
 _LARGEST_SCALE = 1e8
+_AHEAD = 16
 
 
 @inlined
@@ -22,13 +23,13 @@ def _fill_square(square: np.ndarray, matrix: np.ndarray, rank: int) -> None:
 
 @kernel
 def read_rows(
+    rows: np.ndarray,
+    out: np.ndarray,
     stored: np.ndarray,
     first: int,
-    rows: np.ndarray,
     carries: np.ndarray,
     transform: np.ndarray,
     lanes: Lanes,
-    out: np.ndarray,
 ) -> None:
     """out[i] = true row rows[i]. Rows that are not stored are left alone."""
     rank, width = len(transform), out.shape[1]
@@ -37,6 +38,9 @@ def read_rows(
     combined = np.empty((len(carries) * width, width))
     ready = np.zeros(len(carries), np.bool_)
     for i in range(len(rows)):
+        coming = (rows[min(i + _AHEAD, len(rows) - 1)] - first) * (rank + 1)
+        prefetch_item(stored, coming)
+        prefetch_item(stored, coming + rank)
         row = rows[i] - first
         if not 0 <= row < len(stored):
             continue
@@ -97,10 +101,10 @@ def count_out(stored: np.ndarray, first: int, rows: np.ndarray, members: np.ndar
 
 @kernel
 def write_rows(
-    stored: np.ndarray,
-    first: int,
     rows: np.ndarray,
     values: np.ndarray,
+    stored: np.ndarray,
+    first: int,
     matrix: np.ndarray,
     generation: int,
     lanes: Lanes,

@@ -169,6 +169,46 @@ def prefetch(_: Any, matrices: Any, indices: Any, entry: Any, lanes: Any) -> Any
     return types.none(matrices, indices, types.int64, lanes), emit
 
 
+def _prefetch_line(builder: Any, address: Any, offset: int, writing: bool) -> None:
+    pointer = ir.IntType(8).as_pointer()
+    kind = ir.FunctionType(ir.VoidType(), [pointer, _I32, _I32, _I32])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    line = builder.gep(builder.bitcast(address, pointer), [_I32(offset)])
+    builder.call(function, [line, _I32(int(writing)), _I32(3), _I32(1)])
+
+
+@intrinsic
+def prefetch_ahead(_: Any, matrices: Any, indices: Any, entry: Any, lanes: Any) -> Any:
+    """Start to fetch the rows that `product` will read some entries after this one."""
+    width = LANE * len(lanes)
+    offsets = range(0, width * matrices[0].dtype.bitwidth // 8, _CACHE_LINE)
+    # Far enough to hide main memory, and near enough for the rows to stay in the first cache.
+    distance = 16 + 96 // len(offsets)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        count = builder.extract_value(
+            context.make_array(indices)(context, builder, args[1]).shape, 0
+        )
+        ahead = builder.add(args[2], count.type(distance))
+        ahead = builder.select(builder.icmp_signed("<", ahead, count), ahead, args[2])
+        for address in _indexed_rows(context, builder, signature, [*args[:2], ahead], width):
+            for offset in offsets:
+                _prefetch_line(builder, address, offset, writing=False)
+
+    return types.none(matrices, indices, types.int64, lanes), emit
+
+
+@intrinsic
+def prefetch_item(_: Any, array: Any, position: Any) -> Any:
+    """Start to fetch `array.flat[position]`, for writing."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(array)(context, builder, args[0]).data
+        _prefetch_line(builder, builder.gep(data, [args[1]]), 0, writing=True)
+
+    return types.none(array, types.int64), emit
+
+
 def _define(python_operators: tuple[Any, ...], instruction: str) -> None:
     @intrinsic
     def apply(_: Any, x: Any, y: Any) -> Any:

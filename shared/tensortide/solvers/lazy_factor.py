@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 from tensortide.kernels import transforms
 from tensortide.kernels.rows import lanes_of, new_rows, padded_width
-from tensortide.kernels.threads import in_parallel, spans
+from tensortide.kernels.threads import in_pieces, spans
 from tensortide.state import State
 from tensortide.state.factor import Factor
 
@@ -29,6 +29,7 @@ class LazyFactor(Factor):
             state.meta[f"{name}/generation"] = 1
         super().__init__(state, mode)
         self.width = padded_width(rank, dtype)
+        self._lanes = lanes_of(new_rows(0, self.width, dtype))
 
     @property
     def written(self) -> int:
@@ -39,11 +40,8 @@ class LazyFactor(Factor):
         """True rows, padded. Those that the factor does not hold yet are zero."""
         table = self.table
         out = new_rows(len(rows), self.width, table.data.dtype)
-        constants = self.carries, self.transform, lanes_of(out)
-        in_parallel(
-            lambda s: transforms.read_rows(table.data, table.first, rows[s], *constants, out[s]),
-            spans(len(rows), _ROWS_PER_JOB),
-        )
+        shared = table.data, table.first, self.carries, self.transform, self._lanes
+        in_pieces(transforms.read_rows, _ROWS_PER_JOB, (rows, out), *shared)
         return out
 
     def scan(self, stop: int | None = None) -> Iterator[np.ndarray]:
@@ -109,12 +107,7 @@ class LazyFactor(Factor):
         self, rows: np.ndarray, values: np.ndarray, matrix: np.ndarray, members: np.ndarray
     ) -> None:
         table, generation = self.table, self.state.meta[f"{self.name}/generation"]
-        constants = matrix, generation, lanes_of(values)
-        in_parallel(
-            lambda s: transforms.write_rows(
-                table.data, table.first, rows[s], values[s], *constants
-            ),
-            spans(len(rows), _ROWS_PER_JOB),
-        )
+        shared = table.data, table.first, matrix, generation, self._lanes
+        in_pieces(transforms.write_rows, _ROWS_PER_JOB, (rows, values), *shared)
         table.mark(rows)
         members[generation] += len(rows)

@@ -15,6 +15,31 @@ Loss = Literal[
 Missing = Literal["zero", "unknown"]
 Merge = Literal["sum", "latest", "largest"]
 
+# The upper bounds keep out infinity, which JSON cannot store, and counts that would fill memory.
+_Positive = Annotated[float, Meta(gt=0, le=1e300)]
+_NonNegative = Annotated[float, Meta(ge=0, le=1e300)]
+_Count = Annotated[int, Meta(ge=1, le=10**7)]
+
+
+class GcpSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The settings of solver "online-gcp". None is derived from each batch."""
+
+    sampling: Literal["stratified", "semi-stratified"] = "stratified"
+    gradient_nonzeros: _Count | None = None
+    gradient_zeros: _Count | None = None
+    loss_nonzeros: _Count | None = None
+    loss_zeros: _Count | None = None
+    epoch_steps: _Count = 10
+    max_failures: _Count = 3
+    time_rate: _Positive = 0.1
+    factor_rate: _Positive | None = None
+    history_size: Annotated[int, Meta(ge=0, le=10**4)] = 50
+    history_penalty: _NonNegative | None = None
+    history_decay: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    factor_penalty: _NonNegative = 0.0
+    time_penalty: _NonNegative = 0.0
+    warm_start: _Count = 10
+
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Everything that decides which model a stream gives. None leaves it to the solver."""
@@ -24,15 +49,25 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     missing: Missing = "zero"
     solver: Literal["auto", "dtd", "online-gcp"] = "auto"
     forgetting: Annotated[float, Meta(gt=0, le=1)] = 0.8
-    half_life: Annotated[float, Meta(gt=0)] | None = None
+    half_life: _Positive | None = None
     max_iters: Annotated[int, Meta(ge=1)] | None = None
-    tol: Annotated[float, Meta(ge=0)] | None = None
+    tol: _NonNegative | None = None
     dtype: Literal["float32", "float64"] = "float32"
-    seed: Annotated[int, Meta(ge=0)] = 0
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
+    gcp: GcpSettings | None = None
 
     def __post_init__(self) -> None:
         if self.solver == "dtd" and (self.loss, self.missing) != ("gaussian", "zero"):
             raise InputError('solver "dtd" needs loss "gaussian" and missing "zero"')
+        if self.solver == "dtd" and self.half_life is not None:
+            raise InputError('solver "dtd" has no half_life; it forgets by `forgetting`')
+        if self.solver != "online-gcp" and self.gcp is not None:
+            raise InputError(f'gcp holds settings of solver "online-gcp", not of "{self.solver}"')
+
+    @property
+    def needs_every_cell(self) -> bool:
+        """Whether an absent cell would be a zero that the loss cannot take."""
+        return self.missing == "zero" and self.loss in ("gamma", "beta")
 
     @property
     def merge(self) -> Merge:

@@ -1,0 +1,1 @@
+"""OnlineGCP, and the default solvers for losses other than Gaussian and Poisson."""

@@ -1,0 +1,66 @@
+"""The rows that one batch moves."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tensortide.kernels.rows import new_rows
+
+# A mode's stand-ins number at most this many, plus twice the rows that the batch touches.
+_STAND_INS = 2048
+
+
+class Selection(NamedTuple):
+    """Rows of one mode: those that the batch touches, then stand-ins for the others."""
+
+    rows: np.ndarray
+    touched: int
+    size: int
+    """How many rows they represent."""
+
+    @property
+    def weights(self) -> np.ndarray:
+        stand_ins = len(self.rows) - self.touched
+        weights = np.ones(len(self.rows))
+        weights[self.touched :] = (self.size - self.touched) / max(stand_ins, 1)
+        return weights
+
+
+def select_rows(touched: np.ndarray, known: np.ndarray, new_count: int, offset: float) -> Selection:
+    """The touched rows and a sample of the other `known` ones, at a random `offset` in [0, 1).
+
+    Every row has zeros in every time step, and so a gradient. Visiting only a sample, with its
+    gradient scaled up, keeps the estimate unbiased and the cost apart from the number of ids.
+    """
+    count = min(len(known), _STAND_INS + 2 * len(touched))
+    sample = known[((np.arange(count) + offset) * (len(known) / max(count, 1))).astype(np.intp)]
+    places = np.minimum(touched.searchsorted(sample), len(touched) - 1)
+    rows = np.concatenate([touched, sample[touched[places] != sample]])
+    return Selection(rows, len(touched), len(known) + new_count)
+
+
+class ActiveRows:
+    """The selected rows of all modes in one padded array, in which mode n starts at bounds[n]."""
+
+    def __init__(self, selections: Sequence[Selection], values: Sequence[np.ndarray]) -> None:
+        self.selections = selections
+        self.order = len(selections)
+        self.bounds = np.cumsum([0, *(len(selection.rows) for selection in selections)])
+        self.weights = np.concatenate([selection.weights for selection in selections])
+        self.values = new_rows(len(self.weights), values[0].shape[1], values[0].dtype)
+        np.concatenate(values, out=self.values)
+        self.spans = [slice(*self.bounds[n : n + 2].tolist()) for n in range(self.order)]
+        self.modes = [self.values[span] for span in self.spans]
+        """A view for each mode."""
+
+    def span(self, modes: range) -> slice:
+        return slice(self.spans[modes[0]].start, self.spans[modes[-1]].stop)
+
+    def gram(self, mode: int) -> np.ndarray:
+        """An estimate of the whole factor's Gram, exact while no row stands in for others."""
+        rows = self.modes[mode]
+        return (rows.T * self.weights[self.spans[mode]]) @ rows
+
+    def mean(self, mode: int) -> np.ndarray:
+        return self.weights[self.spans[mode]] @ self.modes[mode] / self.selections[mode].size

@@ -1,0 +1,41 @@
+# docker build -f docker/Dockerfile -t tensortide .
+ARG BASE=python:3.13-slim
+
+FROM ${BASE} AS source
+# Redis is for the warm-up and the tests. It is not in the final image.
+# hadolint ignore=DL3008
+RUN apt-get update && apt-get install -y --no-install-recommends redis-server \
+    && rm -rf /var/lib/apt/lists/* && python3 -m venv /opt/tensortide
+ENV PATH=/opt/tensortide/bin:$PATH PIP_NO_CACHE_DIR=1
+WORKDIR /src
+COPY pyproject.toml requirements.lock README.md LICENSE ./
+COPY shared shared
+COPY services services
+
+FROM source AS build
+# hadolint ignore=DL3013
+RUN pip install --constraint requirements.lock ".[schema-registry]" \
+    && pip uninstall --yes pip setuptools \
+    && rm -rf /opt/tensortide/lib/python*/site-packages/numba/tests
+COPY docker/entrypoint docker/warm_up.py docker/
+RUN mkdir -p /opt/tensortide/kernels /cache \
+    && cat /proc/sys/kernel/random/uuid > /opt/tensortide/build-id \
+    && docker/entrypoint python docker/warm_up.py \
+    && cp -R /cache/*/. /opt/tensortide/kernels
+
+FROM source AS test
+# hadolint ignore=DL3013
+RUN pip install --constraint requirements.lock ".[dev]"
+COPY tests tests
+CMD ["pytest", "tests/services"]
+
+FROM ${BASE}
+COPY --from=build /opt/tensortide /opt/tensortide
+COPY docker/entrypoint /usr/local/bin/
+RUN install -d -m 1777 /cache
+ENV PATH=/opt/tensortide/bin:$PATH MPLCONFIGDIR=/cache/matplotlib
+USER 10001:10001
+VOLUME /cache
+EXPOSE 9464
+ENTRYPOINT ["entrypoint", "tensortide"]
+CMD ["--help"]

@@ -1,0 +1,88 @@
+# Made from alerts.yml by generate.py.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: tensortide
+spec:
+  groups:
+    - name: tensortide
+      rules:
+        # A quiet stream or a long window also means no commits, so a closed window must be waiting.
+        - alert: TensortideModelStalled
+          expr: |
+            max by (model) (tensortide_windows_in_flight) > 0
+            unless max by (model) (changes(tensortide_model_version[5m])) > 0
+          for: 5m
+          labels:
+            severity: critical
+          annotations:
+            summary: "{{ $labels.model }} has closed windows and commits none of them"
+            runbook: docs/runbook.md#tensortidemodelstalled
+
+        - alert: TensortideLagGrowing
+          expr: |
+            max by (model) (tensortide_lag_messages) > 1000
+            and max by (model) (deriv(tensortide_lag_messages[10m])) > 0
+          for: 15m
+          labels:
+            severity: warning
+          annotations:
+            summary: "{{ $labels.model }} is falling behind its events topic"
+            runbook: docs/runbook.md#tensortidelaggrowing
+
+        # A reason's series begins with its first dead letters, which `increase` cannot see.
+        - alert: TensortideDeadLetters
+          expr: |
+            sum by (model, reason) (
+              (tensortide_dead_letters_total unless tensortide_dead_letters_total offset 15m)
+              or increase(tensortide_dead_letters_total[15m])
+            ) > 0
+          labels:
+            severity: warning
+          annotations:
+            summary: "{{ $labels.model }} is rejecting events: {{ $labels.reason }}"
+            runbook: docs/runbook.md#tensortidedeadletters
+
+        - alert: TensortideNoWorkers
+          expr: max by (model) (tensortide_workers) == 0
+          for: 5m
+          labels:
+            severity: critical
+          annotations:
+            summary: "{{ $labels.model }} has no workers"
+            runbook: docs/runbook.md#tensortidenoworkers
+
+        - alert: TensortideAnomaly
+          expr: max by (model) (tensortide_anomaly_score) >= 4
+          labels:
+            severity: info
+          annotations:
+            summary: "The latest window of {{ $labels.model }} is unusual"
+            runbook: docs/runbook.md#tensortideanomaly
+
+        - alert: TensortideNotReady
+          expr: tensortide_ready == 0
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: "A service of {{ $labels.model }} is waiting for something that is down"
+            runbook: docs/runbook.md#tensortidenotready
+
+        # Without these two services, the metrics that the rules above read do not exist.
+        - alert: TensortideServiceMissing
+          expr: |
+            label_replace(
+              group by (model) (last_over_time(tensortide_ready[1h]))
+              unless group by (model) (tensortide_events_read_total),
+              "missing", "partitioner", "", "")
+            or label_replace(
+              group by (model) (last_over_time(tensortide_ready[1h]))
+              unless group by (model) (tensortide_windows_total),
+              "missing", "aggregator", "", "")
+          for: 5m
+          labels:
+            severity: critical
+          annotations:
+            summary: "{{ $labels.model }} has no {{ $labels.missing }}"
+            runbook: docs/runbook.md#tensortideservicemissing

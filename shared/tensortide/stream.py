@@ -1,13 +1,15 @@
 """A model with the ids, windows and counters around it. `fit` and the aggregator both run one."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from tensortide.config.root import Config
+from tensortide.events.batch import Events
 from tensortide.events.compatibility import check_compatible
-from tensortide.events.indexer import Window
+from tensortide.events.indexer import Indexer, Window
 from tensortide.model import StreamingCP
 from tensortide.solvers.interface import Progress
 from tensortide.state import State
@@ -67,3 +69,14 @@ class Stream:
             meta["retired_start"] = max(newest, meta.get("retired_start", newest))
             windows.drop_before(windows.size - self._retention)
             self.model.retain(self._retention)
+
+
+def fit_events(
+    config: Config, events: Events, advance: Callable[[int], None] = lambda _: None
+) -> Stream:
+    """Learn events as the services would if none were late. `advance` is told of those done."""
+    indexer, stream = Indexer(config, keep_all=True), Stream(config, keep_all=True)
+    for _, part in events.by_window():
+        stream.apply(indexer.index(part))
+        advance(len(part))
+    return stream

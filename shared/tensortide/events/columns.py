@@ -1,6 +1,6 @@
 """The one place where rows become events, whether they came from JSON, Arrow or a file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import polars as pl
 
 from tensortide.config.root import Config
 from tensortide.events.batch import Events, Ids
-from tensortide.events.times import NO_TIME, TimeReader
+from tensortide.events.times import NO_TIME, TimeReader, plain_column
 from tensortide.limits import MAX_ID_BYTES
 from tensortide.losses import refused_values
 
@@ -32,19 +32,30 @@ class Fault(NamedTuple):
 
 class ColumnReader:
     def __init__(self, config: Config) -> None:
-        self._events, self._loss = config.events, config.settings.loss
+        self._value, self._loss = config.events.value or "", config.settings.loss
         self._modes, self._time_fields = config.events.sources, config.events.time_fields
         self.calendar = config.events.calendar()
         self.times = TimeReader(self.calendar, config.events.time_format)
 
     def read(self, frame: pl.DataFrame) -> tuple[Events, list[Fault]]:
         """The good rows of a frame that has every field, and each other row's first fault."""
-        checks: list[tuple[str, str, np.ndarray]] = []
-        times = {}
-        for field in self._time_fields:
-            times[field] = self.times.read(_plain(frame[field]))
-            checks.append((field, f"is not {self.times.wanted}", times[field] == NO_TIME))
+        times = {field: self.times.read(frame[field]) for field in self._time_fields}
+        values = frame[self._value] if self._value else None
+        return self.assemble(frame, times, values)
 
+    def assemble(
+        self,
+        frame: pl.DataFrame,
+        times: dict[str, np.ndarray],
+        value_column: pl.Series | None,
+        broken: Sequence[Fault] = (),
+        padded: bool = False,
+    ) -> tuple[Events, list[Fault]]:
+        """As `read`, for a caller that has read the times and knows of `broken` rows itself.
+
+        With `padded`, space around an id is no part of it.
+        """
+        checks = [(f, f"is not {self.times.wanted}", t == NO_TIME) for f, t in times.items()]
         ids = []
         for field, part in self._modes:
             if part:
@@ -52,19 +63,20 @@ class ColumnReader:
                 ids.append(Ids(codes.astype(np.uint32), _PART_NAMES[part]))
             else:
                 codes, names = _encode_ids(frame[field])
+                names = names.str.strip_chars() if padded else names
                 ids.append(Ids(codes, names.to_numpy()))
                 checks += [(field, reason, bad[codes]) for reason, bad in _bad_names(names)]
 
-        values = np.ones(len(frame))
-        if field := self._events.value or "":
-            values = _as_values(_plain(frame[field]))
+        if value_column is None:
+            values = np.ones(len(frame))
+        else:
+            values = _as_values(plain_column(value_column))
             refused, wanted = refused_values(self._loss, values)
-            checks.append((field, "is not a number", np.isnan(values)))
-            checks.append((field, f"is out of range: {wanted}", refused))
+            checks.append((self._value, "is not a number", np.isnan(values)))
+            checks.append((self._value, f"is out of range: {wanted}", refused))
 
-        faults, good = _first_faults(frame, checks)
-        when = times[self._events.time]
-        rows = np.flatnonzero(good)
+        faults, good = _first_faults(frame, broken, checks)
+        when, rows = times[self._time_fields[0]], np.flatnonzero(good)
         if faults:
             ids = [Ids(codes[rows], names) for codes, names in ids]
             when, values = when[rows], values[rows]
@@ -72,9 +84,11 @@ class ColumnReader:
 
 
 def _first_faults(
-    frame: pl.DataFrame, checks: list[tuple[str, str, np.ndarray]]
+    frame: pl.DataFrame, broken: Sequence[Fault], checks: list[tuple[str, str, np.ndarray]]
 ) -> tuple[list[Fault], np.ndarray]:
-    faults, good = [], np.ones(len(frame), bool)
+    faults, good = list(broken), np.ones(len(frame), bool)
+    for fault in broken:
+        good[fault.rows] = False
     for field, reason, bad in checks:
         if bad.any():
             rows = np.flatnonzero(bad & good)
@@ -85,18 +99,9 @@ def _first_faults(
     return [fault for fault in faults if len(fault.rows)], good
 
 
-def _plain(column: pl.Series) -> pl.Series:
-    """A column that can be cast to text. Lists, structs and the like become unreadable text."""
-    if column.dtype in (pl.Categorical, pl.Enum):
-        return column.cast(pl.String)
-    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration, pl.Object):
-        return pl.Series(dtype=pl.String).clear(len(column))
-    return column
-
-
 def _encode_ids(column: pl.Series) -> tuple[np.ndarray, pl.Series]:
     """Each row's place among the distinct ids, and those as text. What is no id is null."""
-    column = _plain(column)
+    column = plain_column(column)
     if column.dtype.is_float():
         # Data frames turn a column of integers with gaps into floats.
         column = column.set((column != column.floor()) | (column.abs() > 2**53), None)

@@ -45,6 +45,7 @@ class TimeReader:
 
     def read(self, column: pl.Series) -> np.ndarray:
         """int64, with NO_TIME for what cannot be read."""
+        column = plain_column(column)
         if self.calendar.counts_steps:
             steps = _as_numbers(column).cast(pl.Float64).to_numpy()
             whole = (np.abs(steps) <= MAX_STEP) & (steps == np.floor(steps))
@@ -58,6 +59,16 @@ class TimeReader:
         else:
             times = self._from_numbers(_as_numbers(column))
         return np.where((times >= EARLIEST) & (times < LATEST), times, NO_TIME)
+
+    def write(self, times: np.ndarray) -> pl.Series:
+        """A column that `read` turns into `times`."""
+        if self.calendar.counts_steps:
+            return pl.Series(times)
+        if self._unit:
+            return pl.Series(times / self._unit)
+        if self._pattern:
+            return self.wall_clock(times).dt.strftime(self._pattern)
+        return pl.Series(times).cast(pl.Datetime("us", "UTC"))
 
     def wall_clock(self, times: np.ndarray) -> pl.Series:
         moments = pl.Series(np.maximum(times, EARLIEST)).cast(pl.Datetime("us", "UTC"))
@@ -130,6 +141,15 @@ class TimeReader:
                 pl.Series(numbers[years].astype(int)).cast(pl.String), "%Y"
             )
         return times
+
+
+def plain_column(column: pl.Series) -> pl.Series:
+    """A column that can be cast to text. Lists, structs and the like become null."""
+    if column.dtype in (pl.Categorical, pl.Enum):
+        return column.cast(pl.String)
+    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration, pl.Object):
+        return pl.Series(dtype=pl.String).clear(len(column))
+    return column
 
 
 def _as_numbers(column: pl.Series) -> pl.Series:

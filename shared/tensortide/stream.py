@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from tensortide.answers.seen import SeenRecorder
 from tensortide.config.root import Config
 from tensortide.events.batch import Events
 from tensortide.events.compatibility import check_compatible
@@ -33,6 +34,7 @@ class Stream:
             self.model = StreamingCP.from_state(state)
         state.meta["events"] = msgspec.to_builtins(config.events)
         state.table("windows", 1, np.int64)
+        self._seen = SeenRecorder(state, config.events.seen_modes)
         self._retention = None if keep_all else config.events.retention
 
     @property
@@ -53,6 +55,7 @@ class Stream:
         rows = np.arange(windows.size, windows.size + len(window.new_starts))
         windows.grow(windows.size + len(rows))
         windows.write(rows, np.array(window.new_starts, np.int64)[:, None])
+        self._seen.record(window.entries.rows, window.entries.cells)
         self.counts["events"] += window.events
         self.counts["late"] += window.late
         self.counts["windows"] += len(rows)

@@ -48,3 +48,20 @@ def printable(value: Any) -> str:
         return ", ".join(map(printable, value))
     text = "" if value is None else str(value)
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def print_status(status: Any, json: bool) -> None:
+    """What `Client.status` returns."""
+    if json:
+        return print_json(status)
+    fields = msgspec.structs.asdict(status)
+    fields |= fields.pop("settings")
+    print_fields({name: value for name, value in fields.items() if value is not None})
+
+
+def sparkline(values: Any, width: int = 24) -> str:
+    """The course of an array in a few characters."""
+    count, width = len(values), min(width, len(values))
+    means = [values[count * i // width : count * (i + 1) // width].mean() for i in range(width)]
+    low, high = min(0, *means), max(0, *means)
+    return "".join("▁▂▃▄▅▆▇█"[round(7 * (mean - low) / (high - low or 1))] for mean in means)

@@ -32,12 +32,16 @@ class EventsConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     missing: Missing | None = None
     retention: Annotated[int, Meta(ge=1)] = 10_000
     """How many time rows the services keep."""
+    seen: list[str] | None = None
+    """The modes among which the model records which ids have occurred together."""
 
     def __post_init__(self) -> None:
         if self.calendar().counts_steps and any(mode.part for mode in self.sources):
             raise InputError("hour(), weekday() and month() need a window with a unit, such as 1d")
         if len(set(self.modes)) < len(self.modes):
             raise InputError(f"modes names one twice: {', '.join(self.modes)}")
+        if strangers := set(self.seen or ()) - set(self.modes):
+            raise InputError(f"seen names {min(strangers)!r}, which is not one of the modes")
         if "" in self.fields:
             raise InputError("a field's name is empty")
         if self.value and not self.missing:
@@ -56,6 +60,13 @@ class EventsConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def sources(self) -> list[Mode]:
         return [parse_mode(mode) for mode in self.modes]
+
+    @property
+    def seen_modes(self) -> list[int]:
+        """By default the first three that are fields, as each pair of modes costs memory."""
+        if self.seen is None:
+            return [n for n, mode in enumerate(self.sources) if not mode.part][:3]
+        return [n for n, mode in enumerate(self.modes) if mode in self.seen]
 
     @property
     def time_fields(self) -> list[str]:

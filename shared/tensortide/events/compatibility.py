@@ -10,7 +10,7 @@ from tensortide.errors import InputError
 # The other settings only steer how later windows are read and learnt.
 _FIXED = {
     "settings": ("rank", "loss", "missing", "solver", "dtype"),
-    "events": ("modes", "time", "window", "timezone", "value"),
+    "events": ("modes", "time", "window", "timezone", "value", "seen"),
 }
 
 

@@ -28,6 +28,12 @@ class Mirror:
         self.state = State()
         """Changed in place by `refresh`, or replaced if the model has another history now."""
 
+    def follow(self, parts: tuple[str, ...]) -> None:
+        """Hold these parts too, from the next refresh on."""
+        if new := tuple(part for part in parts if not part.startswith(self.parts)):
+            self.parts += new
+            self._forget()
+
     def refresh(self) -> Head | None:
         """Catch up; one round trip if nothing has changed. None if Redis holds no model."""
         try:

@@ -1,0 +1,79 @@
+"""The time mode: which window a time means, and the row that stands for it."""
+
+from typing import Any
+
+import numpy as np
+
+from tensortide.answers.forecast import Forecast
+from tensortide.answers.view import View
+from tensortide.errors import InputError
+from tensortide.events.calendar import Calendar
+
+
+class Timeline:
+    """The retained windows, oldest first. A model fitted to indices counts time steps."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+        state, factor = view.state, view.factor(view.time_mode)
+        self.calendar = Calendar.of(state.meta) if "events" in state.meta else Calendar("1")
+        rows = np.arange(factor.table.first, factor.table.size)
+        starts = state.tables["windows"].read(rows)[:, 0] if "events" in state.meta else rows
+        # A late event may have added a row for an earlier window.
+        order = starts.argsort()
+        self.starts, self.rows = starts[order], factor.dense()[order].astype(np.float64)
+        self.now = self.calendar.end(int(self.starts[-1]))
+        """The start of the window after the latest that was learnt."""
+
+    @classmethod
+    def of(cls, view: View) -> "Timeline":
+        return view.cached("timeline", lambda: cls(view))
+
+    def labels(self) -> list[str]:
+        return [self.calendar.label(start) for start in self.starts.tolist()]
+
+    def read(self, times: list[Any] | None) -> np.ndarray:
+        """The window start of each time, spelled as in events or as a datetime; None is now."""
+        if times is None:
+            return np.array([self.now])
+        # polars takes longer to import than most queries take to answer.
+        import polars as pl
+
+        from tensortide.events.times import NO_TIME, TimeReader
+
+        column = pl.Series(list(map(str, times)), dtype=pl.String)
+        own_format = self._view.state.meta.get("events", {}).get("time_format")
+        reader = TimeReader(self.calendar, own_format)
+        moments = reader.read(column)
+        if (unread := moments == NO_TIME).any():
+            moments[unread] = TimeReader(self.calendar, None).read(column.filter(unread))
+        if (unread := moments == NO_TIME).any():
+            raise InputError(f"{times[unread.argmax()]!r} is not {reader.wanted}")
+        return self.calendar.starts(moments)
+
+    def find(self, starts: np.ndarray) -> np.ndarray:
+        """The position of each window, or -1."""
+        positions = np.minimum(self.starts.searchsorted(starts), len(self.starts) - 1)
+        return np.where(self.starts[positions] == starts, positions, -1)
+
+    def rows_at(self, starts: np.ndarray) -> np.ndarray:
+        """Each window's own row or, if it has none, a forecast."""
+        positions = self.find(starts)
+        rows, absent = self.rows[positions], positions < 0
+        if absent.any():
+            fallback = self._view.factor(self._view.time_mode).fallback
+            rows[absent] = self._forecast().rows(starts[absent]) if fallback is None else fallback
+        return rows
+
+    def is_unknown(self, starts: np.ndarray) -> np.ndarray:
+        """A mask of the past windows without a row: they were empty, or retention passed them."""
+        return (starts < self.now) & (self.find(starts) < 0)
+
+    def _forecast(self) -> Forecast:
+        view = self._view
+
+        def compute() -> Forecast:
+            metric = np.prod([view.gram(mode) for mode in range(view.time_mode)], axis=0)
+            return Forecast(self.calendar, self.starts, self.rows, metric)
+
+        return view.cached("forecast", compute)

@@ -1,0 +1,93 @@
+"""One state as the answers see it, with what they derive from it cached."""
+
+from collections.abc import Callable, Hashable
+from itertools import repeat
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tensortide.answers.modes import find_mode, mode_names
+from tensortide.answers.seen import PairIndex
+from tensortide.decomposition import Decomposition
+from tensortide.errors import InputError
+from tensortide.state import State
+
+PARTS = ("ids:", "table:factor/", "array:factor/", "table:windows")
+"""All that a view reads, but for the record of seen pairs."""
+
+_T = TypeVar("_T")
+_MOST_CACHED = 256
+
+
+class View(Decomposition):
+    """Call `changed` whenever the state has moved on."""
+
+    def __init__(self, state: State) -> None:
+        super().__init__(state)
+        self._require_fitted()
+        self.names = mode_names(state.meta)
+        self.time_mode = self.order - 1
+        self.additive = self.settings.missing == "zero" and self.settings.loss in (
+            "gaussian",
+            "poisson",
+        )
+        """Whether predictions are amounts that are linear in each row, and so can be summed."""
+        # Ids and seen pairs are only ever appended to, so their indexes outlive a version.
+        self._rows_by_id: list[dict[str, int]] = [{} for _ in state.ids]
+        self.pair_indexes: dict[tuple[int, int], PairIndex] = {}
+        self._cache: dict[Hashable, Any] = {}
+
+    def changed(self) -> None:
+        self._cache.clear()
+
+    def cached(self, key: Hashable, compute: Callable[[], _T]) -> _T:
+        if key not in self._cache:
+            if len(self._cache) > _MOST_CACHED:
+                self._cache.clear()
+            self._cache[key] = compute()
+        return self._cache[key]
+
+    def id_mode(self, mode: str | int) -> int:
+        """The number of a mode other than time."""
+        number = find_mode(self.names, mode)
+        if number == self.time_mode:
+            raise InputError(f"{self.names[number]} is the time mode, which has windows, not ids")
+        return number
+
+    def find(self, mode: int, ids: list[str]) -> np.ndarray:
+        """The row of each id, or -1."""
+        if not self.state.ids:
+            size = self.factor(mode).table.size
+            rows = (int(text) if text.isdecimal() and len(text) < 19 else size for text in ids)
+            return np.array([row if row < size else -1 for row in rows], np.int64)
+        known, index = self.state.ids[mode], self._rows_by_id[mode]
+        if len(index) < len(known):
+            index.update(zip(known[len(index) :], range(len(index), len(known)), strict=True))
+        return np.fromiter(map(index.get, ids, repeat(-1)), np.int64, len(ids))
+
+    def ids(self, mode: int, rows: np.ndarray) -> list[str]:
+        name: Callable[[int], str] = self.state.ids[mode].__getitem__ if self.state.ids else str
+        return list(map(name, rows.tolist()))
+
+    def columns(self, mode: int) -> np.ndarray:
+        """The factor transposed, (rank, rows): the layout that is fastest to score."""
+        return self.cached(("columns", mode), lambda: self.factor(mode).dense().T.copy())
+
+    def gram(self, mode: int) -> np.ndarray:
+        def compute() -> np.ndarray:
+            columns = self.columns(mode)
+            pieces = np.array_split(columns, 1 + columns.shape[1] // 2**14, axis=1)
+            return np.sum([(wide := piece.astype(np.float64)) @ wide.T for piece in pieces], axis=0)
+
+        return self.cached(("gram", mode), compute)
+
+    def mean_row(self, mode: int) -> np.ndarray:
+        return self.cached(("mean", mode), lambda: self.columns(mode).mean(1, dtype=np.float64))
+
+    def rows_or_fallback(self, mode: int, rows: np.ndarray) -> np.ndarray:
+        """True rows in float64. For -1, the solver's row for a new id or else the mean row."""
+        factor = self.factor(mode)
+        result = factor.rows(np.maximum(rows, 0)).astype(np.float64)
+        if (rows < 0).any():
+            result[rows < 0] = self.mean_row(mode) if factor.fallback is None else factor.fallback
+        return result

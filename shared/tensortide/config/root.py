@@ -43,6 +43,11 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise InputError("name takes up to 100 letters, digits, - and _, such as page-views")
         if self.settings.missing != (self.events.missing or "zero"):
             raise InputError("set missing under [events], not under [model]")
+        if self.settings.needs_every_cell:
+            raise InputError(
+                f"the {self.settings.loss} loss takes only values above 0, but with missing "
+                '"zero" every absent cell is 0; give a value and missing "unknown"'
+            )
 
     def __repr__(self) -> str:
         """Leaves out the tables that hold secrets."""

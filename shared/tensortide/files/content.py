@@ -55,7 +55,7 @@ class Content:
     def head(self) -> list[str]:
         """The first lines."""
         start = self.read(_HEAD_BYTES).removeprefix(BOM)
-        if b"\0" in start[:200]:
+        if 4 * start.count(0) > len(start):
             raise InputError(ENCODING_HELP)
         try:
             whole = start.rpartition(b"\n")[0] if len(start) >= _HEAD_BYTES - len(BOM) else start

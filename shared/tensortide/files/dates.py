@@ -88,7 +88,7 @@ def _digit_pattern(column: pl.Series, reader: TimeReader, first_line: int) -> st
 
 def _as_iso(texts: pl.Series, column: pl.Series, first_line: int) -> pl.Series:
     """Each text in ISO 8601, or null."""
-    upper = texts.str.to_uppercase().str.strip_chars()
+    upper = texts.str.normalize("NFKC").str.to_uppercase().str.strip_chars()
     words = (
         upper.str.replace(_CLOCK + _ZONE, " ")
         .str.replace(r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*|\bAT\b|\bOF\b", "")

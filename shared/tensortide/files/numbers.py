@@ -28,7 +28,8 @@ def plain_numbers(
             return numbers
     texts = column.drop_nulls().unique(maintain_order=True)
     bare = (
-        texts.str.to_lowercase()
+        texts.str.normalize("NFKC")
+        .str.to_lowercase()
         .str.replace_all(r"\p{Sc}|^\s*(eur|usd|gbp|chf)|(eur|usd|gbp|chf)\s*$", "")
         .str.strip_chars()
         .str.replace_all(r"(\d)[\s'’](\d{3})", "$1$2")

@@ -17,6 +17,10 @@ MESSAGE_BYTES = 900_000
 REQUEST_SECONDS = 2.0
 """How long a question to a broker may hold up a loop."""
 
+_log = logging.getLogger("tensortide.kafka")
+# One [kafka] table serves producers and consumers, and each warns of the other's settings.
+_log.addFilter(lambda record: "will be ignored by this" not in record.getMessage())
+
 _DEFAULTS = {
     "bootstrap.servers": "localhost:9092",
     "reconnect.backoff.max.ms": 1000,
@@ -30,7 +34,7 @@ def client_settings(config: Config) -> dict[str, Any]:
         **_DEFAULTS,
         "client.id": f"tensortide-{config.name}",
         **config.kafka,
-        "logger": logging.getLogger("tensortide.kafka"),
+        "logger": _log,
     }
 
 
@@ -46,7 +50,10 @@ def new_producer(config: Config, needed: dict[str, Any]) -> Producer:
 
 def new_consumer(config: Config, group: str, needed: dict[str, Any] | None = None) -> Consumer:
     """A consumer that commits only when it is told to."""
-    defaults = {"fetch.queue.backoff.ms": 10, "fetch.error.backoff.ms": 100}
+    defaults: dict[str, Any] = {"fetch.queue.backoff.ms": 10, "fetch.error.backoff.ms": 100}
+    # Under the newer group protocol, the broker decides these.
+    if config.kafka.get("group.protocol") != "consumer":
+        defaults |= {"session.timeout.ms": 6000, "heartbeat.interval.ms": 500}
     ours = {"group.id": f"{config.name}.{group}", "enable.auto.commit": False, **(needed or {})}
     return _create(Consumer, defaults | client_settings(config) | ours)
 

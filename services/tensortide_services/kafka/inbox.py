@@ -57,7 +57,7 @@ class Inbox:
         for record in [] if first is None else [first, *self._consumer.consume(64, 0)]:
             if error := record.error():
                 raise KafkaException(error)
-            topic, partition = place = record.topic() or "", record.partition() or 0
+            _, partition = place = record.topic() or "", record.partition() or 0
             self._positions[place] = (record.offset() or 0) + 1
             self._unacknowledged += len(record)
             self._received_bytes.inc(len(record))
@@ -65,10 +65,13 @@ class Inbox:
                 if data := self._reassemblers[place].add(record.value() or b""):
                     messages.append((partition, decode(data, self._kinds)))
             except BadMessage as fault:
-                self._service.metrics(Metric.BAD_MESSAGES_TOTAL).inc()
-                log.error("refused a message on %s: %s", topic, fault)
+                self.refuse(fault)
         self._acknowledge()
         return messages
+
+    def refuse(self, fault: BadMessage) -> None:
+        self._service.metrics(Metric.BAD_MESSAGES_TOTAL).inc()
+        log.error("refused an internal message: %s", fault)
 
     def close(self) -> None:
         self._consumer.close()

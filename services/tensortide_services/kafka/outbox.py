@@ -51,7 +51,8 @@ class Outbox:
             while not self.pump():
                 self._writer.poll(0.002)
                 self._service.tick()
-        self._writer.flush()
+        with self._service.expecting("a Kafka broker"):
+            self._writer.flush()
 
     def close(self) -> None:
         self._writer.close()

@@ -50,7 +50,8 @@ def required_topics(config: Config) -> Topics:
         return Topic(f"{config.name}.{suffix}", partitions, {"cleanup.policy": "delete", **texts})
 
     # A restart reads the open window again, so the events must outlive it by far.
-    replayable = {"retention.ms": max(7 * _DAY_MS, 4 * _window_ms(config))}
+    window_ms = config.events.calendar().length // 1000
+    replayable = {"retention.ms": max(7 * _DAY_MS, 4 * window_ms)}
     lasting = {"retention.ms": 30 * _DAY_MS}
     scratch = {"retention.ms": 10 * _MINUTE_MS, "segment.ms": 10 * _MINUTE_MS}
     return Topics(
@@ -109,7 +110,3 @@ def _creation_arguments(topic: Topic) -> str:
 
 def _is_for_tests(cluster_id: str) -> bool:
     return cluster_id.startswith("mockCluster")
-
-
-def _window_ms(config: Config) -> int:
-    return 0

@@ -37,7 +37,9 @@ def secrets_of(config: Config) -> list[str]:
     """The longest first, as one may contain another."""
     url = urlsplit(config.redis.url)
     secrets = {str(value) for key, value in config.kafka.items() if _SECRET_SETTING.search(key)}
-    secrets |= {url.password or "", unquote(url.password or "")}
+    secrets |= {url.password or "", unquote(url.password or ""), config.redis.password or ""}
+    if config.schema_registry:
+        secrets.add(config.schema_registry.password or "")
     secrets |= set(parse_qs(url.query).get("password", []))
     return sorted(secrets - {""}, key=len, reverse=True)
 
@@ -45,7 +47,5 @@ def secrets_of(config: Config) -> list[str]:
 def start_logging(service: str, config: Config) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter(service, config))
-    # One [kafka] table serves producers and consumers, and each warns of the other's settings.
-    handler.addFilter(lambda record: "CONFWARN" not in record.getMessage())
     logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
     logging.captureWarnings(True)

@@ -5,13 +5,13 @@ from typing import Any, Literal, NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-Service = Literal["every service", "partitioner", "worker", "aggregator"]
+ServiceName = Literal["every service", "partitioner", "worker", "aggregator"]
 
 _SECONDS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300)
 
 
 class Definition(NamedTuple):
-    service: Service
+    service: ServiceName
     kind: type[Counter] | type[Gauge] | type[Histogram]
     meaning: str
     labels: tuple[str, ...] = ()
@@ -56,9 +56,9 @@ class Metric(Definition, Enum):
     RESENT_REQUESTS_TOTAL = "aggregator", Counter, "Requests repeated for want of an answer"
     EVENTS_APPLIED_TOTAL = "aggregator", Counter, "Events committed by this process"
     EVENTS_LATE_TOTAL = "aggregator", Counter, "Those of them that corrected a closed window"
-    WINDOWS_TOTAL = "aggregator", Counter, "Closed windows committed by this process"
+    WINDOWS_TOTAL = "aggregator", Counter, "New windows committed by this process"
     MODEL_VERSION = "aggregator", Gauge, "The version in Redis"
-    LAST_COMMIT_TIMESTAMP_SECONDS = "aggregator", Gauge, "When the model was last committed"
+    LAST_COMMIT_TIMESTAMP_SECONDS = "aggregator", Gauge, "When the model last learnt a window"
     LAST_WINDOW_TIMESTAMP_SECONDS = "aggregator", Gauge, "The start of the model's newest window"
     SWEEPS = "aggregator", Gauge, "Sweeps spent on the last window"
     LOSS = "aggregator", Gauge, "The objective after the last window's last sweep"
@@ -79,7 +79,7 @@ class Metric(Definition, Enum):
 class Metrics:
     """One service's metrics."""
 
-    def __init__(self, service: Service, model: str) -> None:
+    def __init__(self, service: ServiceName, model: str) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self._model = model

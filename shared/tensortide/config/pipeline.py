@@ -21,3 +21,7 @@ class PipelineConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The aggregator computes windows with fewer entries itself. 0 always uses the workers."""
     max_workers: Annotated[int, Meta(ge=1, le=1024)] = 16
     """The partitions with which the workers' topics are created. Further workers stand by."""
+
+    @property
+    def idle_seconds(self) -> float:
+        return self.idle_timeout or 5.0

@@ -1,0 +1,1 @@
+"""Runs the solver on each window and commits the model to Redis."""

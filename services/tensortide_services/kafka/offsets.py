@@ -1,0 +1,64 @@
+"""Where a topic's partitions begin and end, and reading a stretch of one."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+from confluent_kafka import IsolationLevel, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka.admin import OffsetSpec
+
+from tensortide_services.kafka.clients import REQUEST_SECONDS, new_consumer
+from tensortide_services.kafka.topics import Topic
+from tensortide_services.runtime.service import Service
+
+EXACT_READING = {
+    "auto.offset.reset": "error",
+    # Under transactions, the last offsets of a partition hold no message.
+    "enable.partition.eof": True,
+    "fetch.wait.max.ms": 10,
+}
+
+
+def first_offsets(service: Service, topic: Topic) -> list[int]:
+    return _offsets(service, topic, OffsetSpec.earliest())
+
+
+def end_offsets(service: Service, topic: Topic) -> list[int]:
+    return _offsets(service, topic, OffsetSpec.latest())
+
+
+def has_commits(service: Service, group: str, topic: Topic) -> bool:
+    with closing(new_consumer(service.config, group)) as observer:
+        places = [TopicPartition(topic.name, partition) for partition in range(topic.partitions)]
+        return any(place.offset >= 0 for place in observer.committed(places, REQUEST_SECONDS))
+
+
+def read_range(service: Service, topic: Topic, partition: int, offsets: range) -> Iterator[Message]:
+    if not offsets:
+        return
+    consumer = new_consumer(service.config, "reader", EXACT_READING)
+    with closing(consumer), service.expecting("a Kafka broker"):
+        consumer.assign([TopicPartition(topic.name, partition, offsets.start)])
+        while True:
+            service.tick()
+            for message in consumer.consume(1000, 0.01):
+                if is_end(message) or (message.offset() or 0) >= offsets.stop:
+                    return
+                yield message
+
+
+def is_end(message: Message) -> bool:
+    """Whether it marks the end of a partition. Raises any other error."""
+    error = message.error()
+    if error and error.code() != KafkaError._PARTITION_EOF:
+        raise KafkaException(error)
+    return bool(error)
+
+
+def _offsets(service: Service, topic: Topic, which: OffsetSpec) -> list[int]:
+    places = [TopicPartition(topic.name, partition) for partition in range(topic.partitions)]
+    answers = service.admin.list_offsets(
+        dict.fromkeys(places, which),
+        isolation_level=IsolationLevel.READ_COMMITTED,
+        request_timeout=REQUEST_SECONDS,
+    )
+    return [answers[place].result().offset for place in places]

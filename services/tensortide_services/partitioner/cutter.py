@@ -1,0 +1,148 @@
+"""Deciding which events are learnt together. Needs no broker and no clock.
+
+A batch is named after a window. An event belongs to the batch of its own window or, if its own
+partition had already passed that window, to the oldest one that the partition still held open.
+That depends on the log alone, so neither the reading order nor a replay can change the model.
+"""
+
+import heapq
+from collections import deque
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from tensortide.events.batch import Events
+from tensortide_services.messages.restart_point import NEVER, Cursor
+
+FOREVER = 2**63 - 1
+
+
+class Batch(NamedTuple):
+    name: int
+    parts: list[tuple[int, Events]]
+    """By partition. The events' sources are offsets."""
+
+
+@dataclass(slots=True)
+class _Mark:
+    """Where the first of some waiting events was read."""
+
+    offset: int
+    open: int
+    is_waiting: bool = True
+
+
+@dataclass
+class _Partition:
+    start: Cursor
+    read: int
+    open: int
+    marks: deque[_Mark] = field(default_factory=deque)
+
+    def cursor(self) -> Cursor:
+        while self.marks and not self.marks[0].is_waiting:
+            self.marks.popleft()
+        if not self.marks:
+            return Cursor(self.read, self.read, self.open)
+        return Cursor(self.marks[0].offset, self.read, self.marks[0].open)
+
+
+class Cutter:
+    """Goes on from a restart point, and has to be given each partition from its `replay` on."""
+
+    def __init__(self, cursors: list[Cursor], closed: int) -> None:
+        self.closed = self._closed_at_start = closed
+        self.waiting_events = 0
+        self._partitions = [_Partition(c, c.replay, c.open) for c in cursors]
+        self._batches: dict[int, list[tuple[int, Events, _Mark]]] = {}
+        self._names: list[int] = []
+
+    @property
+    def waiting_batches(self) -> int:
+        return len(self._names)
+
+    @property
+    def oldest(self) -> int:
+        """The name of the oldest waiting batch."""
+        return self._names[0] if self._names else FOREVER
+
+    @property
+    def is_replaying(self) -> bool:
+        """Until it has read all that it had before, no batch closes and no cursor is valid."""
+        return any(partition.read < partition.start.read for partition in self._partitions)
+
+    @property
+    def can_checkpoint(self) -> bool:
+        """Whether the cursors are valid without a cut. They are not while an event waits in a
+        batch that had closed, as a replay would take it for applied."""
+        return not self.is_replaying and self.oldest > self.closed
+
+    def is_new(self, partition: int, offset: int) -> bool:
+        return offset >= self._partitions[partition].start.read
+
+    def add(self, partition: int, events: Events, passed: np.ndarray) -> None:
+        """Take events in their order. Each shows that windows before its `passed` are over."""
+        if not len(events):
+            return
+        state = self._partitions[partition]
+        opens = np.maximum(np.maximum.accumulate(passed), state.open)
+        state.open = int(opens[-1])
+        names = np.maximum(events.starts, opens)
+        applied = (events.sources < state.start.read) & (names <= self._closed_at_start)
+        names = np.maximum(names, self.closed)
+
+        order = np.flatnonzero(~applied)
+        if not len(order):
+            return
+        order = order[names[order].argsort(kind="stable")]
+        edges = np.flatnonzero(np.diff(names[order])) + 1
+        groups = [order[first:stop] for first, stop in pairwise([0, *edges, len(order)])]
+        for group in sorted(groups, key=lambda group: group[0]):
+            offset = int(events.sources[group[0]])
+            # A replay begins with the first event of the message.
+            first = events.sources.searchsorted(offset)
+            mark = _Mark(offset, int(opens[first]))
+            state.marks.append(mark)
+            self._wait(int(names[group[0]]), partition, events[group], mark)
+
+    def advance(self, partition: int, read: int) -> None:
+        """Everything before this offset has been added or rejected."""
+        state = self._partitions[partition]
+        state.read = max(state.read, read)
+
+    def watermark(self, ignoring: Collection[int] = ()) -> int:
+        """Batches with an earlier name are complete."""
+        if self.is_replaying:
+            return NEVER
+        opens = [p.open for number, p in enumerate(self._partitions) if number not in ignoring]
+        return min(opens, default=FOREVER)
+
+    def ahead_of(self, watermark: int) -> set[int]:
+        """The partitions whose further events no batch is waiting for."""
+        return {
+            number
+            for number, partition in enumerate(self._partitions)
+            if partition.open > watermark and partition.read >= partition.start.read
+        }
+
+    def cut(self) -> Batch:
+        """Close the oldest batch."""
+        self.closed = heapq.heappop(self._names)
+        parts = []
+        for partition, events, mark in self._batches.pop(self.closed):
+            mark.is_waiting = False
+            self.waiting_events -= len(events)
+            parts.append((partition, events))
+        return Batch(self.closed, parts)
+
+    def cursors(self) -> list[Cursor]:
+        return [partition.cursor() for partition in self._partitions]
+
+    def _wait(self, name: int, partition: int, events: Events, mark: _Mark) -> None:
+        if name not in self._batches:
+            heapq.heappush(self._names, name)
+        self._batches.setdefault(name, []).append((partition, events, mark))
+        self.waiting_events += len(events)

@@ -1,0 +1,199 @@
+"""The partitioner's loop: read, close what is complete, and stay a little ahead of Redis."""
+
+import logging
+import secrets
+import time
+from contextlib import ExitStack, closing
+
+from confluent_kafka import KafkaException
+
+from tensortide.events.calendar import SECOND
+from tensortide.events.indexer import Indexer
+from tensortide.state import State
+from tensortide.store.redis_store import RedisStore
+from tensortide_services.kafka.offsets import end_offsets, first_offsets, has_commits
+from tensortide_services.kafka.topics import Cluster
+from tensortide_services.messages.manifest import Manifest, fingerprint
+from tensortide_services.messages.restart_point import RestartPoint, can_continue, restart_point
+from tensortide_services.partitioner.cutter import FOREVER, Batch, Cutter
+from tensortide_services.partitioner.dead_letters import DeadLetters
+from tensortide_services.partitioner.flight import Flight
+from tensortide_services.partitioner.reader import Reader
+from tensortide_services.partitioner.resume import resume_cursors
+from tensortide_services.partitioner.shipper import Shipper, index_batch
+from tensortide_services.partitioner.silence import Silence
+from tensortide_services.runtime.lease import Lease, Notice, aggregator_notice
+from tensortide_services.runtime.metrics import Metric
+from tensortide_services.runtime.pace import Pace
+from tensortide_services.runtime.service import Restart, Service
+
+log = logging.getLogger(__name__)
+
+# With more than this waiting, partitions that are ahead of the others are not read.
+_CROWDED_EVENTS, _CROWDED_BATCHES = 1_000_000, 10_000
+
+
+def run_partitioner(
+    service: Service, cluster: Cluster, resources: ExitStack, skip_gap: bool
+) -> None:
+    config, events = service.config, cluster.topics.events
+    store = resources.enter_context(closing(RedisStore(config.redis, config.name)))
+    # Before the lease, so that wrong settings do not disturb a partitioner that is at work.
+    if head := store.head():
+        can_continue(config, head.meta)
+    resources.enter_context(Lease(service, store.connection).held())
+    stored = store.load(("ids:", "table:windows"))
+    state = stored if stored and can_continue(config, stored.meta) else None
+    point = restart_point(state.meta if state else None)
+    held = list(map(range, first_offsets(service, events), end_offsets(service, events)))
+    was_read = stored is None and has_commits(service, "partitioner", events)
+    cutter = Cutter(resume_cursors(point, cluster.id, held, was_read, skip_gap), point.closed)
+    partitioner = Partitioner(service, cluster, resources, store, state, cutter)
+    log.info("at work from offsets %s", [cursor.replay for cursor in cutter.cursors()])
+    service.health.started = True
+    while True:
+        service.tick()
+        partitioner.turn()
+
+
+class Partitioner:
+    def __init__(
+        self,
+        service: Service,
+        cluster: Cluster,
+        resources: ExitStack,
+        store: RedisStore,
+        state: State | None,
+        cutter: Cutter,
+    ) -> None:
+        config, topics = service.config, cluster.topics
+        self._service, self._cluster, self._store, self._cutter = service, cluster, store, cutter
+        self._pipeline, self._settings = config.pipeline, fingerprint(config)
+        self._calendar, self._indexer = config.events.calendar(), Indexer(config, state)
+        self._dead = resources.enter_context(closing(DeadLetters(service, topics)))
+        reader = Reader(service, topics.events, cutter, self._dead)
+        self._reader = resources.enter_context(closing(reader))
+        self._shipper = Shipper(service, topics, resources)
+        self._flight = Flight(restart_point(state.meta if state else None))
+        self._silence = Silence(topics.events.partitions, config.pipeline.idle_seconds)
+        self._notice = Notice()
+        self._turned = time.monotonic()
+        self._checkpoints, self._repeats = Pace(0.5), Pace(2.0)
+        self._surveys, self._busy_looks, self._idle_looks = Pace(1.0), Pace(0.005), Pace(0.25)
+        # Starting anywhere but at the restart point is a decision that has to be stored.
+        saved = [cursor.replay for cursor in self._flight.committed.cursors]
+        self._has_moved = any(reader.positions) and reader.positions != saved
+
+    def turn(self) -> None:
+        self._follow_redis()
+        if self._surveys.is_due():
+            self._survey()
+        if not (self._shipper.pump() and self._flight.has_room):
+            time.sleep(0.002)
+            return
+        watermark = self._watermark()
+        if self._cutter.oldest >= watermark and not self._is_overfull():
+            self._read(watermark)
+        while self._flight.has_room and (self._cutter.oldest < watermark or self._is_overfull()):
+            self._service.tick()
+            self._send(self._cutter.cut())
+        is_unsaved = self._dead.uncounted or self._has_moved
+        if is_unsaved and self._cutter.can_checkpoint and self._checkpoints.is_due():
+            self._send(None)
+
+    def _read(self, watermark: int) -> None:
+        cutter = self._cutter
+        most = min(_CROWDED_EVENTS, self._pipeline.max_open_events // 2)
+        is_crowded = cutter.waiting_events > most or cutter.waiting_batches > _CROWDED_BATCHES
+        paused = cutter.ahead_of(watermark) if is_crowded else set()
+        heard = self._reader.read(0.005 if self._flight.manifests else 0.05, paused)
+        # While the model is behind, senders under flow control are silent because of us.
+        if not self._flight.manifests:
+            self._silence.grow(time.monotonic() - self._turned)
+        self._turned = time.monotonic()
+        for partition in heard:
+            self._silence.end(partition)
+
+    def _is_overfull(self) -> bool:
+        is_full = self._cutter.waiting_events >= self._pipeline.max_open_events
+        return is_full and not self._cutter.is_replaying
+
+    def _watermark(self) -> int:
+        """Silent partitions are left out, once their brokers confirm that all has been read."""
+        cutter, silent = self._cutter, self._silence.partitions
+        strict = cutter.watermark()
+        if not strict <= cutter.oldest < self._within_the_clock(cutter.watermark(silent)):
+            return strict
+        if (ends := self._end_offsets()) is None:
+            return strict
+        drained = {p for p in silent if self._reader.positions[p] >= ends[p]}
+        return self._within_the_clock(cutter.watermark(drained))
+
+    def _within_the_clock(self, watermark: int) -> int:
+        if watermark < FOREVER or self._pipeline.idle_timeout or self._calendar.counts_steps:
+            return watermark
+        return self._calendar.start(int(time.time() * SECOND) - self._reader.lateness)
+
+    def _end_offsets(self) -> list[int] | None:
+        try:
+            ends = end_offsets(self._service, self._cluster.topics.events)
+        except KafkaException as error:
+            self._service.health.wait_for("the events topic", error.args[0].str())
+            self._silence.end_all()
+            return None
+        self._service.health.found("the events topic")
+        return ends
+
+    def _send(self, batch: Batch | None) -> None:
+        metrics, parent, window, layout = self._service.metrics, self._flight.latest, None, None
+        if batch:
+            with metrics.timing("index"):
+                window = index_batch(batch, self._indexer, parent.refusal, self._dead)
+        with metrics.timing("ship"):
+            if window:
+                layout = self._shipper.ship_shards(window, self._notice.lanes)
+            is_dealt_with = batch and parent.refusal and batch.name >= parent.refusal.batch
+            point = RestartPoint(
+                commit=secrets.token_hex(8),
+                cluster=self._cluster.id,
+                closed=self._cutter.closed,
+                cursors=self._cutter.cursors(),
+                refusal=None if is_dealt_with else parent.refusal,
+            )
+            rejected = self._dead.settle()
+            manifest = Manifest(parent.commit, point, self._settings, rejected, window, layout)
+            self._flight.add(manifest)
+            self._shipper.send([manifest])
+        self._has_moved = False
+        self._repeats.postpone()
+
+    def _follow_redis(self) -> None:
+        flight = self._flight
+        if not (self._busy_looks if flight.manifests else self._idle_looks).is_due():
+            return
+        self._notice, head = aggregator_notice(self._store.connection), self._store.head()
+        meta = head.meta if head and can_continue(self._service.config, head.meta) else None
+        before = flight.committed
+        if not flight.land(restart_point(meta).commit):
+            raise Restart("Redis holds a commit that this partitioner did not lead up to")
+        if flight.committed is not before or not flight.manifests:
+            self._publish()
+        # An aggregator with nothing to do has lost the manifests, in a restart for instance.
+        if flight.committed is not before or not self._notice.idle or not self._shipper.pump():
+            self._repeats.postpone()
+        elif self._repeats.is_due():
+            self._shipper.send(flight.manifests)
+
+    def _publish(self) -> None:
+        """With nothing in flight, what was read counts as consumed: a window needs all of it."""
+        if not self._flight.manifests and not self._has_moved:
+            self._reader.publish(self._reader.positions)
+        elif cursors := self._flight.committed.cursors:
+            self._reader.publish([cursor.replay for cursor in cursors])
+
+    def _survey(self) -> None:
+        metrics = self._service.metrics
+        metrics(Metric.OPEN_EVENTS).set(self._cutter.waiting_events)
+        metrics(Metric.WINDOWS_IN_FLIGHT).set(len(self._flight.manifests))
+        if ends := self._end_offsets():
+            metrics(Metric.LAG_MESSAGES).set(max(0, sum(ends) - sum(self._reader.positions)))

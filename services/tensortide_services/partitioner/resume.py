@@ -1,0 +1,51 @@
+"""Checking that the events topic still holds everything from the restart point on."""
+
+import logging
+
+from tensortide.errors import TensortideError
+from tensortide_services.messages.restart_point import Cursor, RestartPoint
+
+log = logging.getLogger(__name__)
+
+
+def resume_cursors(
+    point: RestartPoint, cluster: str, held: list[range], was_read: bool, skip_gap: bool
+) -> list[Cursor]:
+    """Where to read each partition, given the offsets that it holds.
+
+    `was_read` says that Kafka remembers a partitioner of this model although Redis has no model.
+    """
+    earliest = [Cursor(offsets.start, offsets.start) for offsets in held]
+    cursors, gaps = list(earliest), []
+    if not point.cursors:
+        if was_read and any(offsets.start for offsets in held):
+            gaps.append("Redis has lost the model, and Kafka no longer has the first events")
+    elif point.cluster != cluster or len(point.cursors) > len(held):
+        gaps.append("the model's offsets are those of another Kafka cluster or topic")
+    else:
+        added = [Cursor()] * (len(held) - len(point.cursors))
+        for number, (cursor, offsets) in enumerate(zip(point.cursors + added, held, strict=True)):
+            if cursor.read > offsets.stop:
+                gaps.append(
+                    f"partition {number} ends at offset {offsets.stop} though the model has read "
+                    f"to {cursor.read}, so it was truncated or made anew"
+                )
+            elif cursor.replay < offsets.start:
+                gaps.append(
+                    f"retention has removed offsets {cursor.replay} to {offsets.start - 1} of "
+                    f"partition {number} before they were applied"
+                )
+                cursors[number] = Cursor(
+                    offsets.start, max(offsets.start, cursor.read), cursor.open
+                )
+            else:
+                cursors[number] = cursor
+    if gaps and not skip_gap:
+        raise TensortideError(
+            f"there is a gap in the events: {'; '.join(gaps)}. To go on from the earliest events "
+            "that are left, start the partitioner once with --skip-gap. To lose none, restore a "
+            "back-up that reaches them, or send them again under a new name"
+        )
+    for gap in gaps:
+        log.warning("skipping a gap: %s", gap)
+    return cursors

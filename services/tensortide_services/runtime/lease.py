@@ -1,0 +1,87 @@
+"""Which of several partitioners or aggregators is at work.
+
+A lease only saves effort. Two at work at once cannot harm the model: commits are fenced, and a
+manifest names the commit that it builds on.
+"""
+
+import logging
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import msgspec
+
+from tensortide.store.connection import Connection
+from tensortide.store.errors import StoreError
+from tensortide_services.runtime.service import Service
+
+log = logging.getLogger(__name__)
+
+_LEASE_MS = 3000
+_RENEWAL_SECONDS = 0.3
+_HOLD = """
+local holder = redis.call('HGET', KEYS[1], 'holder')
+if holder and holder ~= ARGV[1] and ARGV[2] == '0' then return 0 end
+redis.call('HSET', KEYS[1], 'holder', ARGV[1], 'notice', ARGV[3])
+return redis.call('PEXPIRE', KEYS[1], ARGV[4])
+"""
+_RELEASE = "if redis.call('HGET', KEYS[1], 'holder') == ARGV[1] then redis.call('DEL', KEYS[1]) end"
+
+
+class Notice(msgspec.Struct, frozen=True):
+    """What the aggregator tells the partitioner through its lease."""
+
+    idle: bool = False
+    lanes: list[int] = []
+    """One partition of the work topic for each live worker."""
+
+
+class Lease:
+    """A new process takes over at once; one that has led before waits for the lease to lapse."""
+
+    _TOKEN = secrets.token_hex(8)
+
+    def __init__(self, service: Service, connection: Connection) -> None:
+        self._service, self._connection = service, connection
+        self._key = _key(connection, service.name)
+        self.notice: Callable[[], Notice] = Notice
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Stand by until it is this process's turn. Losing the lease restarts the session."""
+        service = self._service
+        if not self._hold(by_force=not service.has_led):
+            log.info("standing by: another %s is at work", service.name)
+            service.health.started = True
+            while not self._hold():
+                service.sleep(_RENEWAL_SECONDS)
+        service.has_led = True
+        try:
+            with service.every(_RENEWAL_SECONDS, self._renew):
+                yield
+        finally:
+            with suppress(StoreError), self._connection.explained():
+                self._connection.redis.eval(_RELEASE, 1, self._key, self._TOKEN)
+
+    def _hold(self, by_force: bool = False) -> bool:
+        arguments = self._TOKEN, int(by_force), msgspec.json.encode(self.notice()), _LEASE_MS
+        with self._connection.explained():
+            held = self._connection.redis.eval(_HOLD, 1, self._key, *arguments)
+        self._service.health.found("Redis")
+        return bool(held)
+
+    def _renew(self) -> None:
+        # The service's own loop finds out what is wrong with Redis.
+        with suppress(StoreError):
+            if not self._hold():
+                self._service.restart_soon(f"another {self._service.name} has taken over")
+
+
+def aggregator_notice(connection: Connection) -> Notice:
+    with connection.explained():
+        text = connection.redis.hget(_key(connection, "aggregator"), "notice")
+    return msgspec.json.decode(text, type=Notice) if isinstance(text, bytes) else Notice()
+
+
+def _key(connection: Connection, role: str) -> str:
+    return f"{connection.prefix}lease:{role}"

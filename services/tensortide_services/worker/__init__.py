@@ -1,0 +1,1 @@
+"""Computes partials of the blocks that it is sent."""

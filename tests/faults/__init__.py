@@ -1,0 +1,1 @@
+"""The fault harness. From the repository's root: python -m tests.faults --faults 500"""

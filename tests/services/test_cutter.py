@@ -1,0 +1,127 @@
+"""Windowing and replay, as properties of the cutter."""
+
+from collections import Counter
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tensortide.events.batch import Events
+from tensortide_services.messages.restart_point import NEVER, Cursor
+from tensortide_services.partitioner.cutter import FOREVER, Cutter
+from tensortide_services.partitioner.silence import Silence
+
+# A log is a list of partitions, each a list of messages, each the times of its events.
+messages = st.lists(st.integers(0, 80), min_size=1, max_size=3)
+logs = st.lists(st.lists(messages, max_size=12), min_size=1, max_size=3)
+tidy_logs = logs.map(lambda log: [sorted([time] for m in part for time in m) for part in log])
+latenesses = st.sampled_from([0, 3, 25])
+
+
+class Session:
+    """A partitioner that commits each batch as it is cut. Events are (partition, offset, row)."""
+
+    def __init__(self, log, lateness):
+        self.log, self.lateness = log, lateness
+        self.batches = []
+        self.point = [Cursor()] * len(log), NEVER
+        self.restart()
+
+    def restart(self):
+        self.cutter = Cutter(*self.point)
+        self.positions = [cursor.replay for cursor in self.point[0]]
+
+    def read(self, partition, count):
+        offsets = range(len(self.log[partition]))[self.positions[partition] :][:count]
+        rows = [(o, row, time) for o in offsets for row, time in enumerate(self.log[partition][o])]
+        sources, numbers, times = np.array(rows, np.int64).reshape(-1, 3).T
+        events = Events((), times, times // 10 * 10, numbers, sources)
+        self.cutter.add(partition, events, (times - self.lateness) // 10 * 10)
+        self.positions[partition] += len(offsets)
+        self.cutter.advance(partition, self.positions[partition])
+
+    def cut(self, ignoring=()):
+        while self.cutter.oldest < self.cutter.watermark(ignoring):
+            name, parts = self.cutter.cut()
+            members = [
+                (p, *e) for p, part in parts for e in zip(part.sources, part.values, strict=True)
+            ]
+            self.batches.append((name, sorted(members)))
+            self.point = self.cutter.cursors(), self.cutter.closed
+
+    def act_at_random(self, rng, with_timeouts):
+        partitions = range(len(self.log))
+        for _ in range(40):
+            self.read(rng.choice(partitions), rng.randint(1, 4))
+            self.cut([p for p in partitions if with_timeouts and rng.random() < 0.4])
+            if self.cutter.can_checkpoint and rng.random() < 0.3:
+                self.point = self.cutter.cursors(), self.cutter.closed
+            if rng.random() < 0.2:
+                self.restart()
+
+    def finish(self):
+        for partition, part in enumerate(self.log):
+            self.read(partition, len(part))
+        self.cut(ignoring=range(len(self.log)))
+        assert (self.cutter.waiting_events, self.cutter.oldest) == (0, FOREVER)
+        return self.batches
+
+
+@settings(max_examples=150)
+@given(logs, latenesses, st.randoms(use_true_random=True))
+def test_neither_reading_order_nor_restarts_change_a_batch(log, lateness, rng):
+    session = Session(log, lateness)
+    session.act_at_random(rng, with_timeouts=False)
+    assert session.finish() == Session(log, lateness).finish()
+
+
+@settings(max_examples=300)
+@given(logs, latenesses, st.randoms(use_true_random=True))
+def test_each_event_is_cut_once_whatever_timeouts_and_restarts_there_are(log, lateness, rng):
+    session = Session(log, lateness)
+    session.act_at_random(rng, with_timeouts=True)
+    cut = Counter(member for _, members in session.finish() for member in members)
+    assert cut == Counter(
+        (partition, offset, row)
+        for partition, part in enumerate(log)
+        for offset, message in enumerate(part)
+        for row in range(len(message))
+    )
+
+
+@given(tidy_logs, latenesses, st.randoms(use_true_random=True))
+def test_events_in_order_within_their_partitions_are_never_late(log, lateness, rng):
+    session = Session(log, lateness)
+    session.act_at_random(rng, with_timeouts=False)
+    for name, members in session.finish():
+        assert {log[p][offset][row] // 10 * 10 for p, offset, row in members} == {name}
+
+
+def test_lateness_decides_whether_an_event_is_learnt_with_its_own_window():
+    log = [[[1], [12], [2], [14], [3]]]
+    batches = Session(log, lateness=3).finish()
+    assert [(name, [offset for _, offset, _ in members]) for name, members in batches] == [
+        (0, [0, 2]),
+        (10, [1, 3, 4]),
+    ]
+
+
+def test_a_quiet_stream_that_resumes_waits_for_every_partition_again():
+    silence = Silence(3, timeout=1)
+    silence.grow(0.5)
+    silence.end(0)
+    silence.grow(0.5)
+    assert silence.partitions == {1, 2}
+    silence.end(1)
+    assert silence.partitions == {2}
+    silence.grow(0.5)
+    silence.grow(0.5)
+    assert silence.partitions == {0, 1, 2}
+    silence.end(0)
+    assert silence.partitions == set()
+
+
+def test_a_pause_of_the_partitioner_is_no_silence():
+    silence = Silence(1, timeout=5)
+    silence.grow(3600)
+    assert silence.partitions == set()

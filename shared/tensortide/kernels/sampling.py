@@ -1,12 +1,9 @@
-"""Sampled losses and gradients, over a batch's entries and over cells that are taken as zero.
-
-Totals are pairs: Σ f(x, m), and the information Σ curvature(m) m².
-"""
+"""Sampled losses and gradients, over a batch's entries and over cells that are taken as zero."""
 
 import numpy as np
 
 from tensortide.kernels.jit import inlined, kernel
-from tensortide.kernels.losses import curvature, derivative, least_value, model_value, value
+from tensortide.kernels.losses import derivative, least_value, model_value, value
 from tensortide.kernels.mttkrp import RUN
 from tensortide.kernels.random import uniform
 from tensortide.kernels.rows import Lanes
@@ -61,7 +58,7 @@ def entry_gradients(
 
 
 @kernel
-def entry_totals(
+def entry_losses(
     starts: np.ndarray,
     stops: np.ndarray,
     indices: np.ndarray,
@@ -74,8 +71,8 @@ def entry_totals(
     share: float,
     key: int,
 ) -> np.ndarray:
-    """Per slice, the totals from a share of its entries."""
-    sums = np.zeros((len(starts), 2))
+    """Per slice, Σ f(x, m) from a share of its entries, as one column."""
+    sums = np.zeros((len(starts), 1))
     for i in range(len(starts)):
         row = load(own, i, 0, lanes)
         for run in range(starts[i], stops[i], RUN):
@@ -86,8 +83,6 @@ def entry_totals(
                 sums[i, 0] += spacing * value(loss, np.float64(values[entry]), m)
                 if less_zero:
                     sums[i, 0] -= spacing * value(loss, 0.0, m)
-                else:
-                    sums[i, 1] += spacing * curvature(loss, m) * m * m
     return sums
 
 
@@ -180,8 +175,8 @@ def add_zero_gradients(
 
 
 @kernel
-def add_zero_totals(
-    totals: np.ndarray,
+def add_zero_losses(
+    losses: np.ndarray,
     cells: np.ndarray,
     weight: float,
     rows: np.ndarray,
@@ -189,11 +184,10 @@ def add_zero_totals(
     lanes: Lanes,
     loss: int,
 ) -> None:
-    """Add the weighted totals of these cells, taken as zero, to those of their time slices."""
+    """Add weight f(0, m) of each cell to the loss of its time slice."""
     for i in range(len(cells)):
         m = np.float64(total(_product(rows, bounds, cells, i, -1, lanes)))
-        totals[cells[i, -1], 0] += weight * value(loss, 0.0, m)
-        totals[cells[i, -1], 1] += weight * curvature(loss, m) * m * m
+        losses[cells[i, -1]] += weight * value(loss, 0.0, m)
 
 
 @kernel

@@ -1,5 +1,6 @@
 """The rows that one batch moves."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ class Selection(NamedTuple):
     """Rows of one mode: those that the batch touches, then stand-ins for the others."""
 
     rows: np.ndarray
+    new: np.ndarray
+    """Marks the rows that have never been written."""
     touched: int
     size: int
     """How many rows they represent."""
@@ -27,7 +30,9 @@ class Selection(NamedTuple):
         return weights
 
 
-def select_rows(touched: np.ndarray, known: np.ndarray, new_count: int, offset: float) -> Selection:
+def select_rows(
+    touched: np.ndarray, new: np.ndarray, known: np.ndarray, offset: float
+) -> Selection:
     """The touched rows and a sample of the other `known` ones, at a random `offset` in [0, 1).
 
     Every row has zeros in every time step, and so a gradient. Visiting only a sample, with its
@@ -37,7 +42,8 @@ def select_rows(touched: np.ndarray, known: np.ndarray, new_count: int, offset: 
     sample = known[((np.arange(count) + offset) * (len(known) / max(count, 1))).astype(np.intp)]
     places = np.minimum(touched.searchsorted(sample), len(touched) - 1)
     rows = np.concatenate([touched, sample[touched[places] != sample]])
-    return Selection(rows, len(touched), len(known) + new_count)
+    new = np.concatenate([new, np.zeros(len(rows) - len(new), bool)])
+    return Selection(rows, new, len(touched), len(known) + int(new.sum()))
 
 
 class ActiveRows:
@@ -48,6 +54,8 @@ class ActiveRows:
         self.order = len(selections)
         self.bounds = np.cumsum([0, *(len(selection.rows) for selection in selections)])
         self.weights = np.concatenate([selection.weights for selection in selections])
+        self.slice_size = math.prod(float(selection.size) for selection in selections[:-1])
+        """How many cells a time step has."""
         self.values = new_rows(len(self.weights), values[0].shape[1], values[0].dtype)
         np.concatenate(values, out=self.values)
         self.spans = [slice(*self.bounds[n : n + 2].tolist()) for n in range(self.order)]
@@ -57,10 +65,9 @@ class ActiveRows:
     def span(self, modes: range) -> slice:
         return slice(self.spans[modes[0]].start, self.spans[modes[-1]].stop)
 
-    def gram(self, mode: int) -> np.ndarray:
-        """An estimate of the whole factor's Gram, exact while no row stands in for others."""
-        rows = self.modes[mode]
-        return (rows.T * self.weights[self.spans[mode]]) @ rows
+    def column_norms(self, mode: int) -> np.ndarray:
+        """Of the whole factor. An estimate, once rows stand in for others."""
+        return np.sqrt(self.weights[self.spans[mode]] @ np.square(self.modes[mode], dtype=float))
 
     def mean(self, mode: int) -> np.ndarray:
         return self.weights[self.spans[mode]] @ self.modes[mode] / self.selections[mode].size

@@ -1,46 +1,52 @@
 """ADAM in epochs, with those that do harm rolled back."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tensortide.kernels.adam import adam_step
-from tensortide.settings import GcpSettings
 from tensortide.solvers.gcp.objective import Objective
+
+
+class Schedule(NamedTuple):
+    epochs: int
+    epoch_steps: int
+    max_failures: int
+    tolerance: float
+    """The least gain, relative to the objective, for which another epoch is run."""
 
 
 class Descent:
     """Lowers an objective, some modes at a time. `moments` and `floors` cover all active rows."""
 
-    def __init__(
-        self, gcp: GcpSettings, objective: Objective, moments: np.ndarray, floors: np.ndarray
-    ) -> None:
-        self._gcp, self._objective = gcp, objective
-        self.moments, self._floors = moments, floors
-        self.value, self.totals = objective.value()
+    def __init__(self, objective: Objective, moments: np.ndarray, floors: np.ndarray) -> None:
+        self._objective, self.moments, self._floors = objective, moments, floors
+        self.value, self.slice_losses = objective.value()
         self.values: list[float] = []
         """The objective after each epoch."""
 
-    def run(self, modes: range, rates: np.ndarray, epochs: int, tolerance: float) -> None:
-        """Stops early once an epoch gains less than `tolerance`, or too many have failed."""
+    def run(self, modes: range, rates: np.ndarray, schedule: Schedule) -> bool:
+        """Returns whether the first epoch, which is at the full rates, was kept."""
         objective, span = self._objective, self._objective.active.span(modes)
-        rows, moments, floors = (
-            objective.active.values[span],
-            self.moments[span],
-            self._floors[span],
-        )
-        rates, failures = rates[span], 0
-        for _ in range(epochs):
+        rows, moments = objective.active.values[span], self.moments[span]
+        rates, floors = rates[span], self._floors[span]
+        kept: list[bool] = []
+        for _ in range(schedule.epochs):
             saved = rows.copy(), moments.copy()
-            for _ in range(self._gcp.epoch_steps):
+            for _ in range(schedule.epoch_steps):
                 adam_step(rows, objective.gradient(modes), moments, rates, floors)
                 objective.moved(modes)
-            value, totals = objective.value()
+            value, slice_losses = objective.value()
             gain = self.value - value
-            if gain >= 0 and np.isfinite(rows.sum() + value):
-                self.value, self.totals = value, totals
+            kept.append(bool(gain >= 0 and np.isfinite(rows.sum() + value)))
+            if kept[-1]:
+                self.value, self.slice_losses = value, slice_losses
             else:
                 rows[:], moments[:] = saved
                 objective.moved(modes)
-                rates, failures = rates / 10, failures + 1
+                rates = rates / 10
             self.values.append(self.value)
-            if 0 <= gain < tolerance or failures == self._gcp.max_failures:
+            settled = kept[-1] and gain < schedule.tolerance * abs(value)
+            if settled or kept.count(False) == schedule.max_failures:
                 break
+        return kept[0]

@@ -5,7 +5,9 @@ import math
 import numpy as np
 
 from tensortide.entries import Entries
-from tensortide.kernels.losses import loss_code, model_value, needs_nonnegative
+from tensortide.kernels.losses import EPSILON, curvature, loss_code, model_value, needs_nonnegative
+from tensortide.kernels.mttkrp import model_values
+from tensortide.kernels.rows import lanes_of
 from tensortide.settings import Settings
 from tensortide.solvers.gcp.active_rows import ActiveRows
 
@@ -18,10 +20,11 @@ class Guesses:
         self._settings, self._entries, self._active = settings, entries, active
         self._rank, self._loss = settings.rank, loss_code(settings.loss)
         self.logarithmic = settings.loss in ("poisson-log", "bernoulli-logit")
-        self._size = math.prod(float(selection.size) for selection in active.selections[:-1])
+        self._size = active.slice_size
 
         times, values = entries.cells[:, -1], entries.values.astype(np.float64)
         cells = np.bincount(times) if settings.missing == "unknown" else self._size
+        self._density = cells / self._size
         if settings.loss == "gaussian":
             self._constants = np.sqrt(np.bincount(times, values * values) / cells)
         else:
@@ -75,6 +78,22 @@ class Guesses:
         bounded = needs_nonnegative(self._loss)
         floors = _FLOOR * np.sqrt(typical) if bounded else np.full(len(typical), -np.inf)
         return np.sqrt(np.maximum(squares, typical)), floors
+
+    def stiffness(self) -> np.ndarray:
+        """For each time slice, an s at which ½ s ‖ΔM‖² is about what a change ΔM of the present
+        model would add to its loss; 0 where the model has nothing to lose."""
+        entries, typical = self._entries, self._constants
+        if needs_nonnegative(self._loss):
+            # The curvature falls with m, so it is taken where the model has its mass.
+            rows, times = tuple(self._active.modes), entries.cells[:, -1]
+            logs = np.log(model_values(entries.cells, rows, lanes_of(rows[0])) + EPSILON)
+            masses = np.maximum(np.bincount(times, entries.values), np.finfo(float).tiny)
+            typical = np.exp(np.bincount(times, entries.values * logs) / masses)
+        return (
+            np.array([curvature(self._loss, m) for m in typical])
+            * self._density
+            * (self.levels > 0)
+        )
 
     def _activity(self, mode: int) -> np.ndarray:
         """How large each slice's values are, relative to those of the largest."""

@@ -77,12 +77,12 @@ class Objective:
             self._history.moved(modes)
 
     def value(self) -> tuple[float, np.ndarray]:
-        """The estimated objective, and the sampler's totals."""
-        totals = self._sampler.totals()
-        value = totals[:, 0].sum() + (self._history.value() if self._history else 0.0)
+        """The estimated objective, and Σ f(x, m) of each time slice."""
+        losses = self._sampler.losses()
+        value = losses.sum() + (self._history.value() if self._history else 0.0)
         if self._regularised:
             value += (self._penalties * self.active.values * self.active.values).sum() / 2
-        return float(value), totals
+        return float(value), losses
 
     def gradient(self, modes: range) -> np.ndarray:
         """A new estimate for the rows of these modes, which lasts until the next call."""

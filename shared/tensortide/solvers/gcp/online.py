@@ -7,33 +7,30 @@ import numpy as np
 
 from tensortide.entries import Entries
 from tensortide.errors import DivergedError
-from tensortide.kernels.losses import loss_code
-from tensortide.kernels.sampling import reference_losses
 from tensortide.partials.interface import Backend
 from tensortide.settings import GcpSettings, Settings
-from tensortide.solvers.gcp.active_rows import ActiveRows, select_rows
-from tensortide.solvers.gcp.descent import Descent
+from tensortide.solvers.gcp.active_rows import ActiveRows
+from tensortide.solvers.gcp.descent import Descent, Schedule
 from tensortide.solvers.gcp.guesses import Guesses
+from tensortide.solvers.gcp.modes import IdMode, TimeMode
 from tensortide.solvers.gcp.objective import History, Objective
 from tensortide.solvers.gcp.reservoir import Reservoir
 from tensortide.solvers.gcp.sampler import Sampler
+from tensortide.solvers.gcp.scores import per_squared_norm, share_explained
 from tensortide.solvers.gcp.warm_start import WarmStart
 from tensortide.solvers.interface import Progress
-from tensortide.solvers.lazy_factor import LazyFactor
 from tensortide.state import State
 
-_FIRST_EPOCHS, _WARM_EPOCHS, _EPOCHS = 40, 5, 2
-_FACTOR_RATE = 0.1
-
-LOCAL_LOSS, STIFFNESS, LEVEL = range(3)
-"""The columns of the table "gcp/times", which has a row for each time step."""
+_EPOCHS, _STATIC_EPOCHS, _PROVISIONAL_EPOCHS = 2, 25, 2
+# A static fit has far to go, and the gain of a short epoch would drown in the sampling noise.
+_STATIC_STEPS_PER_STEP = 4
+# The factor rate finds its own level: it rises after a first epoch that was kept, and else falls.
+_FIRST_RATE, _RATE_RISE, _RATE_FALL, _LEAST_RATE, _MOST_RATE = 0.02, 1.1, 0.5, 1e-6, 0.1
 
 
 class _Batch(NamedTuple):
     entries: Entries
     active: ActiveRows
-    new: np.ndarray
-    """Marks the active rows that have never been written."""
     fresh: np.ndarray
     """Marks the time slices that are given whole, as opposed to being corrected."""
     guesses: Guesses
@@ -45,175 +42,133 @@ class OnlineGcp:
 
     def __init__(self, settings: Settings, state: State) -> None:
         self.settings, self.gcp, self.state = settings, settings.gcp or GcpSettings(), state
-        rank, order = settings.rank, state.meta["order"]
-        self.factors = [LazyFactor(state, n, rank, settings.dtype) for n in range(order)]
-        spatial = range(order - 1)
-        self._known = [state.table(f"gcp/known/{n}", 1, np.int64) for n in spatial]
-        self._moments = [state.table(f"gcp/moments/{n}", 2 * rank + 2, np.float64) for n in spatial]
-        self._times = state.table("gcp/times", 3, np.float64)
+        time = state.meta["order"] - 1
+        self._ids = [IdMode(settings, state, mode) for mode in range(time)]
+        self._time = TimeMode(settings, state, time)
         self._reservoir, self._warm_start = Reservoir(settings, state), WarmStart(settings, state)
+        state.meta.setdefault("gcp/rate", _FIRST_RATE)
 
     def fit(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> Progress:
         static = self._warm_start.lasts
         batch = self._gather(self._warm_start.joined(entries), static)
         with np.errstate(over="ignore", invalid="ignore"):
             descent = self._fit_all(batch, backend) if static else self._fit_step(batch, backend)
-        if not math.isfinite(descent.value):
-            raise DivergedError(f"the batch's values overflow {self.settings.dtype}")
         if static:
             self._reservoir.clear()
             self._warm_start.keep(batch.entries)
-        self._keep_times(batch, descent.totals, shape[-1])
-        self._keep_factors(batch, descent.moments, shape)
-        return Progress(descent.values, self._share_explained(batch, descent.totals))
+        self._keep(batch, descent, shape)
+
+        values = batch.entries.values[batch.fresh[batch.entries.cells[:, -1]]]
+        cells = batch.fresh.sum() * batch.active.slice_size
+        loss = descent.slice_losses[batch.fresh].sum()
+        return Progress(descent.values, share_explained(self.settings, loss, values, cells))
 
     def retire(self, first: int) -> None:
         self._warm_start.end()
-        self.factors[-1].drop_before(first)
-        self._times.drop_before(first)
+        self._time.drop_before(first)
 
     def _gather(self, entries: Entries, static: bool) -> _Batch:
         rng = np.random.default_rng([self.settings.seed, self.state.meta["batches"]])
-        selections, news = [], []
-        for mode, touched in enumerate(entries.rows):
-            new = _read(self.factors[mode].table.data[:, -1], touched - self._first(mode)) == 0
-            if mode < len(self._known):
-                known = self._known[mode].data[:, 0]
-                selection = select_rows(touched, known, int(new.sum()), rng.random())
-            else:
-                selection = select_rows(touched, touched[:0], len(touched), 0)
-            selections.append(selection)
-            news += [new, np.zeros(len(selection.rows) - len(touched), bool)]
-        values = [f.read(s.rows) for f, s in zip(self.factors, selections, strict=True)]
-        active = ActiveRows(selections, values)
-        fresh = static | (self._stiffness(entries) == 0)
-        guesses = Guesses(self.settings, entries, active)
-        return _Batch(entries, active, np.concatenate(news), fresh, guesses, rng)
+        *ids, steps = entries.rows
+        selections = [m.select(rows, rng.random()) for m, rows in zip(self._ids, ids, strict=True)]
+        selections.append(self._time.select(steps))
+        modes = zip((*self._ids, self._time), selections, strict=True)
+        active = ActiveRows(selections, [mode.factor.read(chosen.rows) for mode, chosen in modes])
+        fresh = static | (self._time.stiffness(steps) == 0)
+        return _Batch(entries, active, fresh, Guesses(self.settings, entries, active), rng)
 
     def _fit_all(self, batch: _Batch, backend: Backend) -> Descent:
         """A static fit, of all modes at once."""
-        first = not self.state.meta["batches"]
-        if first:
-            batch.guesses.draw(batch.rng)
+        if self.state.meta["batches"]:
+            self._start_times(batch, ~batch.active.modes[-1].any(axis=1))
+            self._start_new_ids(batch.active, 1.0)
         else:
-            self._follow(batch, ~batch.active.modes[-1].any(axis=1))
-            self._start_new_ids(batch, 1.0)
+            batch.guesses.draw(batch.rng)
         sizes, floors = batch.guesses.sizes()
         moments = np.zeros((len(sizes), 2, self.settings.rank + 1))
-        descent = Descent(self.gcp, self._objective(batch, None, backend), moments, floors)
-        epochs = max(self.settings.max_iters or 0, _FIRST_EPOCHS if first else _WARM_EPOCHS)
-        descent.run(range(batch.active.order), self.gcp.time_rate * sizes, epochs, self._tolerance)
+        descent = self._descent(batch, None, moments, floors, backend)
+        epochs = (
+            _STATIC_EPOCHS if self._warm_start.is_complete(batch.entries) else _PROVISIONAL_EPOCHS
+        )
+        schedule = self._schedule(epochs, _STATIC_STEPS_PER_STEP * self.gcp.epoch_steps)
+        descent.run(range(batch.active.order), self.gcp.time_rate * sizes, schedule)
         return descent
 
     def _fit_step(self, batch: _Batch, backend: Backend) -> Descent:
         """The time rows with a fresh ADAM, then the others with the moments that they had."""
-        active, gcp, memory = batch.active, self.gcp, self._reservoir.memory
-        # An id that is new had only zeros so far, which a row of zeros predicts for most losses.
-        was_zero = self.settings.missing == "zero" and not batch.guesses.logarithmic
-        self._follow(batch, batch.fresh)
-        if not was_zero:
-            self._start_new_ids(batch, 1.0)
-        window = self._reservoir.window(max(self._times.size, int(batch.entries.rows[-1][-1])))
-        history = History(active, self.settings.rank, window, self._stiffness(batch.entries))
-        if was_zero:
-            self._start_new_ids(batch, 1 / (1 + memory))
-            history.moved(range(active.order - 1))
-
+        active, gcp, meta = batch.active, self.gcp, self.state.meta
+        self._start_times(batch, batch.fresh)
+        history = self._history(batch)
         sizes, floors = batch.guesses.sizes()
-        stored = [
-            _read(t.data, s.rows) for t, s in zip(self._moments, active.selections, strict=False)
-        ]
-        stored.append(np.zeros((len(batch.fresh), stored[0].shape[1])))
-        moments = np.concatenate(stored).reshape(len(sizes), 2, -1)
-        descent = Descent(gcp, self._objective(batch, history, backend), moments, floors)
+        moments = np.zeros((len(sizes), 2, self.settings.rank + 1))
+        for n, mode in enumerate(self._ids):
+            moments[active.spans[n]] = mode.moments(active.selections[n].rows)
+        descent = self._descent(batch, history, moments, floors, backend)
 
-        time = active.order - 1
-        epochs = self.settings.max_iters or round(_EPOCHS * math.sqrt(max(batch.fresh.sum(), 1)))
-        descent.run(range(time, time + 1), gcp.time_rate * sizes, epochs, self._tolerance)
-        rate = gcp.factor_rate or _FACTOR_RATE / math.sqrt(1 + memory)
-        rates = np.where(batch.new, gcp.time_rate, rate) * sizes
-        descent.run(range(time), rates, epochs, self._tolerance)
+        epochs = self.settings.max_iters or round(_EPOCHS * math.sqrt(len(batch.fresh)))
+        schedule, time = self._schedule(epochs, gcp.epoch_steps), active.order - 1
+        descent.run(range(time, time + 1), gcp.time_rate * sizes, schedule)
+        new = np.concatenate([selection.new for selection in active.selections])
+        rates = np.where(new, gcp.time_rate, gcp.factor_rate or meta["gcp/rate"])
+        change = _RATE_RISE if descent.run(range(time), rates * sizes, schedule) else _RATE_FALL
+        meta["gcp/rate"] = min(max(meta["gcp/rate"] * change, _LEAST_RATE), _MOST_RATE)
         return descent
 
-    @property
-    def _tolerance(self) -> float:
-        return self.settings.tol or 0.0
+    def _history(self, batch: _Batch) -> History:
+        """Also starts the new ids, as the history has to know what they were before."""
+        active, steps = batch.active, batch.entries.rows[-1]
+        window = self._reservoir.window(max(self._time.factor.table.size, int(steps[-1])))
+        # A new id has had only zeros so far, which for most losses is what a zero row says.
+        was_zero = self.settings.missing == "zero" and not batch.guesses.logarithmic
+        self._start_new_ids(active, 0.0 if was_zero else 1.0)
+        history = History(active, self.settings.rank, window, self._time.stiffness(steps))
+        if was_zero and any(selection.new.any() for selection in active.selections[:-1]):
+            self._start_new_ids(active, 1 / (1 + self._reservoir.memory))
+            history.moved(range(active.order - 1))
+        return history
 
-    def _objective(self, batch: _Batch, history: History | None, backend: Backend) -> Objective:
+    def _start_times(self, batch: _Batch, slices: np.ndarray) -> None:
+        batch.guesses.follow(slices, self._time.typical, self.state.meta["gcp/level"])
+
+    def _start_new_ids(self, active: ActiveRows, share: float) -> None:
+        for n, mode in enumerate(self._ids):
+            active.modes[n][active.selections[n].new, : self.settings.rank] = share * mode.typical
+
+    def _schedule(self, epochs: int, steps: int) -> Schedule:
+        return Schedule(epochs, steps, self.gcp.max_failures, self.settings.tol or 0.0)
+
+    def _descent(
+        self,
+        batch: _Batch,
+        history: History | None,
+        moments: np.ndarray,
+        floors: np.ndarray,
+        backend: Backend,
+    ) -> Descent:
         entries, active = batch.entries, batch.active
         sampler = Sampler(self.settings, entries, active, batch.fresh, backend, batch.rng)
-        return Objective(self.gcp, active, sampler, history)
+        descent = Descent(Objective(self.gcp, active, sampler, history), moments, floors)
+        if not math.isfinite(descent.value):
+            raise DivergedError(f"the batch's values overflow {self.settings.dtype}")
+        return descent
 
-    def _follow(self, batch: _Batch, slices: np.ndarray) -> None:
-        previous = self.factors[-1].fallback
-        assert previous is not None
-        batch.guesses.follow(slices, previous, self.state.meta["gcp/level"])
+    def _keep(self, batch: _Batch, descent: Descent, shape: tuple[int, ...]) -> None:
+        active, fresh, rank = batch.active, batch.fresh, self.settings.rank
+        time_scales = np.ones(active.values.shape[1])
+        for n, mode in enumerate(self._ids):
+            norms = active.column_norms(n)
+            norms[(norms == 0) | (self.gcp.factor_penalty > 0)] = 1
+            time_scales *= norms
+            mode.write(shape[n], active.selections[n].rows, active.modes[n], 1 / norms)
+            mode.keep(active.selections[n], descent.moments[active.spans[n]])
+            mode.typical = active.mean(n) / norms
 
-    def _start_new_ids(self, batch: _Batch, share: float) -> None:
-        for mode, factor in enumerate(self.factors[:-1]):
-            new = batch.new[batch.active.spans[mode]]
-            assert factor.fallback is not None
-            batch.active.modes[mode][new, : factor.rank] = share * factor.fallback
-
-    def _first(self, mode: int) -> int:
-        return self.factors[mode].table.first
-
-    def _stiffness(self, entries: Entries) -> np.ndarray:
-        return _read(self._times.data[:, STIFFNESS], entries.rows[-1] - self._times.first)
-
-    def _keep_times(self, batch: _Batch, totals: np.ndarray, size: int) -> None:
-        active, entries, fresh = batch.active, batch.entries, batch.fresh
-        steps, rows = entries.rows[-1][fresh], active.modes[-1][fresh].astype(np.float64)
-        gram = np.prod([active.gram(mode) for mode in range(active.order - 1)], axis=0)
-        model_norms = ((rows @ gram) * rows).sum(axis=1)
-        stiffness = totals[fresh, 1] / np.where(model_norms > 0, model_norms, np.inf)
-        data_norms = np.bincount(entries.cells[:, -1], np.square(entries.values, dtype=np.float64))
-        local = (totals[:, 0] / np.where(data_norms > 0, data_norms, 1))[fresh]
-        self._times.grow(size)
-        self._times.write(steps, np.column_stack([local, stiffness, stiffness]))
-        self._reservoir.offer(steps, stiffness, rows[:, : self.settings.rank], batch.rng)
-        if entries.rows[-1][-1] == size - 1 and fresh[-1]:
+        steps, rows = batch.entries.rows[-1], active.modes[-1]
+        stiffness = batch.guesses.stiffness()[fresh]
+        local_losses = per_squared_norm(descent.slice_losses, batch.entries)[fresh]
+        self._time.write(shape[-1], steps, rows, time_scales)
+        self._time.keep(steps[fresh], local_losses, stiffness)
+        self._reservoir.offer(steps[fresh], stiffness, rows[fresh, :rank], batch.rng)
+        self._reservoir.rescale(time_scales[:rank])
+        if fresh[-1] and steps[-1] == shape[-1] - 1:
             self.state.meta["gcp/level"] = float(batch.guesses.levels[-1])
-
-    def _keep_factors(self, batch: _Batch, moments: np.ndarray, shape: tuple[int, ...]) -> None:
-        active, rank, time = batch.active, self.settings.rank, len(shape) - 1
-        scales = np.ones((len(shape), active.values.shape[1]))
-        if not self.gcp.factor_penalty:
-            norms = np.sqrt([active.gram(mode).diagonal() for mode in range(time)])
-            scales[:time] /= np.where(norms > 0, norms, 1)
-            scales[time] /= scales[:time].prod(axis=0)
-        self._reservoir.rescale(scales[time, :rank])
-        unchanged = np.eye(scales.shape[1])
-        for mode, factor in enumerate(self.factors):
-            rows, span = active.selections[mode].rows, active.spans[mode]
-            factor.advance(shape[mode], unchanged, rows, active.modes[mode], scales[mode])
-            if mode == time:
-                fallback = factor.read(np.array([shape[time] - 1]))[0].astype(np.float64)
-            else:
-                fallback = active.mean(mode) * scales[mode]
-                self._moments[mode].grow(shape[mode])
-                self._moments[mode].write(rows, moments[span].reshape(len(rows), -1))
-                known, new = self._known[mode], rows[batch.new[span]]
-                known.grow(known.size + len(new))
-                known.write(np.arange(known.size - len(new), known.size), new[:, None])
-            self.state.arrays[f"{factor.name}/fallback"] = fallback[:rank]
-
-    def _share_explained(self, batch: _Batch, totals: np.ndarray) -> float:
-        """Of the deviance that the best constant leaves in the fresh time slices."""
-        values = batch.entries.values[batch.fresh[batch.entries.cells[:, -1]]]
-        cells = batch.fresh.sum() * math.prod(float(s.size) for s in batch.active.selections[:-1])
-        zeros = cells - len(values) if self.settings.missing == "zero" else 0.0
-        if not len(values):
-            return 0.0
-        exact, null = reference_losses(loss_code(self.settings.loss), values, zeros)
-        return (
-            float((null - totals[batch.fresh, 0].sum()) / (null - exact)) if null > exact else 0.0
-        )
-
-
-def _read(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """array[rows], with zeros for rows past its end."""
-    result = np.zeros((len(rows), *array.shape[1:]), array.dtype)
-    held = rows < len(array)
-    result[held] = array[rows[held]]
-    return result

@@ -11,8 +11,7 @@ _STEP, _STIFFNESS, _ROW = 0, 1, slice(2, None)
 
 
 class Reservoir:
-    """Keeps, with each row, its time step and its stiffness: the s at which ½ s ‖ΔM‖² is what a
-    change ΔM of the model would add to that step's loss."""
+    """Keeps, with each row, its time step and its stiffness (see `Guesses.stiffness`)."""
 
     def __init__(self, settings: Settings, state: State) -> None:
         self._gcp, self._state = settings.gcp or GcpSettings(), state

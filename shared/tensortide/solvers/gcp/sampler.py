@@ -1,6 +1,5 @@
 """Stratified and semi-stratified estimates of Σ f(x, m) over a batch, and of its gradient."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,14 +14,15 @@ from tensortide.settings import GcpSettings, Settings
 from tensortide.solvers.gcp.active_rows import ActiveRows
 
 _FEWEST_SAMPLES = 1000
-_GRADIENT_SAMPLES_PER_ROW = 4
+_SAMPLES_PER_ROW = 4
+_ENTRIES_PER_SAMPLE = 32
 _LOSS_SAMPLES_PER_GRADIENT_SAMPLE = 10
 
 
 @step
 @dataclass
 class SampledEntries:
-    """The gradient, or else the totals, from a share of each slice's entries."""
+    """The gradient, or else the loss, from a share of each slice's entries."""
 
     gradient: bool
     loss: int
@@ -32,7 +32,7 @@ class SampledEntries:
     key: int
 
     def reduce(self, block: Block, others: tuple[np.ndarray, ...], own: np.ndarray) -> np.ndarray:
-        kernel = sampling.entry_gradients if self.gradient else sampling.entry_totals
+        kernel = sampling.entry_gradients if self.gradient else sampling.entry_losses
         rows = own if len(own) == len(block.slices) else own[block.slices]
         return kernel(
             *block[1:], others, rows, lanes_of(own), self.loss, self.less_zero, self.share, self.key
@@ -63,14 +63,16 @@ class Sampler:
         count, spatial = len(entries.values), active.selections[:-1]
         self._times = np.flatnonzero(fresh)
         self._strata = np.array([(s.touched, len(s.rows) - s.touched, s.size) for s in spatial])
-        size = len(self._times) * math.prod(float(s.size) for s in spatial)
+        size = len(self._times) * active.slice_size
         has_zeros = settings.missing == "zero" and (size != count or not fresh.all())
         self._less_zero = has_zeros and (gcp.sampling == "semi-stratified" or not fresh.all())
         self._zeros = size if self._less_zero else (size - count) * has_zeros
         stratified = has_zeros and not self._less_zero
         self._avoided = sampling.cell_set(entries.cells[: count * stratified])
 
-        usual = max(_FEWEST_SAMPLES, _GRADIENT_SAMPLES_PER_ROW * len(active.values))
+        usual = max(
+            _FEWEST_SAMPLES, _SAMPLES_PER_ROW * len(active.values), count // _ENTRIES_PER_SAMPLE
+        )
         usual_zeros = int(min(usual, 16 * max(size, 1)))
         more = _LOSS_SAMPLES_PER_GRADIENT_SAMPLE
         self._gradient_share = min(1.0, (gcp.gradient_nonzeros or usual) / count)
@@ -86,13 +88,13 @@ class Sampler:
             touched = self._active.selections[mode].touched
             self._workspace.set_rows(mode, self._active.modes[mode][:touched])
 
-    def totals(self) -> np.ndarray:
-        """For each time slice, its loss and its information Σ curvature(m) m²."""
+    def losses(self) -> np.ndarray:
+        """The loss of each time slice."""
         active = self._active
-        totals = np.array(self._workspace.sums(active.order - 1, self._loss_entries))
+        losses = self._workspace.sums(active.order - 1, self._loss_entries)[:, 0].copy()
         rows = active.values, active.bounds, lanes_of(active.values)
-        sampling.add_zero_totals(totals, *self._loss_cells, *rows, self._loss)
-        return totals
+        sampling.add_zero_losses(losses, *self._loss_cells, *rows, self._loss)
+        return losses
 
     def add_gradient(self, gradient: np.ndarray, modes: range) -> None:
         active = self._active

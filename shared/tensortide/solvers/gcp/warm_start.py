@@ -26,16 +26,19 @@ class WarmStart:
         values = np.concatenate([arrays["gcp/first_values"], entries.values])
         return gather_entries(coords, values, self._settings.merge, self._settings.dtype)
 
-    def keep(self, entries: Entries) -> None:
-        """Hold these joined entries for the next batch, unless they complete the warm start."""
+    def is_complete(self, entries: Entries) -> bool:
+        """Whether these joined entries are enough."""
         wanted = (self._settings.gcp or GcpSettings()).warm_start
         # Counting batches too ends it for a stream that stays within a few time steps.
         seen = max(len(entries.rows[-1]), self._state.meta["batches"] + 1)
-        if seen < wanted and len(entries.values) <= _MOST_ENTRIES:
+        return seen >= wanted or len(entries.values) > _MOST_ENTRIES
+
+    def keep(self, entries: Entries) -> None:
+        if self.is_complete(entries):
+            self.end()
+        else:
             self._state.arrays["gcp/first_coords"] = entries.coords()
             self._state.arrays["gcp/first_values"] = entries.values
-        else:
-            self.end()
 
     def end(self) -> None:
         self._state.arrays.pop("gcp/first_coords", None)

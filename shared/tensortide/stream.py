@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from tensortide.answers.seen import SeenRecorder
+from tensortide.anomalies.scorer import Scorer
 from tensortide.config.root import Config
 from tensortide.events.batch import Events
 from tensortide.events.compatibility import check_compatible
@@ -34,6 +35,7 @@ class Stream:
             self.model = StreamingCP.from_state(state)
         state.meta["events"] = msgspec.to_builtins(config.events)
         state.table("windows", 1, np.int64)
+        self.scorer = Scorer(state)
         self._seen = SeenRecorder(state, config.events.seen_modes)
         self._retention = None if keep_all else config.events.retention
 
@@ -48,6 +50,7 @@ class Stream:
 
     def apply(self, window: Window) -> Progress:
         """Learn the indexer's next window. If this raises, the state is as it was."""
+        sightings = self.scorer.expect(window)
         progress = self.model.fit_entries(window.entries)
         for known, new in zip(self.state.ids, window.new_ids, strict=True):
             known.extend(new)
@@ -59,6 +62,7 @@ class Stream:
         self.counts["events"] += window.events
         self.counts["late"] += window.late
         self.counts["windows"] += len(rows)
+        self.scorer.record(sightings, progress.fit)
         self._retire()
         return progress
 
@@ -72,6 +76,7 @@ class Stream:
             meta["retired_start"] = max(newest, meta.get("retired_start", newest))
             windows.drop_before(windows.size - self._retention)
             self.model.retain(self._retention)
+            self.scorer.drop_before(windows.first)
 
 
 def fit_events(

@@ -1,0 +1,205 @@
+"""Whether known disruptions and planted bursts rank first, how often noise alarms, and the cost."""
+
+import argparse
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from benchmarks.timing import print_table
+from benchmarks.workloads import zipf_indices
+from tensortide.anomalies.layout import ALERT_SCORE
+from tensortide.anomalies.reading import Anomaly, anomalies_since
+from tensortide.config.root import Config, parse_config
+from tensortide.events.batch import Events, Ids
+from tensortide.events.calendar import HOUR
+from tensortide.events.indexer import Indexer
+from tensortide.stream import Stream
+
+BURST_SHARE = 0.1
+BURST_IDS = 3
+BURST_WINDOWS = 0.04
+
+
+class Source(NamedTuple):
+    """A frame of the modes, `time` in UTC and, for some, `value`."""
+
+    rows: pl.DataFrame
+    window: str
+    missing: str = "zero"
+
+    def config(self) -> Config:
+        events: dict[str, Any] = {"modes": self.modes, "time": "time", "window": self.window}
+        if "value" not in self.rows:
+            return parse_config({"name": "anomalies", "events": events})
+        events |= {"value": "value", "missing": self.missing}
+        loss = "poisson" if self.missing == "zero" else "gaussian"
+        return parse_config({"name": "anomalies", "events": events, "model": {"loss": loss}})
+
+    @property
+    def modes(self) -> list[str]:
+        return [name for name in self.rows.columns if name not in ("time", "value")]
+
+    def events(self) -> Events:
+        rows, ids = self.rows.sort("time", maintain_order=True), []
+        for mode in self.modes:
+            names = rows[mode].unique().sort().cast(pl.String).to_numpy()
+            ids.append(Ids((rows[mode].rank("dense") - 1).to_numpy().astype(np.uint32), names))
+        times = rows["time"].cast(pl.Datetime("us")).cast(pl.Int64).to_numpy()
+        values = rows["value"].to_numpy().astype(float) if "value" in rows else np.ones(len(rows))
+        starts = self.config().events.calendar().starts(times)
+        return Events(tuple(ids), times, starts, values, np.arange(len(rows)))
+
+
+def real_sources(data: Path) -> dict[str, Source]:
+    def read(name: str, **options: Any) -> pl.DataFrame:
+        return pl.read_csv(data / name, **options)
+
+    flights = read("nycflights13.csv.gz", null_values="NA").drop_nulls("dep_time")
+    flights = flights.select("carrier", "dest", "hour", time=pl.date("year", "month", "day"))
+    bikes = read("bay-area-bikeshare-2014.csv.gz", try_parse_dates=True)
+    bikes = bikes.select("start_terminal", "end_terminal", time="start_date")
+    taxi = read("nyc-taxi-od.tns.gz", has_header=False, separator=" ")
+    taxi.columns = ["pickup", "dropoff", "time", "value"]
+    taxi = taxi.with_columns(time=pl.datetime(2018, 5, 1) + pl.duration(hours=pl.col("time") - 1))
+    enron = read("enron.csv.gz", try_parse_dates=True).select("from", "to", time="Time")
+    retail = read("online-retail.csv.gz", null_values="NA", infer_schema=False)
+    retail = retail.select("CustomerID", "StockCode", time=pl.col("InvoiceDate").str.to_datetime())
+    names = read("ssa-names-by-state.csv.gz", has_header=False)
+    names.columns = ["state", "sex", "time", "name", "value"]
+    ratings = read("movielens-small.csv.gz")
+    ratings = ratings.select("userId", "movieId", value="rating", time=pl.from_epoch("timestamp"))
+    return {
+        "flights, days": Source(flights, "1d"),
+        "bike share, days": Source(bikes, "1d"),
+        "bike share, hours": Source(bikes, "1h"),
+        "taxi, hours": Source(taxi, "1h"),
+        "Enron, weeks": Source(enron, "1w"),
+        "retail, days": Source(retail.drop_nulls(), "1d"),
+        "names, years": Source(names.with_columns(time=pl.date("time", 1, 1)), "1y"),
+        "MovieLens, weeks": Source(ratings, "1w", "unknown"),
+    }
+
+
+def noise(events: float, ids: int, hours: int = 1000, seed: int = 0) -> Source:
+    """Poisson counts with a daily and a weekly rhythm, and ids of Zipf popularity."""
+    rng, hour = np.random.default_rng(seed), np.arange(hours)
+    rate = events * (1 + 0.7 * np.sin(hour * np.pi / 12)) * np.where(hour // 24 % 7 < 5, 1, 0.7)
+    times = np.repeat(hour * HOUR, rng.poisson(rate))
+    modes = {mode: zipf_indices(rng, ids + n, len(times)) for n, mode in enumerate("ab")}
+    return Source(pl.DataFrame({**modes, "time": times}), "1h")
+
+
+class Run(NamedTuple):
+    anomalies: list[Anomaly]
+    """Highest first."""
+    scoring: float
+    solving: float
+    """Both in CPU seconds per window."""
+
+
+def run(source: Source, events: Events | None = None) -> Run:
+    config = source.config()
+    indexer, stream = Indexer(config, keep_all=True), Stream(config, keep_all=True)
+    scoring, solving = [], []
+    stream.scorer.expect = _timed(stream.scorer.expect, scoring)
+    stream.scorer.record = _timed(stream.scorer.record, scoring)
+    stream.model.fit_entries = _timed(stream.model.fit_entries, solving)
+    for _, part in (events or source.events()).by_window():
+        stream.apply(indexer.index(part))
+    anomalies = sorted(anomalies_since(stream.state, 0), key=lambda anomaly: -anomaly.score)
+    # The first windows load or compile the kernels.
+    return Run(anomalies, 2 * np.mean(scoring[20:]), np.mean(solving[10:]))
+
+
+def _timed(work: Callable, times: list[float]) -> Callable:
+    def timed(*arguments: Any) -> Any:
+        start = time.process_time()
+        result = work(*arguments)
+        times.append(time.process_time() - start)
+        return result
+
+    return timed
+
+
+def plant(source: Source, seed: int = 0) -> tuple[Events, dict[int, set[tuple[str, str]]]]:
+    """Move a share of some windows' events to a few random ids of the first two modes.
+
+    Totals stay as they were. Returns the events, and the planted ids by window start.
+    """
+    rng, events, planted = np.random.default_rng(seed), source.events(), {}
+    starts, firsts, counts = np.unique(events.starts, return_index=True, return_counts=True)
+    later = np.arange(len(starts) // 8, len(starts))
+    large = later[counts[later] >= np.median(counts)]
+    for window in rng.choice(large, max(int(BURST_WINDOWS * len(starts)), 2), replace=False):
+        moved = (
+            firsts[window] + rng.permutation(counts[window])[: int(BURST_SHARE * counts[window])]
+        )
+        planted[starts[window]] = named = set()
+        for mode, (codes, names) in zip(source.modes[:2], events.ids, strict=False):
+            chosen = rng.choice(len(names), min(BURST_IDS, len(names)), replace=False)
+            codes[moved] = rng.permutation(np.resize(chosen, len(moved)))
+            named.update((mode, name) for name in names[chosen])
+    return events, planted
+
+
+def burst_row(name: str, source: Source) -> list[object]:
+    events, planted = plant(source)
+    ranked = run(source, events).anomalies
+    found = [anomaly for anomaly in ranked if anomaly.start in planted and anomaly.kind != "empty"]
+    precision = np.mean([(n + 1) / (ranked.index(anomaly) + 1) for n, anomaly in enumerate(found)])
+    named = [{(cause.mode, cause.id) for cause in a.ids} for a in found]
+    hits = sum(len(ids & planted[a.start]) for ids, a in zip(named, found, strict=True))
+    alerts = np.mean([anomaly.score >= ALERT_SCORE for anomaly in found])
+    wanted = sum(map(len, planted.values()))
+    return [name, len(found), precision, alerts, hits / wanted, hits / sum(map(len, named))]
+
+
+def stream_rows(runs: dict[str, Run]) -> Iterator[list[object]]:
+    for name, (anomalies, scoring, solving) in runs.items():
+        scores = np.array([anomaly.score for anomaly in anomalies])
+        top = ", ".join(f"{a.window[:13]} {a.kind} {a.score:.1f}" for a in anomalies[:3])
+        shares = [np.mean(scores >= least) for least in (2, ALERT_SCORE)]
+        yield [name, len(scores), *shares, 1000 * scoring, scoring / solving, top]
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, help="the folder of real data sets")
+    data = parser.parse_known_args(argv)[0].data
+    sources = real_sources(data) if data else {}
+    sources |= {
+        "noise, 0.5 an hour": noise(0.5, 20, 5000),
+        "noise, 300 an hour": noise(300, 200),
+        "noise, 5,000 an hour": noise(5000, 100_000, 400),
+    }
+    runs = {name: run(source) for name, source in sources.items()}
+    header = ["Stream", "Scores", "≥ 2", "≥ 4", "ms per window", "Of the solve", "Highest"]
+    print_table("Anomaly scores at default settings", header, stream_rows(runs))
+
+    known = [("flights, days", "2013-02-08"), ("flights, days", "2013-02-09")]
+    known.append(("bike share, days", "2014-12-11"))
+    places = [
+        [name, day, place, anomaly.score]
+        for name, day in known
+        if name in runs
+        for place, anomaly in enumerate(runs[name].anomalies, 1)
+        if anomaly.window == day
+    ]
+    print_table("Known disruptions (target: top 10)", ["Stream", "Day", "Place", "Score"], places)
+
+    chosen = ["noise, 300 an hour", "noise, 5,000 an hour"]
+    chosen += ["flights, days", "bike share, days", "taxi, hours", "Enron, weeks", "retail, days"]
+    print_table(
+        f"Bursts: {BURST_SHARE:.0%} of a window moved to {BURST_IDS} × {BURST_IDS} ids "
+        "(target: average precision 0.9; a real stream's own anomalies count as misses)",
+        ["Stream", "Bursts", "Average precision", "≥ 4", "Ids named", "Names right"],
+        (burst_row(name, sources[name]) for name in chosen if name in sources),
+    )
+
+
+if __name__ == "__main__":
+    main()

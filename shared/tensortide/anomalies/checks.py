@@ -1,0 +1,80 @@
+"""Scoring one measurement of a window against the same measurement of those before it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tensortide.anomalies import layout
+from tensortide.anomalies.clock import Clock
+from tensortide.anomalies.layout import UNSET
+from tensortide.anomalies.seasons import forecast, peer_median, usual_gap_total
+from tensortide.anomalies.surprise import root, surprise, usual_range
+
+# However steady a stream has been, each measurement may stray by this share.
+_TOTAL_PLAY = 0.005
+_MEAN_PLAY = 1e-4
+_STRENGTH_PLAY = 0.06
+# Workdays say as little of a first weekend as this many windows would.
+_FEW_WINDOWS = 4
+
+
+class Past(NamedTuple):
+    """The rows of the scores table that lead up to the window at `position`.
+
+    A check returns its score, and notes in the window's `record` what later checks will need.
+    """
+
+    records: np.ndarray
+    position: float
+    clock: Clock
+    grain: float
+
+    def check_total(self, record: np.ndarray, errors: np.ndarray) -> float:
+        observed = record[layout.ROOT]
+        expected = self._forecast(layout.ROOT, root(0.0, self.grain), observed, errors)
+        record[layout.EXPECTED_ROOT], record[layout.TOTAL_CHECK] = expected, observed - expected
+        return self._total_surprise(observed, expected, self.position)
+
+    def check_gap(self) -> tuple[float, float]:
+        """For the empty windows since the last row. Also returns their usual total."""
+        last = self.records[-1, layout.POSITION]
+        if self.position < last + 1.5:
+            return 0.0, 0.0
+        expected = usual_gap_total(self.records, self.position, self.clock.cycles)
+        roots = root(0.0, self.grain), root(expected, self.grain)
+        return self._total_surprise(*roots, (last + self.position) / 2), expected
+
+    def check_mean(self, record: np.ndarray, errors: np.ndarray) -> tuple[float, float]:
+        """For the mean of the window's values. Also returns the usual mean."""
+        mean, size = record[layout.MEAN], record[layout.EXPECTED_ROOT]
+        expected = self._forecast(layout.MEAN, UNSET, mean, errors)
+        if expected == UNSET:
+            expected = self.records[-1, layout.MEAN]
+        # A mean of fewer values than usual strays further.
+        certainty = min(record[layout.ROOT], size)
+        record[layout.MEAN_CHECK] = deviation = (mean - expected) * certainty
+        _, spread, windows = usual_range(self.records, layout.MEAN_CHECK, size, False)
+        spread = max(spread, _MEAN_PLAY * abs(expected) * certainty)
+        return surprise(deviation, spread, windows), expected
+
+    def check_strength(self, record: np.ndarray, column: int, strength: float) -> float:
+        """Some ids or cells stand out in every window; this asks if they do so more than usual."""
+        record[column] = level = math.log(strength + 1e-30)
+        size = record[layout.EXPECTED_ROOT]
+        centre, spread, windows = usual_range(self.records, column, size, True)
+        for cycle in self.clock.cycles[1:].tolist() if level > centre else []:
+            centre = max(centre, peer_median(self.records, column, UNSET, self.position, cycle)[0])
+        return surprise(max(level - centre, 0.0), max(spread, _STRENGTH_PLAY), windows)
+
+    def _forecast(self, column: int, empty: float, observed: float, errors: np.ndarray) -> float:
+        return forecast(
+            self.records, column, empty, self.position, self.clock.cycles, observed, errors
+        )
+
+    def _total_surprise(self, observed: float, expected: float, position: float) -> float:
+        _, spread, windows = usual_range(self.records, layout.TOTAL_CHECK, expected, False)
+        spread = max(spread, self.grain, _TOTAL_PLAY * expected)
+        if self.clock.is_new_kind_of_day(position, self.records[0, layout.POSITION]):
+            windows = min(windows, _FEW_WINDOWS)
+        return surprise(observed - expected, spread, windows)

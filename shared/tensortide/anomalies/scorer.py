@@ -1,0 +1,142 @@
+"""Scoring each new window of a stream. Late events leave their window's score as it was."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tensortide.anomalies import layout
+from tensortide.anomalies.cells import CellModel
+from tensortide.anomalies.checks import Past
+from tensortide.anomalies.clock import Clock
+from tensortide.anomalies.layout import UNSET
+from tensortide.anomalies.seasons import peer_rows
+from tensortide.anomalies.shares import Shares, Tally
+from tensortide.anomalies.sighting import Measure, Sighting
+from tensortide.anomalies.surprise import root
+from tensortide.anomalies.trial import Trial
+from tensortide.entries import Entries
+from tensortide.events.calendar import Calendar
+from tensortide.events.indexer import Window
+from tensortide.settings import parse_settings
+from tensortide.state import State
+
+_ERRORS = "anomalies/errors"
+_NEWEST = "anomalies/newest"
+
+
+class Scorer:
+    """Call `expect` before the model learns a window, and `record` once it has."""
+
+    def __init__(self, state: State) -> None:
+        self._state, self._settings = state, parse_settings(state.meta["settings"])
+        self._calendar = Calendar.of(state.meta)
+        self._clock = Clock(self._calendar)
+        self._measure = Measure.of(self._settings, state.meta["events"]["value"] is not None)
+        modes = len(state.ids)
+        self._shares = [Shares(state, n, self._clock, self._measure.grain) for n in range(modes)]
+        self._scores = state.table(layout.SCORES, layout.COLUMNS, np.float64)
+        self._causes = state.table(layout.CAUSES, modes + 2, np.float64)
+        self._cell_model: CellModel | None = None
+
+    def expect(self, window: Window) -> list[Sighting]:
+        """Take what is needed from the model as it is now. Changes nothing."""
+        entries, past, cycles = window.entries, self._scores.data, self._clock.cycles
+        if not window.new_starts:
+            return []
+        checked = [s.checked(rows) for s, rows in zip(self._shares, entries.rows, strict=False)]
+        if len(past):
+            self._cell_model = self._cell_model or CellModel(self._state, self._settings)
+            id_rows = self._cell_model.id_rows(checked)
+        sightings, slices = [], _last_slices(entries, len(window.new_starts))
+        for start, (time_row, cells, values) in zip(window.new_starts, slices, strict=True):
+            position, amounts = self._clock.position(start), self._measure.amounts(values)
+            total, usual = float(amounts.sum()), None
+            if self._cell_model:
+                rows, weights, totals = peer_rows(past, position, cycles)
+                scales = np.ones(len(totals)) if self._measure.rated else total / (totals + 1e-30)
+                time_rows = rows + self._scores.first
+                usual = self._cell_model.closest(id_rows, time_rows, weights, scales, cells, values)
+            sightings.append(
+                Sighting(time_row, start, position, checked, cells, values, amounts, total, usual)
+            )
+        return sightings
+
+    def record(self, sightings: list[Sighting], fit: float) -> None:
+        """Score the windows and add them to what is usual. The state must have their ids."""
+        for seen in sightings:
+            record = np.full(layout.COLUMNS, UNSET)
+            record[layout.FIRST_CAUSE], record[layout.CAUSE_COUNT] = self._causes.size, 0
+            record[layout.FIT], record[layout.TOTAL] = fit, seen.total
+            record[layout.ROOT] = record[layout.EXPECTED_ROOT] = root(
+                seen.total, self._measure.grain
+            )
+            if self._measure.rated:
+                record[layout.MEAN] = seen.values.mean(dtype=np.float64)
+            newest = self._state.meta.get(_NEWEST)
+            # Positions never fall, or they could not be searched.
+            before = -np.inf if newest is None else self._scores.data[-1, layout.POSITION]
+            record[layout.POSITION] = max(seen.position, before)
+            if newest is None:
+                self._learn_shares(seen, 1.0)
+            elif seen.start > newest:
+                self._judge(seen, record, self._calendar.end(newest))
+            self._state.meta[_NEWEST] = seen.start if newest is None else max(newest, seen.start)
+            self._scores.grow(seen.time_row + 1)
+            self._scores.write(np.array([seen.time_row]), record)
+
+    def silence(self, now: int) -> float:
+        """The score of there being no events in the whole windows from the newest until `now`."""
+        if not len(self._scores.data):
+            return 0.0
+        return self._past(self._clock.position(self._calendar.start(now))).check_gap()[0]
+
+    def drop_before(self, time_row: int) -> None:
+        self._scores.drop_before(time_row)
+        self._causes.drop_before(int(self._scores.data[0, layout.FIRST_CAUSE]))
+
+    def _past(self, position: float) -> Past:
+        return Past(self._scores.data, position, self._clock, self._measure.grain)
+
+    def _learn_shares(self, seen: Sighting, weight: float) -> list[Tally]:
+        slot = self._clock.slot(seen.position)
+        return [
+            shares.learn(seen.checked[n], seen.sums(n, seen.amounts), weight, seen.time_row, slot)
+            for n, shares in enumerate(self._shares)
+        ]
+
+    def _judge(self, seen: Sighting, record: np.ndarray, gap_start: int) -> None:
+        past, arrays = self._past(record[layout.POSITION]), self._state.arrays
+        if gap_start < seen.start:
+            record[layout.GAP_START] = gap_start
+            record[layout.GAP_SCORE], record[layout.GAP_EXPECTED] = past.check_gap()
+        errors = (
+            arrays[_ERRORS].copy()
+            if _ERRORS in arrays
+            else np.zeros((2, len(self._clock.cycles), 2))
+        )
+        trial = Trial(seen, self._measure, past, record, errors)
+        # A flood must not drown the shares that took many windows to learn.
+        most = 2 * trial.usual_total + 10 * self._measure.grain
+        tallies = self._learn_shares(seen, most / seen.total if 0 < most < seen.total else 1.0)
+        causes = trial.conclude(tallies)
+        arrays[_ERRORS] = errors
+        if len(causes):
+            rows = np.arange(self._causes.size, self._causes.size + len(causes))
+            record[layout.CAUSE_COUNT] = len(rows)
+            self._causes.grow(self._causes.size + len(rows))
+            self._causes.write(rows, causes)
+
+
+def _last_slices(entries: Entries, count: int) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """The row, cells and values of each of the last time slices. Every cell's time becomes 0."""
+    time_rows = entries.rows[-1].tolist()
+    if len(time_rows) == 1:
+        yield time_rows[0], entries.cells, entries.values
+        return
+    order = entries.cells[:, -1].argsort(kind="stable")
+    bounds = entries.cells[order, -1].searchsorted(np.arange(len(time_rows) + 1))
+    for i in range(len(time_rows) - count, len(time_rows)):
+        chosen = order[bounds[i] : bounds[i + 1]]
+        cells = entries.cells[chosen]
+        cells[:, -1] = 0
+        yield time_rows[i], cells, entries.values[chosen]

@@ -1,0 +1,146 @@
+"""What a series usually is at a window's hour, weekday or month.
+
+A position counts windows on the wall clock, and a cycle is a length in windows. A window's peers
+lie whole cycles before it. `past` holds rows of the scores table, which empty windows lack.
+"""
+
+import math
+
+import numpy as np
+
+from tensortide.anomalies.layout import POSITION, TOTAL, UNSET
+from tensortide.anomalies.surprise import keep_largest
+from tensortide.kernels.jit import inlined, kernel
+
+PEERS = 7
+# A median of this many passes over one anomaly.
+_ENOUGH_PEERS = 3
+_ERROR_RATE = 1 / 24
+
+
+@kernel
+def _row_from(past: np.ndarray, position: float) -> int:
+    """The first row at or after a position. Months differ in length, so near enough is at."""
+    low, high = 0, len(past)
+    while low < high:
+        middle = (low + high) // 2
+        if past[middle, POSITION] < position - 0.5:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@inlined
+def _is_at(past: np.ndarray, row: int, position: float) -> bool:
+    return row < len(past) and past[row, POSITION] < position + 0.5
+
+
+@inlined
+def _is_recorded(past: np.ndarray, row: int, position: float, cycle: float) -> bool:
+    """Not before the first row, nor inside a pause of over a cycle, which says nothing of it."""
+    if row == len(past) or _is_at(past, row, position):
+        return True
+    return row > 0 and (cycle == 1 or past[row, POSITION] - past[row - 1, POSITION] < cycle + 0.5)
+
+
+@kernel
+def peer_median(
+    past: np.ndarray, column: int, empty: float, position: float, cycle: float
+) -> tuple[float, int]:
+    """The median of the peers, and their number. An empty window is `empty`, which may be UNSET."""
+    values, count = np.full(PEERS, -np.inf), 0
+    for back in range(1, PEERS + 1):
+        peer = position - back * cycle
+        row = _row_from(past, peer)
+        value = past[row, column] if _is_at(past, row, peer) else empty
+        if value != UNSET and _is_recorded(past, row, peer, cycle):
+            keep_largest(values, value)
+            count += 1
+    return (values[(count - 1) // 2] + values[count // 2]) / 2 if count else UNSET, count
+
+
+@kernel
+def _drift(past: np.ndarray, column: int, empty: float, cycle: float) -> float:
+    """The median of how far the last rows lay above their peers."""
+    values, count = np.full(PEERS, -np.inf), 0
+    for row in range(max(len(past) - PEERS, 0), len(past)):
+        usual, peers = peer_median(past, column, empty, past[row, POSITION], cycle)
+        if peers and past[row, column] != UNSET:
+            keep_largest(values, past[row, column] - usual)
+            count += 1
+    return values[count // 2] if count >= _ENOUGH_PEERS else 0.0
+
+
+@kernel
+def forecast(
+    past: np.ndarray,
+    column: int,
+    empty: float,
+    position: float,
+    cycles: np.ndarray,
+    observed: float,
+    errors: np.ndarray,
+) -> float:
+    """What the window should have been; UNSET if nothing tells. Updates `errors` (cycles, 2).
+
+    Each cycle offers its peers' median, plain and moved by the recent drift. Two get a say: the
+    offer with the smallest recent error, and the longest cycle's plain one, which alone foresees
+    a weekend. The window has the benefit of the doubt between them.
+    """
+    best, least_error, longest = UNSET, np.inf, UNSET
+    for c in range(len(cycles)):
+        usual, peers = peer_median(past, column, empty, position, cycles[c])
+        if not peers:
+            continue
+        longest, drift = usual, _drift(past, column, empty, cycles[c])
+        for moved in range(2):
+            offer, error = max(usual + moved * drift, empty), errors[c, moved]
+            if peers >= _ENOUGH_PEERS and error < least_error:
+                best, least_error = offer, error
+            miss = abs(observed - offer)
+            errors[c, moved] = error + _ERROR_RATE * (miss - error) if error else miss
+    return best if abs(observed - best) < abs(observed - longest) else longest
+
+
+@kernel
+def usual_gap_total(past: np.ndarray, stop: float, cycles: np.ndarray) -> float:
+    """What the windows after the last row and before `stop` usually hold together."""
+    first = past[-1, POSITION] + 1
+    for c in range(len(cycles) - 1, -1, -1):
+        shift = math.ceil((stop - first) / cycles[c]) * cycles[c]
+        sums, count = np.full(PEERS, -np.inf), 0
+        for back in range(1, PEERS + 1):
+            row = _row_from(past, first - back * shift)
+            if _is_recorded(past, row, first - back * shift, cycles[c]):
+                keep_largest(sums, past[row : _row_from(past, stop - back * shift), TOTAL].sum())
+                count += 1
+        if count:
+            return sums[count // 2]
+    return past[:, TOTAL].sum() * (stop - first) / (first - past[0, POSITION])
+
+
+@kernel
+def peer_rows(
+    past: np.ndarray, position: float, cycles: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Groups of rows that a window may resemble: the last few, and each longer cycle's peers.
+
+    Returns the rows, weights (groups, rows) that average each group, and its average total.
+    """
+    rows, totals = np.zeros(len(cycles) * PEERS, np.int64), np.zeros(len(cycles))
+    weights = np.zeros((len(cycles), len(rows)))
+    count, groups = 0, 0
+    for c in range(len(cycles)):
+        first = count
+        for back in range(1, (PEERS if c else _ENOUGH_PEERS) + 1):
+            peer = position - back * cycles[c]
+            row = _row_from(past, peer) if c else len(past) - back
+            if _is_at(past, row, peer) if c else row >= 0:
+                rows[count] = row
+                count += 1
+        for place in range(first, count):
+            weights[groups, place] = 1 / (count - first)
+            totals[groups] += past[rows[place], TOTAL] / (count - first)
+        groups += count > first
+    return rows[:count], weights[:groups, :count], totals[:groups]

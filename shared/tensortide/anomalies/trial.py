@@ -1,0 +1,85 @@
+"""Putting one window through every check, and finding its score, kind and causes."""
+
+import numpy as np
+
+from tensortide.anomalies import causes, layout
+from tensortide.anomalies.causes import Evidence
+from tensortide.anomalies.checks import Past
+from tensortide.anomalies.layout import (
+    CELLS_CHECK,
+    MEAN_CHECK,
+    OFFSETS_CHECK,
+    SHARES_CHECK,
+    TOTAL_CHECK,
+    Kind,
+)
+from tensortide.anomalies.shares import Tally
+from tensortide.anomalies.sighting import Measure, Sighting
+from tensortide.anomalies.surprise import amount_of, best_of, strongest
+
+# Below this a window is ordinary, and has no causes to look for.
+_LEAST_EXPLAINED = 1.0
+_STANDS_OUT = 3.0
+
+
+class Trial:
+    """Fills in the window's `record`. `errors` has the forecast errors of totals and of means."""
+
+    def __init__(
+        self, seen: Sighting, measure: Measure, past: Past, record: np.ndarray, errors: np.ndarray
+    ) -> None:
+        self._seen, self._measure, self._past, self._record = seen, measure, past, record
+        self._scores = {TOTAL_CHECK: past.check_total(record, errors[0])}
+        self.usual_total = amount_of(record[layout.EXPECTED_ROOT], measure.grain)
+        if measure.rated:
+            self._scores[MEAN_CHECK], self._usual_mean = past.check_mean(record, errors[1])
+
+    def conclude(self, tallies: list[Tally]) -> np.ndarray:
+        """Make the checks of ids and cells. Returns rows for the causes table."""
+        seen, measure, record = self._seen, self._measure, self._record
+        self._check(SHARES_CHECK, [tally.deviations for tally in tallies], 1.0)
+        cells, offsets = None, []
+        if seen.usual:
+            expected, least = seen.usual.at(seen.cells), measure.least_residual(seen.values)
+            cells = Evidence(seen.values, expected, measure.residuals(seen.values, expected))
+            self._check(CELLS_CHECK, [cells.deviations], least)
+            if measure.rated:
+                offsets = [causes.offsets(seen, n, t, cells) for n, t in enumerate(tallies)]
+                self._check(OFFSETS_CHECK, offsets, least)
+
+        record[layout.SCORE] = best_of(max(self._scores.values()), len(self._scores))
+        lead = self._lead()
+        of_values = measure.rated and lead not in (TOTAL_CHECK, SHARES_CHECK)
+        observed, usual = seen.total, self.usual_total
+        if of_values:
+            observed, usual = record[layout.MEAN], self._usual_mean
+        direction = (1 if observed > usual else -1) if lead in (TOTAL_CHECK, MEAN_CHECK) else 0
+        kinds: list[Kind] = ["values", "high", "low"] if of_values else ["mix", "surge", "drop"]
+        record[layout.KIND] = layout.KINDS.index(kinds[direction])
+        record[layout.OBSERVED], record[layout.EXPECTED] = observed, usual
+
+        if record[layout.SCORE] < _LEAST_EXPLAINED or (of_values and not cells):
+            return np.empty(0)
+        if of_values and cells:
+            ids = [causes.value_evidence(seen, n, t, cells) for n, t in enumerate(tallies)]
+            searched = seen.cells, cells
+        else:
+            total = usual if direction else observed
+            ids = [causes.amount_evidence(tally, total, measure.grain) for tally in tallies]
+            searched = None
+            if cells and not measure.rated:
+                searched = causes.with_absent_cells(seen, ids, measure, total)
+        stand_out = lead == CELLS_CHECK or self._scores.get(CELLS_CHECK, 0.0) >= _STANDS_OUT
+        return causes.name_causes(seen.checked, ids, searched, direction, stand_out)
+
+    def _check(self, column: int, deviations: list[np.ndarray], least: float) -> None:
+        strength = strongest(np.concatenate(deviations)) + least
+        self._scores[column] = self._past.check_strength(self._record, column, strength)
+
+    def _lead(self) -> int:
+        """The check that describes the window best. A change in the whole upsets its parts too,
+        so it goes first once it is beyond doubt."""
+        for check in (TOTAL_CHECK, MEAN_CHECK):
+            if self._scores.get(check, 0.0) >= layout.ALERT_SCORE:
+                return check
+        return max(self._scores, key=self._scores.__getitem__)

@@ -122,6 +122,7 @@ class Deployment(ExitStack):
         if self._producer is None:
             ensure_topics(new_admin(self.config), self.config)
             settings = {"enable.idempotence": True, "reconnect.backoff.max.ms": 200, "log_level": 0}
+            settings["queue.buffering.max.messages"] = 0
             self._producer = Producer({"bootstrap.servers": self.servers, **settings})
             self.callback(self._producer.purge)
         for event in events:

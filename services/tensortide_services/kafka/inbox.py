@@ -26,11 +26,9 @@ class Inbox:
 
     def __init__(self, service: Service, cluster: Cluster, group: str, kinds: Any) -> None:
         self._service, self._kinds = service, kinds
-        needed = {
-            "auto.offset.reset": "earliest",
-            # The test cluster sits out the whole wait even when a message arrives.
-            "fetch.wait.max.ms": 1 if cluster.is_for_tests else 100,
-        }
+        # The test cluster sits out the whole wait even when a message arrives.
+        wait = service.config.kafka.get("fetch.wait.max.ms", 1 if cluster.is_for_tests else 100)
+        needed = {"auto.offset.reset": "earliest", "fetch.wait.max.ms": wait}
         self._consumer = new_consumer(service.config, group, needed)
         self._reassemblers: dict[tuple[str, int], Reassembler] = defaultdict(Reassembler)
         self._positions: dict[tuple[str, int], int] = {}

@@ -83,9 +83,11 @@ def count_partitions(admin: AdminClient, topic: str) -> int:
     return len(metadata.partitions)
 
 
-def create_topics(admin: AdminClient, topics: list[Topic]) -> None:
+def create_topics(admin: AdminClient, topics: list[Topic], validate_only: bool = False) -> None:
     requests = [NewTopic(topic.name, topic.partitions, config=topic.settings) for topic in topics]
-    results = admin.create_topics(requests, request_timeout=5 * REQUEST_SECONDS)
+    results = admin.create_topics(
+        requests, request_timeout=5 * REQUEST_SECONDS, validate_only=validate_only
+    )
     refused = {}
     for topic in topics:
         try:

@@ -5,9 +5,6 @@ import secrets
 import time
 from contextlib import ExitStack, closing
 
-from confluent_kafka import KafkaException
-
-from tensortide.events.calendar import SECOND
 from tensortide.events.indexer import Indexer
 from tensortide.state import State
 from tensortide.store.redis_store import RedisStore
@@ -15,22 +12,19 @@ from tensortide_services.kafka.offsets import end_offsets, first_offsets, has_co
 from tensortide_services.kafka.topics import Cluster
 from tensortide_services.messages.manifest import Manifest, fingerprint
 from tensortide_services.messages.restart_point import RestartPoint, can_continue, restart_point
-from tensortide_services.partitioner.cutter import FOREVER, Batch, Cutter
+from tensortide_services.partitioner.cutter import Batch, Cutter
 from tensortide_services.partitioner.dead_letters import DeadLetters
 from tensortide_services.partitioner.flight import Flight
 from tensortide_services.partitioner.reader import Reader
 from tensortide_services.partitioner.resume import resume_cursors
 from tensortide_services.partitioner.shipper import Shipper, index_batch
-from tensortide_services.partitioner.silence import Silence
+from tensortide_services.partitioner.timekeeper import Timekeeper
 from tensortide_services.runtime.lease import Lease, Notice, aggregator_notice
 from tensortide_services.runtime.metrics import Metric
 from tensortide_services.runtime.pace import Pace
 from tensortide_services.runtime.service import Restart, Service
 
 log = logging.getLogger(__name__)
-
-# With more than this waiting, partitions that are ahead of the others are not read.
-_CROWDED_EVENTS, _CROWDED_BATCHES = 1_000_000, 10_000
 
 
 def run_partitioner(
@@ -68,16 +62,14 @@ class Partitioner:
     ) -> None:
         config, topics = service.config, cluster.topics
         self._service, self._cluster, self._store, self._cutter = service, cluster, store, cutter
-        self._pipeline, self._settings = config.pipeline, fingerprint(config)
-        self._calendar, self._indexer = config.events.calendar(), Indexer(config, state)
+        self._settings, self._indexer = fingerprint(config), Indexer(config, state)
         self._dead = resources.enter_context(closing(DeadLetters(service, topics)))
         reader = Reader(service, topics.events, cutter, self._dead)
         self._reader = resources.enter_context(closing(reader))
         self._shipper = Shipper(service, topics, resources)
         self._flight = Flight(restart_point(state.meta if state else None))
-        self._silence = Silence(topics.events.partitions, config.pipeline.idle_seconds)
+        self._timekeeper = Timekeeper(service, topics.events, cutter, reader)
         self._notice = Notice()
-        self._turned = time.monotonic()
         self._checkpoints, self._repeats = Pace(0.5), Pace(2.0)
         self._surveys, self._busy_looks, self._idle_looks = Pace(1.0), Pace(0.005), Pace(0.25)
         # Starting anywhere but at the restart point is a decision that has to be stored.
@@ -87,62 +79,19 @@ class Partitioner:
     def turn(self) -> None:
         self._follow_redis()
         if self._surveys.is_due():
-            self._survey()
+            self._service.metrics(Metric.WINDOWS_IN_FLIGHT).set(len(self._flight.manifests))
+            self._timekeeper.survey()
         if not (self._shipper.pump() and self._flight.has_room):
-            time.sleep(0.002)
+            time.sleep(0.005)
             return
-        watermark = self._watermark()
-        if self._cutter.oldest >= watermark and not self._is_overfull():
-            self._read(watermark)
-        while self._flight.has_room and (self._cutter.oldest < watermark or self._is_overfull()):
+        for batch in self._timekeeper.closed_batches(bool(self._flight.manifests)):
             self._service.tick()
-            self._send(self._cutter.cut())
+            self._send(batch)
+            if not self._flight.has_room:
+                return
         is_unsaved = self._dead.uncounted or self._has_moved
         if is_unsaved and self._cutter.can_checkpoint and self._checkpoints.is_due():
             self._send(None)
-
-    def _read(self, watermark: int) -> None:
-        cutter = self._cutter
-        most = min(_CROWDED_EVENTS, self._pipeline.max_open_events // 2)
-        is_crowded = cutter.waiting_events > most or cutter.waiting_batches > _CROWDED_BATCHES
-        paused = cutter.ahead_of(watermark) if is_crowded else set()
-        heard = self._reader.read(0.005 if self._flight.manifests else 0.05, paused)
-        # While the model is behind, senders under flow control are silent because of us.
-        if not self._flight.manifests:
-            self._silence.grow(time.monotonic() - self._turned)
-        self._turned = time.monotonic()
-        for partition in heard:
-            self._silence.end(partition)
-
-    def _is_overfull(self) -> bool:
-        is_full = self._cutter.waiting_events >= self._pipeline.max_open_events
-        return is_full and not self._cutter.is_replaying
-
-    def _watermark(self) -> int:
-        """Silent partitions are left out, once their brokers confirm that all has been read."""
-        cutter, silent = self._cutter, self._silence.partitions
-        strict = cutter.watermark()
-        if not strict <= cutter.oldest < self._within_the_clock(cutter.watermark(silent)):
-            return strict
-        if (ends := self._end_offsets()) is None:
-            return strict
-        drained = {p for p in silent if self._reader.positions[p] >= ends[p]}
-        return self._within_the_clock(cutter.watermark(drained))
-
-    def _within_the_clock(self, watermark: int) -> int:
-        if watermark < FOREVER or self._pipeline.idle_timeout or self._calendar.counts_steps:
-            return watermark
-        return self._calendar.start(int(time.time() * SECOND) - self._reader.lateness)
-
-    def _end_offsets(self) -> list[int] | None:
-        try:
-            ends = end_offsets(self._service, self._cluster.topics.events)
-        except KafkaException as error:
-            self._service.health.wait_for("the events topic", error.args[0].str())
-            self._silence.end_all()
-            return None
-        self._service.health.found("the events topic")
-        return ends
 
     def _send(self, batch: Batch | None) -> None:
         metrics, parent, window, layout = self._service.metrics, self._flight.latest, None, None
@@ -190,10 +139,3 @@ class Partitioner:
             self._reader.publish(self._reader.positions)
         elif cursors := self._flight.committed.cursors:
             self._reader.publish([cursor.replay for cursor in cursors])
-
-    def _survey(self) -> None:
-        metrics = self._service.metrics
-        metrics(Metric.OPEN_EVENTS).set(self._cutter.waiting_events)
-        metrics(Metric.WINDOWS_IN_FLIGHT).set(len(self._flight.manifests))
-        if ends := self._end_offsets():
-            metrics(Metric.LAG_MESSAGES).set(max(0, sum(ends) - sum(self._reader.positions)))

@@ -22,15 +22,16 @@ class JsonFormatter(logging.Formatter):
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             **self._origin,
-            "message": self._redact(super().format(record)),
+            "message": redact(super().format(record), self._secrets),
             **getattr(record, "fields", {}),
         }
         return json.dumps(entry)
 
-    def _redact(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, "***")
-        return text
+
+def redact(text: str, secrets: list[str]) -> str:
+    for secret in secrets:
+        text = text.replace(secret, "***")
+    return text
 
 
 def secrets_of(config: Config) -> list[str]:

@@ -1,0 +1,83 @@
+"""Events a second from a backlog to Redis, beside a loop that only consumes and decodes."""
+
+import argparse
+import signal
+import time
+from contextlib import closing
+
+import msgspec
+from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
+
+from benchmarks.services import Feed, by_role, deployed
+from benchmarks.timing import print_table, seconds
+
+# The test cluster keeps 5 MiB of each, and the backlog has to fit.
+_PARTITIONS = 32
+_IDS = (100_000, 10_000)
+_MODELS = {"default (Poisson)": {}, "DTD": {"loss": "gaussian", "solver": "dtd"}}
+
+
+class _Event(msgspec.Struct, gc=False):
+    user: str
+    item: str
+    t: int
+
+
+def bare_rate(servers: str, events: int) -> float:
+    settings = {"bootstrap.servers": servers, "group.id": "bare", "fetch.queue.backoff.ms": 10}
+    decode = msgspec.json.Decoder(_Event).decode
+    with closing(Consumer(settings | {"fetch.wait.max.ms": 10})) as consumer:
+        consumer.assign(
+            [TopicPartition("bench.events", n, OFFSET_BEGINNING) for n in range(_PARTITIONS)]
+        )
+        consumer.poll(30)
+        began, count = time.perf_counter(), 0
+        while count < events:
+            count += len([decode(message.value()) for message in consumer.consume(1000, 0.1)])
+        return count / (time.perf_counter() - began)
+
+
+def measure(model: dict, arrow: bool, windows: int, events: int) -> tuple[float, ...]:
+    """The rate, the partitioner's and aggregator's CPU µs an event, and for JSON the bare rate."""
+    with deployed(_PARTITIONS, model) as deployment:
+        deployment.start_all()
+        feed, total = Feed(deployment, _PARTITIONS, _IDS), windows * events
+        feed.send(2, min(events, 100_000), arrow)
+        feed.wait()
+        before = by_role(deployment, "process_cpu_seconds_total")
+        [partitioner] = deployment.running["partitioner"]
+        partitioner.signal(signal.SIGSTOP)
+        feed.send(windows, events, arrow)
+        partitioner.signal(signal.SIGCONT)
+        rate = total / seconds(feed.wait)
+        after = by_role(deployment, "process_cpu_seconds_total")
+        costs = [(after[r] - before[r]).sum() / total * 1e6 for r in ("partitioner", "aggregator")]
+    if arrow:
+        return rate, *costs
+    with deployed(_PARTITIONS, model) as deployment:
+        Feed(deployment, _PARTITIONS, _IDS).send(windows, events)
+        return rate, *costs, bare_rate(deployment.servers, total)
+
+
+def rows(windows: int, events: int):
+    for name, model in _MODELS.items():
+        json_rate, *costs, bare = measure(model, False, windows, events)
+        yield name, "JSON", json_rate, *costs, f"{json_rate / bare:.0%} of {bare:,.0f} (bare)"
+        rate, *costs = measure(model, True, windows, events)
+        yield name, "Arrow", rate, *costs, f"{rate / json_rate:.1f}× JSON"
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--windows", type=int, default=10)
+    parser.add_argument("--window-events", type=int, default=200_000)
+    options, _ = parser.parse_known_args(argv)
+    print_table(
+        f"A backlog of {options.windows} windows of {options.window_events:,} events, rank 16",
+        ["Model", "Messages", "Events/s", "Partitioner µs", "Aggregator µs", "Ratio"],
+        rows(options.windows, options.window_events),
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,85 @@
+"""The services on loopback and a stream to feed them, for the benchmarks of the pipeline."""
+
+import io
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from tests.support.deployment import DEFAULTS, ROLES, Deployment
+
+from benchmarks.workloads import zipf_indices
+from tensortide_services.local.kafka_cluster import KafkaCluster
+from tensortide_services.local.redis_server import RedisServer
+
+_DEFAULT_MODEL = dict.fromkeys(DEFAULTS["model"])
+_ROWS_PER_BATCH = 8192
+
+
+@contextmanager
+def deployed(partitions: int, model: dict, **tables: dict) -> Iterator[Deployment]:
+    """With default settings but for those given. No window closes for silence."""
+    tables["pipeline"] = {"idle_timeout": 1e6, "local_below": None, **tables.get("pipeline", {})}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        KafkaCluster() as kafka,
+        RedisServer(Path(folder)) as redis,
+    ):
+        for topic, count in [("events", partitions), ("work", 16), ("partials", 16)]:
+            kafka.create_topic(f"bench.{topic}", count)
+        model = _DEFAULT_MODEL | model
+        with Deployment(
+            Path(folder), "bench", kafka.servers, redis.url, model=model, **tables
+        ) as deployment:
+            yield deployment
+
+
+class Feed:
+    """Windows of users and items with Zipf popularity, dealt to the partitions in turn."""
+
+    def __init__(self, deployment: Deployment, partitions: int, ids: tuple[int, int]) -> None:
+        self._deployment, self._partitions, self._ids = deployment, partitions, ids
+        self._rng = np.random.default_rng(0)
+        self._windows = self._turn = self._sent = 0
+        self._closed = 0
+
+    def send(self, windows: int, events: int, arrow: bool = False) -> None:
+        """Then one event of the next window goes to each partition, which closes these."""
+        frame = self._frame(np.arange(windows).repeat(events))
+        messages = _arrow(frame) if arrow else frame.write_ndjson().encode().splitlines()
+        self._windows += windows
+        self._closed = self._sent + len(frame)
+        self._sent = self._closed + self._partitions
+        closers = self._frame(np.zeros(self._partitions, int)).to_dicts()
+        for number, closer in enumerate(closers):
+            partition = (self._turn + number) % self._partitions
+            self._deployment.send([*messages[number :: self._partitions], closer], partition)
+        self._turn += len(messages)
+        self._deployment.flush()
+
+    def wait(self) -> None:
+        self._deployment.wait_for_events(self._closed)
+
+    def _frame(self, windows: np.ndarray) -> pl.DataFrame:
+        users, items = (zipf_indices(self._rng, size, len(windows)) for size in self._ids)
+        times = 1_700_000_005 + 10 * (self._windows + windows)
+        frame = pl.DataFrame({"user": users, "item": items, "t": times})
+        return frame.with_columns(user=pl.format("u{}", "user"), item=pl.format("i{}", "item"))
+
+
+def by_role(deployment: Deployment, metric: str) -> dict[str, np.ndarray]:
+    """A metric of every process."""
+    return {
+        role: np.array([process.metric(metric) for process in deployment.running[role]])
+        for role in ROLES
+    }
+
+
+def _arrow(frame: pl.DataFrame) -> list[bytes]:
+    batches = []
+    for piece in frame.iter_slices(_ROWS_PER_BATCH):
+        piece.write_ipc_stream(batch := io.BytesIO(), compat_level=pl.CompatLevel.oldest())
+        batches.append(batch.getvalue())
+    return batches

@@ -1,0 +1,44 @@
+import json
+import resource
+import signal
+
+import pytest
+
+from tensortide.limits import MAX_ORDER, MAX_RANK
+
+
+def cap_resources():
+    resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
+    resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+
+
+@pytest.mark.parametrize(
+    ("modes", "rank", "limit"), [(2, 10**9, MAX_RANK), (1000, 4, MAX_ORDER - 1)]
+)
+def test_a_model_past_the_limits_is_refused_at_once(cli, tmp_path, modes, rank, limit):
+    config = tmp_path / "huge.toml"
+    names = json.dumps([f"m{n}" for n in range(modes)])
+    config.write_text(
+        f'name = "huge"\n[events]\nmodes = {names}\ntime = "t"\nwindow = "1d"\n'
+        f"[model]\nrank = {rank}\n"
+    )
+    result = cli("aggregator", "--config", config, check=False, preexec_fn=cap_resources)
+    assert result.returncode == 1
+    assert f"<= {limit}" in result.stderr
+
+
+def test_a_slow_aggregator_slows_the_reading_and_an_overfull_window_loses_nothing(deploy):
+    deployment = deploy(partitions=1, pipeline={"local_below": 10**6, "max_open_events": 30_000})
+    deployment.start_all()
+    partitioner, aggregator = deployment.processes
+    aggregator.signal(signal.SIGSTOP)
+    times = [*range(0, 2000, 10), *[2005] * 80_000]
+    deployment.send({"user": n % 9, "item": 1, "t": time} for n, time in enumerate(times))
+    deployment.flush()
+    deployment.wait(lambda: partitioner.metric("windows_in_flight") == 128)
+    deployment.wait(lambda: partitioner.metric("lag_messages") > 50_000)
+
+    aggregator.signal(signal.SIGCONT)
+    counts = deployment.wait_for_events(len(times))
+    assert counts["windows"] == 201
+    assert counts["late"] >= 30_000

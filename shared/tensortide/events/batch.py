@@ -1,13 +1,18 @@
 """Checked events as columns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-Selection = np.ndarray | slice
+from tensortide.kernels.grouping import stable_places
+from tensortide.kernels.threads import in_parallel
+
+_Column = TypeVar("_Column")
+_Result = TypeVar("_Result")
+_WORTH_THREADS = 2**18
 
 
 class Ids(NamedTuple):
@@ -37,7 +42,7 @@ class Events:
     def __len__(self) -> int:
         return len(self.times)
 
-    def __getitem__(self, chosen: Selection) -> "Events":
+    def __getitem__(self, chosen: np.ndarray | slice) -> "Events":
         """The events picked by a mask, by positions or by a slice."""
         ids = tuple(Ids(codes[chosen], names) for codes, names in self.ids)
         columns = self.times, self.starts, self.values, self.sources
@@ -49,10 +54,32 @@ class Events:
             return
         ordered = self
         if (self.starts[1:] < self.starts[:-1]).any():
-            ordered = self[self.starts.argsort(kind="stable")]
+            ordered = self._sorted_by_window()
         changes = np.flatnonzero(ordered.starts[1:] != ordered.starts[:-1]) + 1
         for first, stop in pairwise([0, *changes.tolist(), len(self)]):
             yield int(ordered.starts[first]), ordered[first:stop]
+
+    def _sorted_by_window(self) -> "Events":
+        """Writing to a few places that move forward is far quicker than reading at random."""
+        places = stable_places(self.starts)
+
+        def moved(column: np.ndarray) -> np.ndarray:
+            result = np.empty_like(column)
+            result[places] = column
+            return result
+
+        codes = [ids.codes for ids in self.ids]
+        columns = [*codes, self.times, self.starts, self.values, self.sources]
+        columns = map_columns(moved, columns, len(self))
+        ids = tuple(Ids(codes, old.names) for codes, old in zip(columns, self.ids, strict=False))
+        return Events(ids, *columns[len(ids) :])
+
+
+def map_columns(
+    work: Callable[[_Column], _Result], columns: Sequence[_Column], rows: int
+) -> list[_Result]:
+    """On several threads if the columns are long."""
+    return in_parallel(work, columns) if rows > _WORTH_THREADS else [work(c) for c in columns]
 
 
 def concatenate(parts: Sequence[Events]) -> Events:

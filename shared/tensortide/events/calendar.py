@@ -82,13 +82,20 @@ class Calendar:
     def starts(self, times: np.ndarray) -> np.ndarray:
         """`start` of each time, at a cost that ignores the empty windows between them."""
         if self._even:
-            return (times - self._origin) // self.length * self.length + self._origin
-        ordered, position, edges = np.sort(times), 0, []
-        while position < len(ordered):
-            number = self._number(int(ordered[position]))
+            starts = times - self._origin
+            starts //= self.length
+            starts *= self.length
+            starts += self._origin
+            return starts
+        is_sorted = not (times[1:] < times[:-1]).any()
+        ordered, bounds, edges = times if is_sorted else np.sort(times), [0], []
+        while bounds[-1] < len(ordered):
+            number = self._number(int(ordered[bounds[-1]]))
             edges.append(self._edge(number))
-            position = int(ordered.searchsorted(self._edge(number + 1)))
+            bounds.append(int(ordered.searchsorted(self._edge(number + 1))))
         starts = np.array(edges, np.int64)
+        if is_sorted:
+            return starts.repeat(np.diff(bounds))
         return starts[starts.searchsorted(times, side="right") - 1]
 
     def local(self, time: int) -> datetime:

@@ -1,14 +1,18 @@
 """The one place where rows become events, whether they came from JSON, Arrow or a file."""
 
+import secrets
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
+from tensortide.config.events import Mode
 from tensortide.config.root import Config
-from tensortide.events.batch import Events, Ids
+from tensortide.events.batch import Events, Ids, map_columns
 from tensortide.events.times import NO_TIME, TimeReader, plain_column
+from tensortide.kernels.grouping import number_distinct
 from tensortide.limits import MAX_ID_BYTES
 from tensortide.losses import refused_values
 
@@ -19,6 +23,8 @@ _PART_NAMES = {
     part: np.array(names, object)
     for part, names in {"hour": _HOURS, "weekday": _WEEKDAYS, "month": _MONTHS}.items()
 }
+# Secret, so that nobody can make up ids that collide. No result depends on them.
+_SEEDS = secrets.randbits(63), secrets.randbits(63)
 _TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 
 
@@ -56,16 +62,12 @@ class ColumnReader:
         With `padded`, space around an id is no part of it.
         """
         checks = [(f, f"is not {self.times.wanted}", t == NO_TIME) for f, t in times.items()]
+        read_ids = partial(self._read_ids, frame, times, padded)
+        modes = map_columns(read_ids, self._modes, len(frame))
         ids = []
-        for field, part in self._modes:
-            if part:
-                codes = getattr(self.times.wall_clock(times[field]).dt, part)().to_numpy()
-                ids.append(Ids(codes.astype(np.uint32), _PART_NAMES[part]))
-            else:
-                codes, names = _encode_ids(frame[field])
-                names = names.str.strip_chars() if padded else names
-                ids.append(Ids(codes, names.to_numpy()))
-                checks += [(field, reason, bad[codes]) for reason, bad in _bad_names(names)]
+        for mode, (mode_ids, bad_names) in zip(self._modes, modes, strict=True):
+            ids.append(mode_ids)
+            checks += [(mode.field, reason, bad[mode_ids.codes]) for reason, bad in bad_names]
 
         if value_column is None:
             values = np.ones(len(frame))
@@ -77,10 +79,20 @@ class ColumnReader:
 
         faults, good = _first_faults(frame, broken, checks)
         when, rows = times[self._time_fields[0]], np.flatnonzero(good)
-        if faults:
+        if len(rows) < len(frame):
             ids = [Ids(codes[rows], names) for codes, names in ids]
             when, values = when[rows], values[rows]
         return Events(tuple(ids), when, self.calendar.starts(when), values, rows), faults
+
+    def _read_ids(
+        self, frame: pl.DataFrame, times: dict[str, np.ndarray], padded: bool, mode: Mode
+    ) -> tuple[Ids, list[tuple[str, np.ndarray]]]:
+        if mode.part:
+            codes = getattr(self.times.wall_clock(times[mode.field]).dt, mode.part)().to_numpy()
+            return Ids(codes.astype(np.uint32), _PART_NAMES[mode.part]), []
+        codes, names = _encode_ids(frame[mode.field])
+        names = names.str.strip_chars() if padded else names
+        return Ids(codes, names.to_numpy()), list(_bad_names(names))
 
 
 def _first_faults(
@@ -106,13 +118,11 @@ def _encode_ids(column: pl.Series) -> tuple[np.ndarray, pl.Series]:
         # Data frames turn a column of integers with gaps into floats.
         column = column.set((column != column.floor()) | (column.abs() > 2**53), None)
         column = column.cast(pl.Int64, strict=False)
-    categories = pl.Categories.random()
-    codes = column.cast(pl.String).cast(pl.Categorical(categories))
-    names = categories.to_series()
-    places = codes.to_physical()
-    if column.has_nulls():
-        places, names = places.fill_null(len(names)), names.extend_constant(None, 1)
-    return places.to_numpy(), names
+    if not column.dtype.is_integer():
+        column = column.cast(pl.String)
+    codes = np.empty(len(column), np.uint32)
+    firsts = number_distinct(*(column.hash(seed).to_numpy() for seed in _SEEDS), codes)
+    return codes, column[firsts].cast(pl.String)
 
 
 def _bad_names(names: pl.Series) -> Iterator[tuple[str, np.ndarray]]:

@@ -1,7 +1,7 @@
 """Giving ids and windows their rows."""
 
 from collections import deque
-from itertools import repeat
+from itertools import count, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -66,13 +66,13 @@ class Indexer:
         if first <= self._retired:
             raise InputError("an event's window is no longer retained")
         coords = np.empty((len(events), len(self._modes) + 1), np.int32)
-        unknown = [
+        lookups = [
             mode.look_up(ids, coords[:, n])
             for n, (mode, ids) in enumerate(zip(self._modes, events.ids, strict=True))
         ]
-        for n, (mode, ids) in enumerate(zip(self._modes, events.ids, strict=True)):
-            if unknown[n]:
-                mode.add(unknown[n], ids, coords[:, n])
+        for n, (mode, lookup) in enumerate(zip(self._modes, lookups, strict=True)):
+            mode.complete(lookup, coords[:, n])
+        unknown = [lookup.unknown for lookup in lookups]
 
         late = int((events.starts <= self.newest).sum()) if first <= self.newest else 0
         starts = [first] if first == last else np.unique(events.starts).tolist()
@@ -106,6 +106,17 @@ class Indexer:
         return gather_entries(coords[order], events.values[order], merge, dtype)
 
 
+class _Lookup(NamedTuple):
+    missed: np.ndarray
+    """The events whose names had to be looked up."""
+    codes: np.ndarray
+    """Theirs."""
+    distinct: np.ndarray
+    """Each code whose id has no row, once."""
+    unknown: list[str]
+    """Those ids, sorted."""
+
+
 class _IdRows:
     """One mode's rows by id.
 
@@ -118,34 +129,34 @@ class _IdRows:
         self._names = np.empty(0, object)
         self._found = np.empty(0, np.int32)
 
-    def look_up(self, ids: Ids, rows: np.ndarray) -> list[str]:
-        """Fill in `rows`, with -1 for unknown ids, and return those ids in sorted order."""
+    def look_up(self, ids: Ids, rows: np.ndarray) -> _Lookup:
+        """Fill in `rows` for the names met before, and find the ids that have no row."""
         if ids.names is not self._names:
             self._names, self._found = ids.names, np.full(len(ids.names), -1, np.int32)
-        names, found = self._fill(ids, rows)
-        unknown = sorted(set(names[found < 0].tolist()))
-        if len(self._rows) + len(unknown) > MAX_IDS_PER_MODE:
-            raise InputError(f"a mode holds at most {MAX_IDS_PER_MODE:,} ids")
-        return unknown
-
-    def add(self, unknown: list[str], ids: Ids, rows: np.ndarray) -> None:
-        first = len(self._rows)
-        self._rows.update(zip(unknown, range(first, first + len(unknown)), strict=True))
-        self._fill(ids, rows)
-
-    def _fill(self, ids: Ids, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the names that had to be looked up, and their rows."""
         rows[:] = kept = self._found.take(ids.codes)
         missed = np.flatnonzero(kept < 0)
         if not len(missed):
-            return self._names[:0], kept[:0]
+            return _Lookup(missed, missed, missed, [])
         codes = ids.codes[missed]
         # Of the events that share a code, one leaves its mark: a np.unique without the sort.
         marks = np.arange(-1, -1 - len(codes), -1, dtype=np.int32)
         self._found[codes] = marks
         distinct = codes[self._found[codes] == marks]
-        names = self._names[distinct]
-        found = np.fromiter(map(self._rows.get, names.tolist(), repeat(-1)), np.int32, len(names))
-        self._found[distinct] = found
-        rows[missed] = self._found[codes]
-        return names, found
+        distinct = distinct[self._find(distinct) < 0]
+        unknown = sorted(set(self._names[distinct].tolist()))
+        if len(self._rows) + len(unknown) > MAX_IDS_PER_MODE:
+            raise InputError(f"a mode holds at most {MAX_IDS_PER_MODE:,} ids")
+        return _Lookup(missed, codes, distinct, unknown)
+
+    def complete(self, lookup: _Lookup, rows: np.ndarray) -> None:
+        """Give the unknown ids the next rows, and fill in the rest of `rows`."""
+        if lookup.unknown:
+            self._rows.update(zip(lookup.unknown, count(len(self._rows))))
+            self._find(lookup.distinct)
+        rows[lookup.missed] = self._found[lookup.codes]
+
+    def _find(self, codes: np.ndarray) -> np.ndarray:
+        names = self._names[codes].tolist()
+        found = np.fromiter(map(self._rows.get, names, repeat(-1)), np.int32, len(names))
+        self._found[codes] = found
+        return found

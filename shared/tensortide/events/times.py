@@ -1,5 +1,7 @@
 """Columns of times, however they are spelled, as the calendar's integers."""
 
+import re
+
 import numpy as np
 import polars as pl
 
@@ -9,21 +11,15 @@ from tensortide.events.calendar import EARLIEST, HOUR, LATEST, MAX_STEP, Calenda
 
 NO_TIME = np.iinfo(np.int64).min
 
-_ISO_PATTERNS = (
-    *(
-        f"%Y-%m-%d{separator}{clock}{zone}"
-        for clock in ("%H:%M:%S", "%H:%M:%S%.f", "%H:%M")
-        for separator in "T "
-        for zone in ("Z", "", "%#z")
-    ),
-    "%Y-%m-%d",
-    "%Y-%m",
-    "%Y%m%dT%H%M%S%.f%#z",
-    "%Y%m%dT%H%M%S%.f",
+_ISO = re.compile(
+    r"\d{4}(?P<dash>-?)\d\d(?P=dash)\d\d"
+    r"((?P<between>[T ])\d\d?(?P<colon>:?)\d\d(?P<seconds>(?P=colon)\d\d(?P<fraction>\.\d+)?)?"
+    r"(?P<zone>Z| ?[-+]\d\d(:?\d\d)?)?)?",
+    re.ASCII,
 )
-_ISO_SHAPE = r"^\d{4}(-\d|\d{4}T)"
 # Read in the next larger unit, each of these would lie past the year 5000.
 _UNIT_BOUNDS = np.array([1e11, 1e14, 1e17])
+_UNIT_SCALES = np.array([*UNIX_UNITS.values()])
 
 
 class TimeReader:
@@ -36,7 +32,6 @@ class TimeReader:
         self.calendar = calendar
         self._unit = UNIX_UNITS.get(time_format or "")
         self._pattern = None if self._unit else time_format
-        self._iso_patterns = list(_ISO_PATTERNS)
         self.wanted = f"a time in the format {time_format}"
         if calendar.counts_steps:
             self.wanted = "a whole time step; for times, give the window a unit, such as 1d"
@@ -58,7 +53,9 @@ class TimeReader:
             times = self._from_text(column)
         else:
             times = self._from_numbers(_as_numbers(column))
-        return np.where((times >= EARLIEST) & (times < LATEST), times, NO_TIME)
+        if times.min(initial=0) < EARLIEST or times.max(initial=0) >= LATEST:
+            times[(times < EARLIEST) | (times >= LATEST)] = NO_TIME
+        return times
 
     def write(self, times: np.ndarray) -> pl.Series:
         """A column that `read` turns into `times`."""
@@ -75,37 +72,30 @@ class TimeReader:
         return moments.dt.convert_time_zone(self.calendar.zone.key)
 
     def _from_text(self, column: pl.Series) -> np.ndarray:
-        """Starts with the spelling that last served, so that a uniform column takes one pass."""
-        if not column.head(1).str.contains(_ISO_SHAPE).any():
-            times = self._from_numbers(_as_numbers(column))
+        """A column that is all spelled as its first cell takes one pass."""
+        first = column[column.is_not_null().arg_max() or 0] if len(column) else None
+        if pattern := _iso_pattern(first or ""):
+            times = self._from_pattern(column, pattern)
         else:
-            times = self._from_pattern(column, self._iso_patterns[0], probe=True)
-        left = np.flatnonzero(times == NO_TIME)
-        if not len(left):
+            times = self._from_numbers(_as_numbers(column))
+        if times.min(initial=0) > NO_TIME:
             return times
+        left = np.flatnonzero(times == NO_TIME)
         texts = column[left].str.strip_chars().str.to_uppercase().str.replace(r" ?UTC$", "Z")
         texts = texts.str.replace(r"(:\d\d),(\d)", "$1.$2")
         times[left] = self._from_numbers(_as_numbers(texts))
-        shaped = texts.str.contains(_ISO_SHAPE).fill_null(False)
-        left, texts = left[shaped.to_numpy()], texts.filter(shaped)
-        for probe in (True, False):
-            for pattern in list(self._iso_patterns):
-                if not len(left):
-                    return times
-                times[left] = found = self._from_pattern(texts, pattern, probe)
-                unread = found == NO_TIME
-                if 2 * (len(left) - unread.sum()) > len(column):
-                    self._iso_patterns.sort(key=pattern.__ne__)
-                if not unread.all():
-                    left, texts = left[unread], texts.filter(unread)
+        shapes = texts.str.replace_all(r"[0-9]", "0").str.head(50)
+        patterns = {shape: _iso_pattern(shape) for shape in shapes.drop_nulls().unique()}
+        for pattern in set(filter(None, patterns.values())):
+            chosen = shapes.is_in([s for s in patterns if patterns[s] == pattern]).fill_null(False)
+            times[left[chosen.to_numpy()]] = self._from_pattern(texts.filter(chosen), pattern)
         return times
 
-    def _from_pattern(self, texts: pl.Series, pattern: str, probe: bool = False) -> np.ndarray:
-        """With `probe`, gives up at once unless the first text fits."""
-        if probe and len(texts) > 1000 and self._from_pattern(texts[:1], pattern)[0] == NO_TIME:
-            return np.full(len(texts), NO_TIME)
+    def _from_pattern(self, texts: pl.Series, pattern: str) -> np.ndarray:
+        # Remembering the texts seen only repays patterns that polars reads slowly.
+        slow = bool(re.search(r"%[^YmdHMS]", pattern))
         try:
-            moments = texts.str.to_datetime(pattern, time_unit="us", strict=False)
+            moments = texts.str.to_datetime(pattern, time_unit="us", strict=False, cache=slow)
         except pl.exceptions.PolarsError as error:
             raise InputError(f"time_format {pattern!r}: {str(error).splitlines()[0]}") from None
         return _integers(moments) if pattern.endswith("Z") else self._from_datetimes(moments)
@@ -128,19 +118,35 @@ class TimeReader:
 
     def _from_numbers(self, column: pl.Series) -> np.ndarray:
         numbers = column.cast(pl.Float64).to_numpy()
-        sizes = np.abs(numbers)
         scale: float | np.ndarray = self._unit or 1e6
-        if not self._unit and (sizes >= _UNIT_BOUNDS[0]).any():
-            scale = np.array([*UNIX_UNITS.values()])[_UNIT_BOUNDS.searchsorted(sizes, "right")]
+        ordinary = (
+            -_UNIT_BOUNDS[0] < numbers.min(initial=0) and numbers.max(initial=0) < _UNIT_BOUNDS[0]
+        )
+        if not ordinary and not self._unit:
+            scale = _UNIT_SCALES[_UNIT_BOUNDS.searchsorted(np.abs(numbers), "right")]
         with np.errstate(over="ignore"):
-            scaled = np.rint(numbers * scale)
-        times = np.where(np.abs(scaled) < LATEST, scaled, NO_TIME).astype(np.int64)
+            scaled = numbers * scale
+        if not ordinary:
+            scaled[~(np.abs(scaled) < LATEST)] = NO_TIME
+        times = np.rint(scaled, out=scaled).astype(np.int64)
         if self.calendar.unit == "y" and not self._unit:
             years = np.flatnonzero((numbers >= 1000) & (numbers <= 9999))
             times[years] = self._from_pattern(
                 pl.Series(numbers[years].astype(int)).cast(pl.String), "%Y"
             )
         return times
+
+
+def _iso_pattern(text: str) -> str | None:
+    if re.fullmatch(r"\d{4}-\d\d", text):
+        return "%Y-%m"
+    if not (match := _ISO.fullmatch(text)) or text.isdigit():
+        return None
+    dash, between, colon, seconds, fraction, zone = (
+        part or "" for part in match.groupdict().values()
+    )
+    clock = between and f"{between}%H{colon}%M{seconds and colon + '%S'}{fraction and '%.f'}"
+    return f"%Y{dash}%m{dash}%d{clock}{zone if zone in ('', 'Z') else '%#z'}"
 
 
 def plain_column(column: pl.Series) -> pl.Series:

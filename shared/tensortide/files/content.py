@@ -12,6 +12,7 @@ from tensortide.errors import InputError
 BOM = b"\xef\xbb\xbf"
 ENCODING_HELP = "the file is not UTF-8 text; set --encoding, such as cp1252 or utf-16"
 _HEAD_BYTES = 2**18
+_HEAD_LINES = 500
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive or a spreadsheet",
     b"\xd0\xcf\x11\xe0": "a spreadsheet",
@@ -59,6 +60,6 @@ class Content:
             raise InputError(ENCODING_HELP)
         try:
             whole = start.rpartition(b"\n")[0] if len(start) >= _HEAD_BYTES - len(BOM) else start
-            return [line.removesuffix("\r") for line in whole.decode().split("\n")]
+            return [line.removesuffix("\r") for line in whole.decode().split("\n")[:_HEAD_LINES]]
         except UnicodeDecodeError:
             raise InputError(ENCODING_HELP) from None

@@ -69,14 +69,15 @@ def read_delimited(
     width = len(layout.names)
     wanted = [pl.nth(place).alias(str(n)) for n, place in enumerate(places.values())]
     # A separator inside a cell that is not quoted shifts the cells that follow it.
-    overflow = pl.nth(width).str.len_bytes().fill_null(0).gt(0).alias("overflow")
+    overflow = pl.nth(width).ne("").alias("overflow")
     frame = _collect(cells.select(*wanted, overflow), advance)
     too_long = frame.drop_in_place("overflow").arg_true().to_numpy()
     frame.columns = list(places)
 
     faults = [Fault("", f"it has more than {width} cells", too_long)]
-    if frame.select(pl.all_horizontal(_is_blank(pl.all())).any()).item():
-        blank = _collect(cells.select(pl.all_horizontal(_is_blank(pl.all()))), lambda _: None)
+    is_blank = pl.all_horizontal(pl.all().str.strip_chars().fill_null("") == "")
+    if any(c.has_nulls() for c in frame) and frame.select(is_blank.any()).item():
+        blank = _collect(cells.select(is_blank), lambda _: None)
         faults.append(Fault("", "", np.flatnonzero(blank.to_series().to_numpy())))
     return Rows(frame, layout.skipped_lines + 1, faults, point_is_decimal=layout.separator != ";")
 
@@ -132,7 +133,3 @@ def _collect(query: pl.LazyFrame, advance: Advance) -> pl.DataFrame:
             f"file, set --no-quotes ({str(error).splitlines()[0][:120]!r})"
         ) from None
     return pl.concat(parts)
-
-
-def _is_blank(cells: pl.Expr) -> pl.Expr:
-    return cells.is_null() | cells.str.strip_chars().eq("")

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 
 from tensortide.errors import InputError
 
@@ -28,5 +29,6 @@ def find_columns(fields: Sequence[str], names: Sequence[str], advice: str = "") 
     return places
 
 
+@lru_cache(4096)
 def _key(name: str) -> str:
     return re.sub(r"[\s_\-\u200b\ufeff]|^#", "", unicodedata.normalize("NFKC", name)).casefold()

@@ -28,7 +28,7 @@ def recognise(head: list[str], names: tuple[str, ...] | None) -> TensorText | No
     """None unless the file starts with a tensor's header, or with indices and a number."""
     lines = [
         (number, line.split())
-        for number, line in enumerate(head[:1000], 1)
+        for number, line in enumerate(head, 1)
         if line.strip() and not line.lstrip().startswith(_COMMENTS)
     ]
     if not lines:

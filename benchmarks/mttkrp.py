@@ -1,4 +1,8 @@
-"""The vector MTTKRP against a plain numba loop over the same grouped entries, on one thread."""
+"""The vector MTTKRP against two numba loops, on one thread.
+
+The plain loop takes the cells as they come. The grouped loop gets every advantage that the vector
+kernel has except its instructions: sorted entries, narrow indices and aligned rows.
+"""
 
 from collections.abc import Iterator
 
@@ -16,6 +20,17 @@ RANK = 16
 
 @numba.njit(fastmath=True)
 def plain_loop(
+    cells: np.ndarray, values: np.ndarray, b: np.ndarray, c: np.ndarray, out: np.ndarray
+) -> None:
+    out[:] = 0
+    for entry in range(len(values)):
+        i, j, k = cells[entry]
+        for r in range(out.shape[1]):
+            out[i, r] += values[entry] * b[j, r] * c[k, r]
+
+
+@numba.njit(fastmath=True)
+def grouped_loop(
     starts: np.ndarray,
     stops: np.ndarray,
     indices: np.ndarray,
@@ -37,9 +52,13 @@ def mode_seconds(entries: Entries, mode: int) -> dict[str, float]:
     others = [padded(rng.random((len(rows), RANK)), dtype) for rows in entries.rows]
     plain = others.pop(mode)
     block, sums = group_by_slice(entries, mode)[1:], np.empty(plain.shape)
+    shuffled = rng.permutation(len(entries.values))
+    cells = np.take(entries.cells[shuffled], [mode, *sorted({0, 1, 2} - {mode})], axis=1)
+    values = entries.values[shuffled]
     times = take_turns(
         {
-            "plain": lambda: seconds(lambda: plain_loop(*block, *others, plain)),
+            "plain": lambda: seconds(lambda: plain_loop(cells, values, *others, plain)),
+            "grouped": lambda: seconds(lambda: grouped_loop(*block, *others, plain)),
             "vector": lambda: seconds(lambda: mttkrp(*block, tuple(others), lanes_of(sums), sums)),
         }
     )
@@ -53,15 +72,15 @@ def rows() -> Iterator[tuple[object, ...]]:
         for dtype in ("float32", "float64"):
             entries = gather_entries(*tensor, "sum", dtype)
             modes = [mode_seconds(entries, mode) for mode in range(3)]
-            plain, vector = (
+            plain, grouped, vector = (
                 np.mean([times[name] for times in modes]) * 1e9 / len(entries.values)
-                for name in ("plain", "vector")
+                for name in modes[0]
             )
-            yield workload.__name__, dtype, plain, vector, plain / vector
+            yield workload.__name__, dtype, plain, grouped, vector, plain / vector, grouped / vector
 
 
 def main(argv: list[str] | None = None) -> None:
-    header = ["Tensor", "Precision", "Plain loop", "Vector kernel", "Speed-up"]
+    header = ["Tensor", "Precision", "Plain", "Grouped", "Vector", "Plain ÷", "Grouped ÷"]
     print_table(f"MTTKRP at rank {RANK}, ns per non-zero and mode", header, rows())
 
 

@@ -1,6 +1,7 @@
 """The tensors that benchmarks run on. Real ones are read from a data folder."""
 
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,9 +38,14 @@ def zipf(nnz: int = 10_000_000, shape: tuple[int, ...] = NETFLIX_SHAPE, seed: in
 
 def zipf_indices(rng: np.random.Generator, size: int, count: int) -> np.ndarray:
     """The permutation depends on the size alone, so popular ids stay popular across calls."""
-    weights = np.arange(1, size + 1) ** -0.8
-    ids = np.random.default_rng(size).permutation(size)
-    return rng.permutation(np.repeat(ids, rng.multinomial(count, weights / weights.sum())))
+    ids, cumulative = _popularity(size)
+    return rng.permutation(ids[cumulative.searchsorted(np.sort(rng.random(count)))])
+
+
+@cache
+def _popularity(size: int) -> tuple[np.ndarray, np.ndarray]:
+    cumulative = np.cumsum(np.arange(1, size + 1) ** -0.8)
+    return np.random.default_rng(size).permutation(size), cumulative / cumulative[-1]
 
 
 def uniform(nnz: int = 10_000_000, shape: tuple[int, ...] = (50_000,) * 3, seed: int = 0) -> Tensor:

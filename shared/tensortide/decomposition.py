@@ -49,7 +49,9 @@ class Decomposition:
             for mode in range(1, self.order):
                 product *= self.rows(mode, piece[:, mode])
             result[start : start + len(piece)] = product.sum(axis=1)
-        return expected_values(self.settings.loss, result)
+        # Only an id or time step without events gives exactly 0, which not every link maps to 0.
+        empty = (result == 0) & (self.settings.missing == "zero")
+        return np.where(empty, 0.0, expected_values(self.settings.loss, result))
 
     def rows(self, mode: int, indices: np.ndarray) -> np.ndarray:
         """True rows by index. With missing="unknown", an index not seen gets the fallback row."""

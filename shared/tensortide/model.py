@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import msgspec
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from tensortide.decomposition import Decomposition, as_coords
 from tensortide.entries import Entries, gather_entries
@@ -14,7 +14,7 @@ from tensortide.limits import MAX_EVENTS_PER_WINDOW, MAX_IDS_PER_MODE
 from tensortide.losses import refused_values
 from tensortide.partials.cpu import CpuBackend
 from tensortide.partials.interface import Backend
-from tensortide.settings import parse_settings
+from tensortide.settings import GcpSettings, Loss, Missing, Settings, parse_settings
 from tensortide.solvers.choice import make_solver
 from tensortide.solvers.interface import Progress, Solver
 from tensortide.state import State
@@ -23,11 +23,26 @@ from tensortide.state import State
 class StreamingCP(Decomposition):
     """A CP decomposition that learns a batch at a time and never reads old data again.
 
-    Takes the fields of `tensortide.settings.Settings` by name. Not safe to share among threads.
+    None leaves a setting to the solver. A model is not safe to share among threads.
     """
 
-    def __init__(self, rank: int = 16, **settings: Any) -> None:
-        checked = parse_settings({"rank": rank, **settings})
+    def __init__(
+        self,
+        rank: int = 16,
+        loss: Loss = "gaussian",
+        missing: Missing = "zero",
+        solver: str = "auto",
+        forgetting: float = 0.8,
+        max_iters: int | None = None,
+        tol: float | None = None,
+        dtype: DTypeLike = "float32",
+        seed: int = 0,
+        *,
+        half_life: float | None = None,
+        gcp: GcpSettings | dict[str, Any] | None = None,
+    ) -> None:
+        given = locals()
+        checked = parse_settings({name: given[name] for name in Settings.__struct_fields__})
         self._attach(State(meta={"settings": msgspec.to_builtins(checked), "batches": 0}))
 
     @classmethod
@@ -45,11 +60,17 @@ class StreamingCP(Decomposition):
         """The loss after each sweep of the last batch, and its fit."""
         self._solver: Solver | None = make_solver(self.settings, state) if self.order else None
 
-    def partial_fit(self, coords: ArrayLike, values: ArrayLike) -> Self:
+    def partial_fit(self, coords: ArrayLike, values: ArrayLike | None = None) -> Self:
         """Learn cells `coords` (count, order; from 0, time last). Any mode may grow.
 
-        A batch that raises an error leaves the model as it was.
+        A scipy sparse array may stand in for both arguments. A batch that raises an error leaves
+        the model as it was.
         """
+        if values is None:
+            if not hasattr(coords, "tocoo"):
+                raise InputError("partial_fit takes coords and values, or a scipy sparse array")
+            sparse = coords.tocoo()
+            coords, values = np.column_stack(sparse.coords), sparse.data
         cells = as_coords(coords, self.order)
         numbers = self._as_values(values, len(cells))
         if len(cells):

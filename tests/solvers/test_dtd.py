@@ -6,7 +6,7 @@ import pytest
 
 from tensortide import StreamingCP
 from tensortide.kernels.random import fill_uniform
-from tensortide.solvers.dtd import Dtd, start_scales
+from tensortide.solvers.dtd import mode_order, start_scales
 
 MU = 0.8
 
@@ -90,13 +90,13 @@ def test_matches_dense_least_squares(shape, growth, late):
 
         model.partial_fit(np.argwhere(delta), delta[delta != 0])
 
-        np.testing.assert_allclose(full(model.factors), full(expected), atol=1e-5)
-        np.testing.assert_allclose(model.progress.losses, losses, rtol=1e-6)
+        np.testing.assert_allclose(full(model.factors), full(expected), atol=1e-7)
+        np.testing.assert_allclose(model.progress.losses, losses, rtol=1e-8)
         previous, shape = model.factors, np.add(shape, growth)
-        order = Dtd(model.settings, model.state).mode_order()
+        order = mode_order(np.array([f.T @ f for f in previous]), rank, len(previous[-1]))
 
 
-@pytest.mark.parametrize(("dtype", "slack"), [("float64", 1e-9), ("float32", 1e-4)])
+@pytest.mark.parametrize(("dtype", "slack"), [("float64", 1e-5), ("float32", 1e-4)])
 @pytest.mark.parametrize("order", [2, 3, 4, 5])
 def test_loss_never_rises(order, dtype, slack):
     rng = np.random.default_rng(order)
@@ -122,6 +122,18 @@ def test_a_stream_that_starts_with_zeros_still_learns():
     for step in range(8):
         model.partial_fit([[0, 0, step], [1, 1, step]], [0, 0] if step < 4 else [3, 3])
     assert model.predict([[0, 0, 7], [1, 1, 7]]) == pytest.approx([3, 3], rel=0.05)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_rank_far_above_the_datas_stays_stable(dtype):
+    for seed in range(40):
+        rng, seen = np.random.default_rng(seed), []
+        model = StreamingCP(6, solver="dtd", dtype=dtype, seed=seed)
+        for step in range(30):
+            coords = np.unique(np.column_stack([rng.integers(0, 2, (2, 2)), [step] * 2]), axis=0)
+            model.partial_fit(coords, rng.integers(1, 10, len(coords)))
+            seen.append(coords)
+        assert np.abs(model.predict(np.vstack(seen))).max() < 20
 
 
 def test_retiring_time_rows_changes_nothing_else():

@@ -23,6 +23,12 @@ ALL, OLD, CROSS, UNTOUCHED = range(4)
 TRANSFORM, OLD_INVERSE, NEW_INVERSE, IDLE = range(4)
 """A plan: T = μ ⊛H D⁻¹, D⁻¹, (⊛G)⁻¹, and in its first row 1 for each column to leave as it is."""
 
+# Ridges are relative to the diagonal. T can reach 1 / ridge, and TᵀUT squares that, so a smaller
+# one would blow up the rounding error of U.
+_RIDGE, _NO_RIDGE = 1e-6, 1e-14
+# How near a column may come to the span of the others before the ridge is needed.
+_WORST_INFLATION = 1e5
+
 
 @inlined
 def _hadamard(out: np.ndarray, grams: np.ndarray, kind: int, skipped: int) -> None:
@@ -36,8 +42,22 @@ def _hadamard(out: np.ndarray, grams: np.ndarray, kind: int, skipped: int) -> No
 
 
 @kernel
+def _invert(matrix: np.ndarray, rank: int) -> float:
+    """Invert in place: exactly if that is safe, and else with a ridge. Returns the ridge."""
+    original = matrix.copy()
+    invert_positive(matrix, rank, _NO_RIDGE)
+    for r in range(rank):
+        if not 0 <= matrix[r, r] * original[r, r] < _WORST_INFLATION:
+            for i in range(rank):
+                copy_row(matrix, i, original, i)
+            invert_positive(matrix, rank, _RIDGE)
+            return _RIDGE
+    return _NO_RIDGE
+
+
+@kernel
 def plan_update(
-    grams: np.ndarray, mode: int, rank: int, forgetting: float, ridge: float, has_new: bool
+    grams: np.ndarray, mode: int, rank: int, forgetting: float, has_new: bool
 ) -> np.ndarray:
     """The matrices that turn a mode's MTTKRP into its rows."""
     width = grams.shape[2]
@@ -50,14 +70,16 @@ def plan_update(
         for s in range(width):
             old[r, s] = new[r, s] - (1 - forgetting) * old[r, s]
             cross[r, s] *= forgetting
-        # The ridge pulls old rows toward Ã. Toward zero, it would wear the history down.
-        cross[r, r] += ridge * old[r, r]
         # The loss does not depend on this column. Zeroing it would end the component for good.
         if new[r, r] <= 0:
             plan[IDLE, 0, r] = plan[TRANSFORM, r, r] = 1.0
-    invert_positive(old, rank, ridge)
+    diagonal = np.diag(old)
+    ridge = _invert(old, rank)
+    for r in range(rank):
+        # The ridge pulls old rows toward Ã. Toward zero, it would wear the history down.
+        cross[r, r] += ridge * diagonal[r]
     if has_new:
-        invert_positive(new, rank, ridge)
+        _invert(new, rank)
     add_product(plan[TRANSFORM], cross, old, rank, rank)
     return plan
 
@@ -140,3 +162,16 @@ def changing_loss(grams: np.ndarray, forgetting: float, summary: np.ndarray) -> 
         _hadamard(product, grams, kind, -1)
         loss += weight * product.sum()
     return float(loss)
+
+
+@kernel
+def normalising_scales(grams: np.ndarray) -> np.ndarray:
+    """Scales (order, width) that move every column's norm into the last mode."""
+    scales = np.ones((len(grams), grams.shape[2]))
+    for mode in range(len(grams) - 1):
+        for r in range(grams.shape[2]):
+            if grams[mode, ALL, r, r] > 0:
+                norm = np.sqrt(grams[mode, ALL, r, r])
+                scales[mode, r] /= norm
+                scales[-1, r] *= norm
+    return scales

@@ -58,12 +58,13 @@ def in_parallel(work: Callable[[_Job], _Result], jobs: Sequence[_Job]) -> list[_
 
 
 def in_pieces(
-    work: Callable[..., None], length: int, split: Sequence[np.ndarray], *shared: Any
-) -> None:
+    work: Callable[..., _Result], length: int, split: Sequence[np.ndarray], *shared: Any
+) -> list[_Result]:
     """Call `work(*split, *shared)`, in parallel on pieces of the arrays in `split` if long."""
     if len(split[0]) <= length:
-        return work(*split, *shared)
-    in_parallel(lambda s: work(*(a[s] for a in split), *shared), spans(len(split[0]), length))
+        return [work(*split, *shared)]
+    pieces = spans(len(split[0]), length)
+    return in_parallel(lambda piece: work(*(array[piece] for array in split), *shared), pieces)
 
 
 def spans(count: int, length: int) -> list[slice]:

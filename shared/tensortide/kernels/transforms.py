@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensortide.kernels.dense import add_product, invert_unpivoted
+from tensortide.kernels.dense import TILE, add_cross, add_product, invert_unpivoted
 from tensortide.kernels.jit import inlined, kernel
 from tensortide.kernels.rows import Lanes
 from tensortide.kernels.vectors import load, prefetch_item, store, zeros
@@ -30,13 +30,18 @@ def read_rows(
     carries: np.ndarray,
     transform: np.ndarray,
     lanes: Lanes,
-) -> None:
-    """out[i] = true row rows[i]. Rows that are not stored are left alone."""
+    with_gram: bool,
+) -> np.ndarray:
+    """out[i] = true row rows[i]. Rows that are not stored are left alone.
+
+    Returns the Gram of the rows before they are rounded, if asked, and else zeros.
+    """
     rank, width = len(transform), out.shape[1]
     running, carry = np.zeros((width, width)), np.zeros((width, width))
     _fill_square(running, transform, rank)
     combined = np.empty((len(carries) * width, width))
     ready = np.zeros(len(carries), np.bool_)
+    gram, tile, filled = np.zeros((width, width)), np.empty((TILE, width)), 0
     for i in range(len(rows)):
         coming = (rows[min(i + _AHEAD, len(rows) - 1)] - first) * (rank + 1)
         prefetch_item(stored, coming)
@@ -55,6 +60,44 @@ def read_rows(
         for r in range(rank):
             true_row += stored[row, r] * load(combined, generation * width + r, 0, lanes)
         store(out, i, 0, true_row)
+        if with_gram:
+            store(tile, filled, 0, true_row)
+            filled = (filled + 1) % TILE
+            if filled == 0:
+                add_cross(gram, tile, tile, TILE, rank)
+    if filled:
+        add_cross(gram, tile, tile, filled, rank)
+    return gram
+
+
+@kernel
+def moved_gram(gram: np.ndarray, step: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """The padded Gram of rows after they are multiplied by `step` and their columns scaled."""
+    width, rank = len(gram), min(len(step), len(scales))
+    matrix, half, moved = np.zeros((width, width)), np.zeros((width, width)), np.zeros_like(gram)
+    for r in range(rank):
+        for s in range(rank):
+            matrix[r, s] = step[r, s] * scales[s]
+    add_product(half, gram, matrix, rank, rank)
+    add_cross(moved, matrix, half, rank, rank)
+    return moved
+
+
+@kernel
+def written_gram(
+    rows: np.ndarray, stored: np.ndarray, first: int, transform: np.ndarray, width: int
+) -> np.ndarray:
+    """The padded Gram of true rows that belong to the current generation."""
+    rank = len(transform)
+    gram, tile = np.zeros((width, width)), np.zeros((TILE, width))
+    for start in range(0, len(rows), TILE):
+        count = min(TILE, len(rows) - start)
+        for i in range(count):
+            row = np.uint64(rows[start + i] - first)
+            for r in range(rank):
+                tile[i, r] = stored[row, r]
+        add_cross(gram, tile, tile, count, rank)
+    return moved_gram(gram, transform, np.ones(rank))
 
 
 @kernel

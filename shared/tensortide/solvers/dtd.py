@@ -21,15 +21,9 @@ from tensortide.kernels.rows import lanes_of
 from tensortide.partials.interface import Backend, Workspace
 from tensortide.partials.steps import step
 from tensortide.settings import Settings
+from tensortide.solvers.gram_factor import GramFactor
 from tensortide.solvers.interface import Progress
-from tensortide.solvers.lazy_factor import LazyFactor
 from tensortide.state import State
-
-# Relative to each diagonal entry. With less, rounding lets the loss rise on singular Grams.
-_RIDGE = {"float32": 1e-6, "float64": 1e-9}
-# A Gram kept by subtraction drifts. Recomputing it after this many writes per row held adds a
-# constant cost per write.
-_WRITES_BETWEEN_RECOUNTS = 8
 
 
 @step
@@ -57,10 +51,7 @@ class Dtd:
     def __init__(self, settings: Settings, state: State) -> None:
         self.settings, self.state = settings, state
         order = state.meta["order"]
-        self.factors = [LazyFactor(state, n, settings.rank, settings.dtype) for n in range(order)]
-        width = self.factors[0].width
-        state.arrays.setdefault("dtd/grams", np.zeros((order, width, width)))
-        state.meta.setdefault("dtd/writes", [0] * order)
+        self.factors = [GramFactor(state, n, settings.rank, settings.dtype) for n in range(order)]
 
     def fit(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> Progress:
         grams = np.empty((len(shape), 4, self.factors[0].width, self.factors[0].width))
@@ -74,25 +65,21 @@ class Dtd:
         has_new = [len(prior) < len(rows) for rows, prior in starts]
         losses, steps = self._sweep(workspace, grams, has_new, data_norm)
         losses = [max(0.0, history + data_norm + late_overlap + loss) for loss in losses]
-        self._keep(entries, shape, workspace, grams[:, ALL], steps)
+        self._keep(entries, shape, workspace, grams, steps)
         return Progress(losses, 1 - math.sqrt(losses[-1] / data_norm) if data_norm else 1.0)
 
     def retire(self, first: int) -> None:
-        time, arrays = self.factors[-1], self.state.arrays
-        arrays["dtd/retired"] = arrays.get("dtd/retired", 0) + self._recount(time, first)
-        time.drop_before(first)
+        self.factors[-1].drop_before(first)
 
     def _start(
         self, mode: int, touched: np.ndarray, grams: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """A mode's starting rows and its Ã for the touched rows. Fills in its `grams`."""
         factor, rank = self.factors[mode], self.settings.rank
-        previous = self.state.arrays["dtd/grams"][mode]
-        rows = factor.read(touched)
+        grams[:UNTOUCHED] = previous = factor.gram
+        rows, grams[UNTOUCHED] = factor.split(touched)
         old_count = int(touched.searchsorted(factor.table.size))
         prior, new = rows[:old_count].copy(), rows[old_count:]
-        grams[:] = previous
-        grams[UNTOUCHED] -= gram(prior, rank)
         if len(new):
             scales = start_scales(previous.diagonal()[:rank], factor.table.size, len(new))
             fill_uniform(new, scales, self.settings.seed, self.state.meta["batches"], mode)
@@ -121,16 +108,14 @@ class Dtd:
     ) -> tuple[list[float], dict[int, np.ndarray]]:
         """The changing part of the loss after each sweep, and each mode's last T."""
         settings = self.settings
-        rank, forgetting, ridge = settings.rank, settings.forgetting, _RIDGE[settings.dtype]
+        rank, forgetting = settings.rank, settings.forgetting
         tolerance = data_norm * (1e-4 if settings.tol is None else settings.tol)
-        order = self.mode_order()
+        order = mode_order(grams[:, OLD], rank, self.factors[-1].table.size)
         losses: list[float] = []
         steps = {}
         for _ in range(settings.max_iters or 10):
             for mode in order:
-                plan = least_squares.plan_update(
-                    grams, mode, rank, forgetting, ridge, has_new[mode]
-                )
+                plan = least_squares.plan_update(grams, mode, rank, forgetting, has_new[mode])
                 summary = workspace.update(mode, LeastSquaresUpdate(plan, rank))
                 least_squares.record_update(grams, mode, rank, plan, summary)
                 steps[mode] = plan[TRANSFORM]
@@ -141,15 +126,6 @@ class Dtd:
                 break
         return losses, steps
 
-    def mode_order(self) -> list[int]:
-        """Time goes first, as its new rows are the worst guess. But while the history cannot fill
-        the rank, it goes last: only its random start can then separate the components."""
-        rank, time = self.settings.rank, len(self.factors) - 1
-        weights = self.state.arrays["dtd/grams"].diagonal(axis1=1, axis2=2)[:, :rank]
-        if self.factors[time].table.size >= rank and weights.min() > 0:
-            return [time, *range(time)]
-        return [*range(time), time]
-
     def _keep(
         self,
         entries: Entries,
@@ -158,29 +134,20 @@ class Dtd:
         grams: np.ndarray,
         steps: dict[int, np.ndarray],
     ) -> None:
-        arrays, writes = self.state.arrays, self.state.meta["dtd/writes"]
         solved = [workspace.rows(mode) for mode in range(len(shape))]
-        norms = np.sqrt(np.maximum(grams.diagonal(axis1=1, axis2=2), 0))
-        norms[norms == 0] = 1
-        scales = 1 / norms
-        scales[-1] = norms[:-1].prod(axis=0)
-        grams = grams * scales[:, :, None] * scales[:, None, :]
-        if "dtd/retired" in arrays:
-            time_step = steps[len(shape) - 1] * scales[-1]
-            arrays["dtd/retired"] = time_step.T @ arrays["dtd/retired"] @ time_step
-        for mode, factor in enumerate(self.factors):
-            factor.advance(shape[mode], steps[mode], entries.rows[mode], solved[mode], scales[mode])
-            writes[mode] += len(solved[mode])
-            if writes[mode] >= _WRITES_BETWEEN_RECOUNTS * len(factor.table.data):
-                writes[mode] = 0
-                grams[mode] = self._recount(factor, shape[mode])
-                if factor is self.factors[-1]:
-                    grams[mode] += arrays.get("dtd/retired", 0)
-        arrays["dtd/grams"] = grams
+        scales = least_squares.normalising_scales(grams)
+        for n, factor in enumerate(self.factors):
+            rows = entries.rows[n]
+            factor.rejoin(shape[n], steps[n], rows, solved[n], scales[n], grams[n, UNTOUCHED])
 
-    def _recount(self, factor: LazyFactor, stop: int) -> np.ndarray:
-        nothing = np.zeros((factor.width, factor.width))
-        return sum((gram(rows, factor.rank) for rows in factor.scan(stop)), nothing)
+
+def mode_order(grams: np.ndarray, rank: int, time_rows: int) -> list[int]:
+    """Time goes first, as its new rows are the worst guess. But while the history cannot fill the
+    rank, it goes last: only its random start can then separate the components."""
+    time = len(grams) - 1
+    if time_rows >= rank and grams.diagonal(axis1=1, axis2=2)[:, :rank].min() > 0:
+        return [time, *range(time)]
+    return [*range(time), time]
 
 
 def start_scales(squared_norms: np.ndarray, old_rows: int, new_rows: int) -> np.ndarray:

@@ -12,7 +12,7 @@ from tensortide.state import State
 from tensortide.state.factor import Factor
 
 _MAX_GENERATIONS = 32
-_ROWS_PER_JOB = 2**14
+ROWS_PER_JOB = 2**14
 
 
 class LazyFactor(Factor):
@@ -38,35 +38,42 @@ class LazyFactor(Factor):
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         """True rows, padded. Those that the factor does not hold yet are zero."""
+        return self._read(rows, with_gram=False)[0]
+
+    def _read(self, rows: np.ndarray, with_gram: bool) -> tuple[np.ndarray, list[np.ndarray]]:
         table = self.table
         out = new_rows(len(rows), self.width, table.data.dtype)
-        shared = table.data, table.first, self.carries, self.transform, self._lanes
-        in_pieces(transforms.read_rows, _ROWS_PER_JOB, (rows, out), *shared)
-        return out
+        shared = table.data, table.first, self.carries, self.transform, self._lanes, with_gram
+        return out, in_pieces(transforms.read_rows, ROWS_PER_JOB, (rows, out), *shared)
 
     def scan(self, stop: int | None = None) -> Iterator[np.ndarray]:
         """All true rows below `stop`, a piece at a time."""
         first = self.table.first
-        for span in spans((self.table.size if stop is None else stop) - first, _ROWS_PER_JOB):
+        for span in spans((self.table.size if stop is None else stop) - first, ROWS_PER_JOB):
             yield self.read(np.arange(first + span.start, first + span.stop))
 
     def advance(
         self, size: int, step: np.ndarray, rows: np.ndarray, values: np.ndarray, scales: np.ndarray
-    ) -> None:
+    ) -> bool:
         """Grow to `size`, set `rows` to padded `values`, multiply all other rows by `step`, and
-        then multiply every column by its scale. `step` and `scales` are float64."""
+        then multiply every column by its scale. `step` and `scales` are float64.
+
+        Returns whether other rows were rewritten too, and so rounded again.
+        """
         arrays, table = self.state.arrays, self.table
         table.grow(size)
         members = transforms.count_out(table.data, table.first, rows, arrays[self._members_name])
         composed, inverse, sound = transforms.compose(self.transform, step, scales, self.width)
+        merging = not sound and np.count_nonzero(members) == _MAX_GENERATIONS
         if sound:
             arrays[f"{self.name}/transform"] = composed
         else:
-            self._begin_generation(composed, members, rows)
+            self._begin_generation(composed, members, rows, merging)
             inverse = np.zeros((self.width, self.width))
             np.fill_diagonal(inverse[: self.rank], scales[: self.rank])
         self._write(rows, values, inverse, members)
         arrays[self._members_name] = members
+        return bool(merging)
 
     def drop_before(self, first: int) -> None:
         table, arrays = self.table, self.state.arrays
@@ -77,7 +84,7 @@ class LazyFactor(Factor):
         table.drop_before(first)
 
     def _begin_generation(
-        self, composed: np.ndarray, members: np.ndarray, leaving: np.ndarray
+        self, composed: np.ndarray, members: np.ndarray, leaving: np.ndarray, merging: bool
     ) -> None:
         """Move the transform into the carries. `members` no longer counts the `leaving` rows."""
         arrays = self.state.arrays
@@ -88,7 +95,7 @@ class LazyFactor(Factor):
         arrays[f"{self.name}/transform"] = np.eye(self.rank)
 
         moved = np.empty(0, np.int64)
-        if len(alive) == _MAX_GENERATIONS:
+        if merging:
             # Merging the smaller half rewrites each row a logarithmic number of times.
             smallest = alive[np.argsort(members[alive], kind="stable")[: len(alive) // 2]]
             moved = np.flatnonzero(np.isin(self.table.data[:, -1], smallest)) + self.table.first
@@ -108,6 +115,6 @@ class LazyFactor(Factor):
     ) -> None:
         table, generation = self.table, self.state.meta[f"{self.name}/generation"]
         shared = table.data, table.first, matrix, generation, self._lanes
-        in_pieces(transforms.write_rows, _ROWS_PER_JOB, (rows, values), *shared)
+        in_pieces(transforms.write_rows, ROWS_PER_JOB, (rows, values), *shared)
         table.mark(rows)
         members[generation] += len(rows)

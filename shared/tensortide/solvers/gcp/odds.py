@@ -1,0 +1,70 @@
+"""Bernoulli-odds through the Poisson solver.
+
+A cell with odds m is 1 with probability m / (1 + m), so x (1 + m) has mean m. The Poisson gradient
+at such values, 1 − x (1 + m) / m, is the Bernoulli one times 1 + m. Each 1 therefore counts as
+1 + m, and zeros still cost nothing.
+"""
+
+import math
+
+import numpy as np
+from msgspec.structs import replace
+
+from tensortide.entries import Entries
+from tensortide.kernels.mttkrp import model_values
+from tensortide.kernels.rows import lanes_of
+from tensortide.partials.interface import Backend
+from tensortide.settings import Settings
+from tensortide.solvers.auto.choice import make_auto
+from tensortide.solvers.interface import Progress
+from tensortide.solvers.lazy_factor import LazyFactor
+from tensortide.state import State
+
+# Cells that are always 1 have no finite odds, and would outweigh all others.
+_MOST_ODDS = 100.0
+_REHEARSALS = 2
+
+
+class Odds:
+    def __init__(self, settings: Settings, state: State) -> None:
+        self.settings, self.state = settings, state
+        self._poisson = make_auto(replace(settings, loss="poisson"), state)
+        order = state.meta["order"]
+        self._factors = [LazyFactor(state, n, settings.rank, settings.dtype) for n in range(order)]
+
+    def fit(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> Progress:
+        if self.state.meta["batches"]:
+            odds = self._forecast(entries)
+        else:
+            odds = self._rehearse(entries, shape, backend)
+        return self._poisson.fit(_counted(entries, odds), shape, backend)
+
+    def retire(self, first: int) -> None:
+        self._poisson.retire(first)
+
+    def _forecast(self, entries: Entries) -> np.ndarray:
+        """The entries' odds if their time steps were like the latest one."""
+        steps, size = entries.rows[-1], self._factors[-1].table.size
+        odds = self._odds(entries, np.full(len(steps), size - 1))
+        # A late 1 was a 0 until now with probability 1 / (1 + m), so it adds 1 on average.
+        return odds * (steps >= size)[entries.cells[:, -1]]
+
+    def _rehearse(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> np.ndarray:
+        """Odds for a first batch, from models of it that are then thrown away."""
+        ones = entries.values.sum(dtype=np.float64)
+        odds = ones / max(math.prod(float(len(rows)) for rows in entries.rows) - ones, 0.5)
+        for _ in range(_REHEARSALS):
+            trial = Odds(self.settings, State(meta={"order": len(shape), "batches": 0}))
+            trial._poisson.fit(_counted(entries, odds), shape, backend)
+            odds = trial._odds(entries, entries.rows[-1])
+        return odds
+
+    def _odds(self, entries: Entries, steps: np.ndarray) -> np.ndarray:
+        wanted = (*entries.rows[:-1], steps)
+        rows = tuple(factor.read(rows) for factor, rows in zip(self._factors, wanted, strict=True))
+        return model_values(entries.cells, rows, lanes_of(rows[0]))
+
+
+def _counted(entries: Entries, odds: np.ndarray) -> Entries:
+    counts = entries.values * (1 + np.minimum(odds, _MOST_ODDS))
+    return entries._replace(values=counts.astype(entries.values.dtype))

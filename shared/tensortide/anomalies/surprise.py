@@ -16,7 +16,8 @@ not hide the next one. What happens in more than one window of CLIP² becomes us
 # So many earlier windows tell how far a measurement usually strays.
 _HISTORY = 336
 # Real streams have heavier tails than a normal distribution, however long their history.
-_MOST_FREEDOM = 16.0
+_MOST_FREEDOM = 24.0
+_OUTLYING = 4.0
 _STRONGEST = 3
 
 
@@ -75,15 +76,16 @@ def usual_range(
         return 0.0, 0.0, 0.0
     centre = centre / total if centred else 0.0
     for i in range(count):
-        spread += weights[i] * abs(values[i] - centre) / total
-    for _ in range(5):
-        shift, variance = 0.0, 0.0
+        spread += 1.25 * weights[i] * abs(values[i] - centre) / total
+    for _ in range(4):
+        kept, shift, variance = 1e-300, 0.0, 0.0
         for i in range(count):
-            clipped = min(max(values[i] - centre, -CLIP * spread), CLIP * spread)
-            shift += weights[i] * clipped
-            variance += weights[i] * clipped**2
-        centre += shift / total if centred else 0.0
-        spread = math.sqrt(variance / total)
+            offset = values[i] - centre
+            weight = weights[i] if abs(offset) <= _OUTLYING * spread else 0.0
+            kept, shift = kept + weight, shift + weight * offset
+            variance += weight * offset**2
+        centre += shift / kept if centred else 0.0
+        spread = math.sqrt(variance / kept)
     return centre, spread, total**2 / squares
 
 

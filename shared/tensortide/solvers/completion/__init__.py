@@ -1,0 +1,1 @@
+"""The default solver for missing="unknown": variational Bayes on the observed cells alone."""

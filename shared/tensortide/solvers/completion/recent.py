@@ -1,0 +1,85 @@
+"""The newest entries, which are kept for a while so that they can be reviewed together."""
+
+import math
+
+import numpy as np
+
+from tensortide.entries import Entries
+from tensortide.settings import Settings
+from tensortide.state import State
+
+# Entries are let go once a review has seen enough of them, in enough time steps to tell the
+# components apart, or the most that are ever held, or some that have faded.
+ENOUGH_ENTRIES = 2**17
+_MOST_ENTRIES = 2**21
+_FADED_HALF_LIVES = 8
+# An entry that the model cannot explain brings a review nearer as this many others would.
+_MOST_SURPRISE = 8
+
+
+class Recent:
+    """A review is due when as many entries have come as the last one saw, so that each entry bears
+    a constant share of the cost.
+
+    Only a review can take back a value. So a cell sent again also starts one, paid for from a
+    credit to which every entry adds.
+    """
+
+    def __init__(self, settings: Settings, state: State) -> None:
+        self.rank, self.half_life = settings.rank, settings.half_life or math.inf
+        self.table = state.table("completion/recent", state.meta["order"] + 1, np.float64)
+        self.status = state.meta.setdefault(
+            "completion/recent",
+            {"wait": 0, "credit": ENOUGH_ENTRIES, "reviewed": 0, "newest": 0, "whole": True},
+        )
+
+    @property
+    def is_everything(self) -> bool:
+        """Whether the model has seen no entries but these."""
+        return bool(self.status["whole"])
+
+    def is_due(self, entries: Entries, now: int) -> bool:
+        return (
+            len(entries.values) >= self.status["wait"]
+            or now - self.status["reviewed"] >= _FADED_HALF_LIVES / 2 * self.half_life
+            or (self.status["credit"] >= len(self.table.data) and self._holds_any(entries))
+        )
+
+    def joined(self, entries: Entries) -> tuple[np.ndarray, np.ndarray]:
+        """The coordinates and values held, followed by those of `entries`."""
+        held = self.table.data
+        coords = np.vstack([held[:, :-1].astype(np.int64), entries.coords()])
+        return coords, np.append(held[:, -1], entries.values)
+
+    def add(self, entries: Entries, surprise: float) -> None:
+        """`surprise` is the entries' deviance over what the noise accounts for."""
+        count, status = len(entries.values), self.status
+        rows = np.arange(self.table.size, self.table.size + count)
+        self.table.grow(self.table.size + count)
+        self.table.write(rows, np.column_stack([entries.coords(), entries.values]))
+        status["wait"] -= count * min(max(surprise, 1), _MOST_SURPRISE)
+        status["credit"] = min(status["credit"] + count, 2 * ENOUGH_ENTRIES)
+        status["newest"] = max(status["newest"], int(entries.rows[-1][-1]))
+
+    def add_reviewed(self, entries: Entries, steps: np.ndarray, now: int) -> None:
+        """Add entries that were reviewed with those held, which together fill these time steps."""
+        count = len(self.table.data) + len(entries.values)
+        if len(entries.values) < self.status["wait"]:
+            self.status["credit"] = max(0, self.status["credit"] - count)
+        is_enough = count >= ENOUGH_ENTRIES and len(steps) >= self.rank
+        is_faded = now - steps[0] >= _FADED_HALF_LIVES * self.half_life
+        if is_enough or is_faded or count >= _MOST_ENTRIES:
+            self.table.drop_before(self.table.size)
+            self.status.update(wait=ENOUGH_ENTRIES, reviewed=now, whole=False)
+        else:
+            self.add(entries, 0)
+            self.status.update(wait=min(count, _MOST_ENTRIES - count), reviewed=now)
+
+    def _holds_any(self, entries: Entries) -> bool:
+        if entries.rows[-1][0] > self.status["newest"]:
+            return False
+        cells = self.table.data[:, :-1]
+        cells = cells[cells[:, -1] >= entries.rows[-1][0]].astype(np.int64)
+        for mode, rows in enumerate(entries.rows):
+            cells = cells[np.isin(cells[:, mode], rows)]
+        return not set(map(tuple, cells.tolist())).isdisjoint(map(tuple, entries.coords().tolist()))

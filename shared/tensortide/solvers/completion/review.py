@@ -1,0 +1,122 @@
+"""A thorough fit of many entries, which also learns the population and which components to use."""
+
+import numpy as np
+
+from tensortide.kernels.normal_equations import DEVIANCE, WEIGHT
+from tensortide.kernels.posteriors import ENERGY, EVIDENCE, HESSIAN, OFFSET, TOTALS, UNCERTAINTY
+from tensortide.settings import Settings
+from tensortide.solvers.completion.estimate import MEAN, UNPLACED, Estimate
+from tensortide.solvers.completion.starts import Scale, with_seeds
+from tensortide.solvers.completion.sweeps import Sweeps
+
+_SWEEPS = 50
+_TOLERANCE = 1e-4
+# Comparing trials needs less accuracy than the result does.
+_TRIAL_SLACK = 3
+_FEWEST_SEEDS = 4
+# Under its learnt prior a random component dies before it finds a pattern, so it gets this many
+# sweeps under a prior that is only worth one entry per row.
+_FREE_SWEEPS = 6
+_REPLACEMENTS = 2
+_LEAST_ENERGY = 4
+# A component with less energy per entry may be replaced, although older time rows rely on it.
+_IDLE = 0.01
+
+
+class Review:
+    def __init__(self, sweeps: Sweeps, scale: Scale, settings: Settings, batch: int) -> None:
+        self.sweeps, self.scale, self.rank = sweeps, scale, settings.rank
+        self.most_sweeps = settings.max_iters or _SWEEPS
+        self.tolerance = _TOLERANCE if settings.tol is None else settings.tol
+        self.rng = np.random.default_rng([settings.seed, batch])
+
+    def fit(self, start: Estimate) -> Estimate:
+        """Try further components, beside or in place of the weakest, while that pays."""
+        margin = _TRIAL_SLACK * self.tolerance
+        best, replacements = self._converge(start, margin), 0
+        while replacements < _REPLACEMENTS:
+            room = self.rank - best.size
+            if room + self._replaceable(best).sum() == 0:
+                break
+            count = max(_FEWEST_SEEDS, min(best.size, room))
+            trial = self._converge(self._seeded(best, count), margin)
+            survivors = trial.size - best.size
+            if trial.size > self.rank:
+                trial = self._converge(self._strongest(trial), margin)
+            if trial.objective > best.objective - margin:
+                break
+            best, replacements = trial, replacements + (room == 0)
+            if survivors <= count // 2 and best.size < self.rank:
+                break
+        return self._converge(best, self.tolerance)
+
+    def _seeded(self, estimate: Estimate, count: int) -> Estimate:
+        def learn(trial: Estimate, mode: int, summary: np.ndarray) -> None:
+            _learn_prior(trial, mode, summary)
+            if mode != self.sweeps.time:
+                evidence = summary[EVIDENCE, estimate.size : trial.size] / summary[TOTALS, WEIGHT]
+                trial.population.variance[mode, -count:] = _variance(trial, evidence)
+
+        trial = self.sweeps.begin(with_seeds(estimate, count, self.sweeps.loss, self.rng))
+        for _ in range(_FREE_SWEEPS):
+            self.sweeps.sweep(trial, learn, certain=count)
+        return self.sweeps.end(trial)
+
+    def _replaceable(self, estimate: Estimate) -> np.ndarray:
+        idle = estimate.outcome.energy < _IDLE * estimate.outcome.weight
+        return idle | (estimate.population.columns == UNPLACED)
+
+    def _strongest(self, estimate: Estimate) -> Estimate:
+        """As many components as the rank allows, without those that the others can stand in for."""
+        kept, cosines = (
+            np.arange(estimate.size),
+            estimate.cosines([r[:, MEAN] for r in estimate.rows]),
+        )
+        likeness = cosines.prod(axis=0) + 1e-9 * np.eye(estimate.size)
+        energy = np.where(self._replaceable(estimate), estimate.outcome.energy, np.inf)
+        while len(kept) > self.rank:
+            unique = energy[kept] / np.linalg.inv(likeness[np.ix_(kept, kept)]).diagonal()
+            kept = np.delete(kept, unique.argmin())
+        return estimate.select(kept)
+
+    def _converge(self, start: Estimate, tolerance: float) -> Estimate:
+        """Sweep until the objective settles, dropping new components that explain nothing."""
+        estimate, previous = self.sweeps.begin(start), np.inf
+        for left in reversed(range(self.most_sweeps)):
+            self.sweeps.sweep(estimate, self._learn)
+            energy = estimate.outcome.energy
+            kept = (energy >= min(_LEAST_ENERGY, energy.max())) | (
+                estimate.population.columns != UNPLACED
+            )
+            if left and previous < np.inf and not kept.all():
+                estimate = self.sweeps.begin(self.sweeps.end(estimate).select(kept))
+            elif abs(previous - estimate.objective) < tolerance:
+                break
+            previous = estimate.objective
+        return self.sweeps.end(estimate)
+
+    def _learn(self, estimate: Estimate, mode: int, summary: np.ndarray) -> None:
+        _learn_prior(estimate, mode, summary)
+        # Time's own sums are not weighted by age.
+        if mode != self.sweeps.time:
+            totals = summary[TOTALS]
+            misfit = (totals[DEVIANCE] + totals[UNCERTAINTY]) / totals[WEIGHT]
+            estimate.population.noise = self.scale.noise(misfit)
+
+
+def _learn_prior(estimate: Estimate, mode: int, summary: np.ndarray) -> None:
+    population, sums = estimate.population, summary[:, : estimate.size]
+    offset, squares, freedom, evidence = sums[OFFSET:ENERGY]
+    population.mean[mode] += offset / len(estimate.rows[mode])
+    # MacKay's update. The floor is the variance of the mean, from which a variance can grow again.
+    floor = _variance(estimate, evidence)
+    population.variance[mode] = np.maximum(squares / np.maximum(freedom, 1e-9), floor)
+
+    lower = np.tril(sums[HESSIAN:], -1)
+    norms = np.sqrt(sums[HESSIAN:].diagonal()) + 1e-150
+    population.correlation = population.correlation.copy()
+    population.correlation[mode] = (lower + lower.T) / np.outer(norms, norms) + np.eye(len(norms))
+
+
+def _variance(estimate: Estimate, evidence: np.ndarray) -> np.ndarray:
+    return estimate.population.noise / (evidence + 1e-200)

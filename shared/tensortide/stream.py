@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from tensortide.answers.seen import SeenRecorder
 from tensortide.anomalies.scorer import Scorer
+from tensortide.answers.seen import SeenRecorder
 from tensortide.config.root import Config
 from tensortide.events.batch import Events
 from tensortide.events.compatibility import check_compatible

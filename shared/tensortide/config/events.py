@@ -79,6 +79,12 @@ class EventsConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         value = [] if self.value is None else [self.value]
         return list(dict.fromkeys([*(mode.field for mode in self.sources), self.time, *value]))
 
+    @property
+    def number_fields(self) -> list[str]:
+        """The fields in which a number is a quantity, and neither an id nor a date's digits."""
+        digits = self.time_fields if "%" in (self.time_format or "") else []
+        return [field for field in self.fields if field not in (*self.modes, *digits)]
+
     def calendar(self) -> Calendar:
         return Calendar(self.window, self.timezone)
 

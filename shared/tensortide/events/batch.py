@@ -3,27 +3,17 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
+from tensortide.events.ids import Ids, join_ids
 from tensortide.kernels.grouping import stable_places
 from tensortide.kernels.threads import in_parallel
 
 _Column = TypeVar("_Column")
 _Result = TypeVar("_Result")
 _WORTH_THREADS = 2**18
-
-
-class Ids(NamedTuple):
-    """One mode's ids: event i has `names[codes[i]]`. A name may be unused or listed twice."""
-
-    codes: np.ndarray
-    names: np.ndarray
-    """Of str objects. Parts of one batch share the array."""
-
-    def tolist(self) -> list[str]:
-        return self.names[self.codes].tolist()
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +34,7 @@ class Events:
 
     def __getitem__(self, chosen: np.ndarray | slice) -> "Events":
         """The events picked by a mask, by positions or by a slice."""
-        ids = tuple(Ids(codes[chosen], names) for codes, names in self.ids)
+        ids = tuple(ids.recoded(ids.codes[chosen]) for ids in self.ids)
         columns = self.times, self.starts, self.values, self.sources
         return Events(ids, *(column[chosen] for column in columns))
 
@@ -71,7 +61,7 @@ class Events:
         codes = [ids.codes for ids in self.ids]
         columns = [*codes, self.times, self.starts, self.values, self.sources]
         columns = map_columns(moved, columns, len(self))
-        ids = tuple(Ids(codes, old.names) for codes, old in zip(columns, self.ids, strict=False))
+        ids = tuple(old.recoded(codes) for codes, old in zip(columns, self.ids, strict=False))
         return Events(ids, *columns[len(ids) :])
 
 
@@ -87,21 +77,9 @@ def concatenate(parts: Sequence[Events]) -> Events:
     if len(parts) == 1:
         return parts[0]
     return Events(
-        tuple(_join_ids(mode) for mode in zip(*(part.ids for part in parts), strict=True)),
+        tuple(join_ids(mode) for mode in zip(*(part.ids for part in parts), strict=True)),
         np.concatenate([part.times for part in parts]),
         np.concatenate([part.starts for part in parts]),
         np.concatenate([part.values for part in parts]),
         np.concatenate([part.sources for part in parts]),
     )
-
-
-def _join_ids(parts: Sequence[Ids]) -> Ids:
-    all_codes, all_names, offset = [], [], 0
-    for codes, names in parts:
-        # A few events cut from a large batch must not bring all of its names along.
-        if len(codes) < len(names):
-            codes, names = np.arange(len(codes), dtype=np.uint32), names[codes]
-        all_codes.append(codes + np.uint32(offset))
-        all_names.append(names)
-        offset += len(names)
-    return Ids(np.concatenate(all_codes), np.concatenate(all_names))

@@ -1,6 +1,5 @@
 """The one place where rows become events, whether they came from JSON, Arrow or a file."""
 
-import secrets
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -10,21 +9,19 @@ import polars as pl
 
 from tensortide.config.events import Mode
 from tensortide.config.root import Config
-from tensortide.events.batch import Events, Ids, map_columns
+from tensortide.events.batch import Events, map_columns
+from tensortide.events.ids import Ids, encode_ids
 from tensortide.events.times import NO_TIME, TimeReader, plain_column
-from tensortide.kernels.grouping import number_distinct
 from tensortide.limits import MAX_ID_BYTES
 from tensortide.losses import refused_values
 
 _HOURS = [str(hour) for hour in range(24)]
 _WEEKDAYS = ["", "Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
 _MONTHS = ["", "Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"]
-_PART_NAMES = {
-    part: np.array(names, object)
+_PART_IDS = {
+    part: encode_ids(pl.Series(names))
     for part, names in {"hour": _HOURS, "weekday": _WEEKDAYS, "month": _MONTHS}.items()
 }
-# Secret, so that nobody can make up ids that collide. No result depends on them.
-_SEEDS = secrets.randbits(63), secrets.randbits(63)
 _TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 
 
@@ -80,7 +77,7 @@ class ColumnReader:
         faults, good = _first_faults(frame, broken, checks)
         when, rows = times[self._time_fields[0]], np.flatnonzero(good)
         if len(rows) < len(frame):
-            ids = [Ids(codes[rows], names) for codes, names in ids]
+            ids = [mode_ids.recoded(mode_ids.codes[rows]) for mode_ids in ids]
             when, values = when[rows], values[rows]
         return Events(tuple(ids), when, self.calendar.starts(when), values, rows), faults
 
@@ -89,10 +86,9 @@ class ColumnReader:
     ) -> tuple[Ids, list[tuple[str, np.ndarray]]]:
         if mode.part:
             codes = getattr(self.times.wall_clock(times[mode.field]).dt, mode.part)().to_numpy()
-            return Ids(codes.astype(np.uint32), _PART_NAMES[mode.part]), []
-        codes, names = _encode_ids(frame[mode.field])
-        names = names.str.strip_chars() if padded else names
-        return Ids(codes, names.to_numpy()), list(_bad_names(names))
+            return _PART_IDS[mode.part].recoded(codes.astype(np.uint32)), []
+        ids = encode_ids(_as_ids(frame[mode.field]), padded)
+        return ids, list(_bad_names(ids.names))
 
 
 def _first_faults(
@@ -111,18 +107,14 @@ def _first_faults(
     return [fault for fault in faults if len(fault.rows)], good
 
 
-def _encode_ids(column: pl.Series) -> tuple[np.ndarray, pl.Series]:
-    """Each row's place among the distinct ids, and those as text. What is no id is null."""
+def _as_ids(column: pl.Series) -> pl.Series:
+    """Strings or integers, with null for what is no id."""
     column = plain_column(column)
     if column.dtype.is_float():
         # Data frames turn a column of integers with gaps into floats.
         column = column.set((column != column.floor()) | (column.abs() > 2**53), None)
-        column = column.cast(pl.Int64, strict=False)
-    if not column.dtype.is_integer():
-        column = column.cast(pl.String)
-    codes = np.empty(len(column), np.uint32)
-    firsts = number_distinct(*(column.hash(seed).to_numpy() for seed in _SEEDS), codes)
-    return codes, column[firsts].cast(pl.String)
+        return column.cast(pl.Int64, strict=False)
+    return column if column.dtype.is_integer() else column.cast(pl.String)
 
 
 def _bad_names(names: pl.Series) -> Iterator[tuple[str, np.ndarray]]:

@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 
 from tensortide.config.root import Config
 from tensortide.errors import InputError
-from tensortide.events.arrow import ARROW_MARKS, read_batch
+from tensortide.events.arrow import ARROW_MARKS, read_batch, rows_as_json
 from tensortide.events.batch import Events, concatenate
 from tensortide.events.columns import ColumnReader
 from tensortide.events.json_rows import JSON_ERRORS, JsonRows
@@ -50,7 +49,7 @@ class Decoder:
 
     def __init__(self, config: Config, translate: Translate | None = None) -> None:
         self._fields = config.events.fields
-        self._json = JsonRows(self._fields)
+        self._json = JsonRows(self._fields, config.events.number_fields)
         self._columns = ColumnReader(config)
         self._translate = translate
         self.calendar = self._columns.calendar
@@ -115,9 +114,9 @@ class Decoder:
         frame = read_batch(payload, self._fields)
         events, faults = self._columns.read(frame)
         rejects = [
-            Reject(source, field, reason, msgspec.json.encode(cells), row)
+            Reject(source, field, reason, text, row)
             for field, reason, faulty in faults
-            for row, cells in zip(faulty.tolist(), frame[faulty].iter_rows(named=True), strict=True)
+            for row, text in zip(faulty.tolist(), rows_as_json(frame[faulty]), strict=True)
         ]
         return Decoded(replace(events, sources=np.full(len(events), source)), rejects)
 

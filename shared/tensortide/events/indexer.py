@@ -1,7 +1,6 @@
 """Giving ids and windows their rows."""
 
 from collections import deque
-from itertools import count, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,8 @@ import numpy as np
 from tensortide.config.root import Config
 from tensortide.entries import Entries, gather_entries
 from tensortide.errors import InputError
-from tensortide.events.batch import Events, Ids
+from tensortide.events.batch import Events
+from tensortide.events.ids import IdRows
 from tensortide.limits import MAX_EVENTS_PER_WINDOW, MAX_IDS_PER_MODE
 from tensortide.state import State
 
@@ -39,7 +39,7 @@ class Indexer:
         state = state or State()
         self._settings = config.settings
         self._retention = None if keep_all else config.events.retention
-        self._modes = [_IdRows(ids) for ids in state.ids or [[] for _ in config.events.modes]]
+        self._modes = [IdRows(ids) for ids in state.ids or [[] for _ in config.events.modes]]
         table = state.tables.get("windows")
         self._starts = deque(table.data[:, 0].tolist() if table else [])
         self._size = table.size if table else 0
@@ -65,22 +65,22 @@ class Indexer:
         first, last = int(events.starts.min()), int(events.starts.max())
         if first <= self._retired:
             raise InputError("an event's window is no longer retained")
-        coords = np.empty((len(events), len(self._modes) + 1), np.int32)
-        lookups = [
-            mode.look_up(ids, coords[:, n])
-            for n, (mode, ids) in enumerate(zip(self._modes, events.ids, strict=True))
-        ]
-        for n, (mode, lookup) in enumerate(zip(self._modes, lookups, strict=True)):
-            mode.complete(lookup, coords[:, n])
-        unknown = [lookup.unknown for lookup in lookups]
+        lookups = [mode.look_up(ids) for mode, ids in zip(self._modes, events.ids, strict=True)]
+        for mode, lookup in zip(self._modes, lookups, strict=True):
+            if mode.count + len(lookup.new) > MAX_IDS_PER_MODE:
+                raise InputError(f"a mode holds at most {MAX_IDS_PER_MODE:,} ids")
 
+        coords = np.empty((len(events), len(self._modes) + 1), np.int32)
+        for n, mode in enumerate(self._modes):
+            coords[:, n] = mode.add(events.ids[n], lookups[n])
+        new_ids = [lookup.new for lookup in lookups]
         late = int((events.starts <= self.newest).sum()) if first <= self.newest else 0
         starts = [first] if first == last else np.unique(events.starts).tolist()
         new_starts = self._add_time_rows(starts)
         rows = np.array([self._time_rows[start] for start in starts])
         coords[:, -1] = rows if first == last else rows[np.searchsorted(starts, events.starts)]
         self._retire()
-        return Window(self._merged(coords, events), unknown, new_starts, len(events), late)
+        return Window(self._merged(coords, events), new_ids, new_starts, len(events), late)
 
     def _add_time_rows(self, starts: list[int]) -> list[int]:
         new = [start for start in starts if start not in self._time_rows]
@@ -104,59 +104,3 @@ class Indexer:
         # Of two values for a cell at the same instant, the larger counts as the later.
         order = np.lexsort((events.values, events.times))
         return gather_entries(coords[order], events.values[order], merge, dtype)
-
-
-class _Lookup(NamedTuple):
-    missed: np.ndarray
-    """The events whose names had to be looked up."""
-    codes: np.ndarray
-    """Theirs."""
-    distinct: np.ndarray
-    """Each code whose id has no row, once."""
-    unknown: list[str]
-    """Those ids, sorted."""
-
-
-class _IdRows:
-    """One mode's rows by id.
-
-    Windows cut from one batch or file share its array of names, so the rows found for that array
-    are kept, and each name is hashed once.
-    """
-
-    def __init__(self, ids: list[str]) -> None:
-        self._rows = dict(zip(ids, range(len(ids)), strict=True))
-        self._names = np.empty(0, object)
-        self._found = np.empty(0, np.int32)
-
-    def look_up(self, ids: Ids, rows: np.ndarray) -> _Lookup:
-        """Fill in `rows` for the names met before, and find the ids that have no row."""
-        if ids.names is not self._names:
-            self._names, self._found = ids.names, np.full(len(ids.names), -1, np.int32)
-        rows[:] = kept = self._found.take(ids.codes)
-        missed = np.flatnonzero(kept < 0)
-        if not len(missed):
-            return _Lookup(missed, missed, missed, [])
-        codes = ids.codes[missed]
-        # Of the events that share a code, one leaves its mark: a np.unique without the sort.
-        marks = np.arange(-1, -1 - len(codes), -1, dtype=np.int32)
-        self._found[codes] = marks
-        distinct = codes[self._found[codes] == marks]
-        distinct = distinct[self._find(distinct) < 0]
-        unknown = sorted(set(self._names[distinct].tolist()))
-        if len(self._rows) + len(unknown) > MAX_IDS_PER_MODE:
-            raise InputError(f"a mode holds at most {MAX_IDS_PER_MODE:,} ids")
-        return _Lookup(missed, codes, distinct, unknown)
-
-    def complete(self, lookup: _Lookup, rows: np.ndarray) -> None:
-        """Give the unknown ids the next rows, and fill in the rest of `rows`."""
-        if lookup.unknown:
-            self._rows.update(zip(lookup.unknown, count(len(self._rows))))
-            self._find(lookup.distinct)
-        rows[lookup.missed] = self._found[lookup.codes]
-
-    def _find(self, codes: np.ndarray) -> np.ndarray:
-        names = self._names[codes].tolist()
-        found = np.fromiter(map(self._rows.get, names, repeat(-1)), np.int32, len(names))
-        self._found[codes] = found
-        return found

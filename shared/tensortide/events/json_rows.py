@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -22,7 +23,9 @@ class Unreadable(NamedTuple):
 
 
 class JsonRows:
-    def __init__(self, fields: Sequence[str]) -> None:
+    def __init__(self, fields: Sequence[str], numbers: Sequence[str]) -> None:
+        """The fields in `numbers` may be rounded to float64."""
+        self._numbers = numbers
         self._fields = {f"f{n}": field for n, field in enumerate(fields)}
         members = [(member, _Scalar, None) for member in self._fields]
         try:
@@ -35,7 +38,7 @@ class JsonRows:
     def frame(self, rows: Sequence[Any]) -> pl.DataFrame:
         return pl.DataFrame(
             [
-                _column(field, list(map(attrgetter(member), rows)))
+                _column(field, list(map(attrgetter(member), rows)), field in self._numbers)
                 for member, field in self._fields.items()
             ]
         )
@@ -50,16 +53,16 @@ class JsonRows:
         return Unreadable("", "not a JSON object")
 
 
-def _column(name: str, values: list[_Scalar]) -> pl.Series:
+def _column(name: str, values: list[_Scalar], may_round: bool) -> pl.Series:
     """Of the values' own type if they share one, or else as text that means the same."""
     kinds = set(map(type, values)) - {type(None)}
     if kinds <= {str}:
         return pl.Series(name, values, pl.String)
-    if kinds == {int}:
-        try:
+    with suppress(TypeError, OverflowError):
+        if kinds == {int}:
             return pl.Series(name, values, pl.Int64)
-        except (TypeError, OverflowError):
-            pass
+        if may_round and kinds <= {int, float}:
+            return pl.Series(name, values, pl.Float64)
     return pl.Series(name, list(map(_text, values)), pl.String)
 
 

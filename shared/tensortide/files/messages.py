@@ -27,7 +27,7 @@ def as_messages(
             columns[config.events.value] = pl.Series(events.values)
         for mode, ids in zip(config.events.sources, events.ids, strict=True):
             if not mode.part:
-                columns[mode.field] = pl.Series(ids.tolist(), dtype=pl.String)
+                columns[mode.field] = ids.texts()
         frame = pl.DataFrame(columns)
         yield _arrow_batches(frame) if arrow else _json_objects(frame), len(frame)
 

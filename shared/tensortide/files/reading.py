@@ -61,7 +61,7 @@ class EventFile:
 
     def read(self, config: Config, advance: Advance = lambda _: None) -> FileEvents:
         with self._named_errors():
-            rows = self._rows(config.events.fields, advance)
+            rows = self._rows(config, advance)
             times = self._times(rows, config)
             events, faults = ColumnReader(config).assemble(
                 rows.frame, times, self._values(rows, config), rows.faults, padded=rows.text
@@ -71,14 +71,16 @@ class EventFile:
             self._check_complete(found)
         return found
 
-    def _rows(self, fields: list[str], advance: Advance) -> Rows:
-        content, options = self._content, self._options
+    def _rows(self, config: Config, advance: Advance) -> Rows:
+        content, options, fields = self._content, self._options, config.events.fields
         if content.is_parquet:
             return records.read_parquet(content, fields, advance)
         if not any(line.strip() for line in self._head):
             raise InputError("the file is empty")
         if keys := records.json_keys(self._head):
-            return records.read_json_lines(content, keys, fields, advance)
+            return records.read_json_lines(
+                content, keys, fields, config.events.number_fields, advance
+            )
         layout = self._tensor.layout if self._tensor else find_layout(self._head, fields, options)
         return read_delimited(content, layout, fields, options, advance)
 

@@ -32,11 +32,16 @@ def json_keys(head: list[str]) -> list[str]:
 
 
 def read_json_lines(
-    content: Content, keys: list[str], fields: Sequence[str], advance: Advance
+    content: Content,
+    keys: list[str],
+    fields: Sequence[str],
+    numbers: Sequence[str],
+    advance: Advance,
 ) -> Rows:
     """With the decoder of the services, so that one broken line costs only itself."""
     places = find_columns(fields, keys)
-    objects = JsonRows(list(dict.fromkeys(keys[place] for place in places.values())))
+    wanted = dict.fromkeys(keys[place] for place in places.values())
+    objects = JsonRows(list(wanted), [keys[places[field]] for field in numbers])
     nothing = objects.decode(b"{}")
     broken: dict[tuple[str, str], list[int]] = defaultdict(list)
     parts, done = [], 0

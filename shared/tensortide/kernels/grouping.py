@@ -1,69 +1,127 @@
-"""Numbering distinct keys, and the places that bring equal keys together."""
+"""A hash table from keys to numbers, and sorting by a key that takes few values.
+
+A key is two uint64 hashes, of which 96 bits count. `slots` is (a power of 2, 2): a slot holds the
+first hash, then the high half of the second above its number plus 1. An empty one is zero.
+"""
 
 import numpy as np
 
-from tensortide.kernels.jit import kernel
+from tensortide.kernels.jit import inlined, kernel
 from tensortide.kernels.vectors import prefetch_item
 
 _AHEAD = 16
-_LOW_HALF = np.uint64(2**32 - 1)
+_ONE = np.uint64(1)
+_LOW = np.uint64(2**32 - 1)
+
+
+@inlined
+def _slot_of(slots: np.ndarray, first: np.uint64, second: np.uint64) -> np.uint64:
+    """The key's slot, or the empty one where it belongs."""
+    mask = np.uint64(len(slots) - 1)
+    slot = first & mask
+    while slots[slot, 1] and (slots[slot, 0] != first or (slots[slot, 1] ^ second) > _LOW):
+        slot = (slot + _ONE) & mask
+    return slot
+
+
+@inlined
+def _fetch(slots: np.ndarray, first: np.uint64) -> None:
+    prefetch_item(slots, 2 * np.int64(first & np.uint64(len(slots) - 1)))
+
+
+def with_room(slots: np.ndarray, keys: int) -> np.ndarray:
+    """The table, or a larger copy, in which so many keys fill at most half of the slots."""
+    if 2 * keys <= len(slots):
+        return slots
+    larger = np.zeros((1 << (3 * keys).bit_length(), 2), np.uint64)
+    _copy(slots, larger)
+    return larger
+
+
+def new_slots() -> np.ndarray:
+    return np.zeros((2**12, 2), np.uint64)
 
 
 @kernel
-def number_distinct(hashes: np.ndarray, checks: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """Number items by first appearance into `codes`, and return where each number first appears.
+def _copy(slots: np.ndarray, larger: np.ndarray) -> None:
+    for old in range(len(slots)):
+        if slots[old, 1]:
+            slot = _slot_of(larger, slots[old, 0], slots[old, 1])
+            larger[slot, 0], larger[slot, 1] = slots[old, 0], slots[old, 1]
 
-    Two uint64 hashes stand for an item, and 96 of their bits tell items apart. A slot holds the
-    first hash, then the high half of the second above the item's number plus 1.
+
+@kernel
+def insert(
+    slots: np.ndarray, held: int, first: np.ndarray, second: np.ndarray, numbers: np.ndarray
+) -> tuple[int, int]:
+    """Put each key's number in `numbers`. New keys get the next ones, from `held` on.
+
+    Stops when the table is half full. Returns the keys done, and how many the table now holds.
     """
-    firsts = np.empty(len(hashes), np.int64)
-    slots, distinct, item = np.zeros((0, 2), np.uint64), 0, 0
-    while item < len(hashes):
-        size = max(2**13, 4 * len(slots))
-        filled, slots, mask = slots, np.zeros((size, 2), np.uint64), np.uint64(size - 1)
-        for old in range(len(filled)):
-            if filled[old, 1]:
-                slot = filled[old, 0] & mask
-                while slots[slot, 1]:
-                    slot = (slot + np.uint64(1)) & mask
-                slots[slot, 0], slots[slot, 1] = filled[old, 0], filled[old, 1]
-        while item < len(hashes) and 2 * distinct < size:
-            prefetch_item(slots, 2 * np.int64(hashes[min(item + _AHEAD, len(hashes) - 1)] & mask))
-            key, check = hashes[item], checks[item] & ~_LOW_HALF
-            slot = key & mask
-            while slots[slot, 1] and (
-                slots[slot, 0] != key or slots[slot, 1] & ~_LOW_HALF != check
-            ):
-                slot = (slot + np.uint64(1)) & mask
-            if not slots[slot, 1]:
-                firsts[distinct] = item
-                distinct += 1
-                slots[slot, 0], slots[slot, 1] = key, check | np.uint64(distinct)
-            codes[item] = (slots[slot, 1] & _LOW_HALF) - np.uint64(1)
-            item += 1
-    return firsts[:distinct]
-
-
-def stable_places(keys: np.ndarray) -> np.ndarray:
-    """Where a stable sort puts each int64 key. Quick if few of them are distinct."""
-    # Two reversible steps, so distinct keys stay distinct.
-    hashes = keys.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    hashes.byteswap(inplace=True).flags.writeable = False
-    codes = np.empty(len(keys), np.uint32)
-    firsts = number_distinct(hashes, hashes, codes)
-    return _places(codes, keys[firsts].argsort())
+    for item in range(len(first)):
+        _fetch(slots, first[min(item + _AHEAD, len(first) - 1)])
+        slot = _slot_of(slots, first[item], second[item])
+        if not slots[slot, 1]:
+            if 2 * held >= len(slots):
+                return item, held
+            held += 1
+            slots[slot, 0], slots[slot, 1] = first[item], second[item] & ~_LOW | np.uint64(held)
+        numbers[item] = (slots[slot, 1] & _LOW) - _ONE
+    return len(first), held
 
 
 @kernel
-def _places(codes: np.ndarray, order: np.ndarray) -> np.ndarray:
-    cursors = np.zeros(len(order), np.int64)
-    for code in codes:
-        cursors[code] += 1
-    position = 0
-    for code in order:
-        cursors[code], position = position, position + cursors[code]
-    places = np.empty(len(codes), np.int64)
+def look_up(slots: np.ndarray, keys: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, int]:
+    """The number of each `keys[code]`, or -1; and how many are -1."""
+    numbers, absent, last = np.empty(len(codes), np.int32), 0, len(codes) - 1
     for item in range(len(codes)):
-        places[item] = cursors[codes[item]]
-        cursors[codes[item]] += 1
+        prefetch_item(keys, 2 * np.int64(codes[min(item + 2 * _AHEAD, last)]))
+        _fetch(slots, keys[codes[min(item + _AHEAD, last)], 0])
+        slot = _slot_of(slots, keys[codes[item], 0], keys[codes[item], 1])
+        numbers[item] = np.int64(slots[slot, 1] & _LOW) - 1
+        absent += numbers[item] < 0
+    return numbers, absent
+
+
+def number_distinct(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Number keys as they first appear. Returns the numbers, and where each one stands."""
+    first.flags.writeable = second.flags.writeable = False
+    slots, held, done, numbers = new_slots(), 0, 0, np.empty(len(first), np.uint32)
+    while done < len(first):
+        slots = with_room(slots, held + 1)
+        more, held = insert(slots, held, first[done:], second[done:], numbers[done:])
+        done += more
+    return numbers, _first_places(numbers, held)
+
+
+@kernel
+def _first_places(numbers: np.ndarray, count: int) -> np.ndarray:
+    places, found = np.empty(count, np.int64), 0
+    for item in range(len(numbers)):
+        if numbers[item] == found:
+            places[found] = item
+            found += 1
+    return places
+
+
+def stable_places(values: np.ndarray) -> np.ndarray:
+    """Where a stable sort puts each int64 value. Quick if few of them are distinct."""
+    # Two reversible steps, so distinct values stay distinct.
+    hashes = (values.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)).byteswap(inplace=True)
+    numbers, places = number_distinct(hashes, hashes)
+    return _sorted_places(numbers, values[places].argsort())
+
+
+@kernel
+def _sorted_places(numbers: np.ndarray, order: np.ndarray) -> np.ndarray:
+    cursors = np.zeros(len(order), np.int64)
+    for number in numbers:
+        cursors[number] += 1
+    position = 0
+    for number in order:
+        cursors[number], position = position, position + cursors[number]
+    places = np.empty(len(numbers), np.int64)
+    for item in range(len(numbers)):
+        places[item] = cursors[numbers[item]]
+        cursors[numbers[item]] += 1
     return places

@@ -1,0 +1,108 @@
+"""Columns of ids, and the rows that a mode has given them.
+
+Ids are told apart by 96 bits of hash, so that an id becomes a Python string only when it is new.
+Among 200 million ids, the chance that any two collide is below 1e-12.
+"""
+
+import secrets
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from tensortide.kernels import grouping
+
+# Secret, so that nobody can make up ids that collide. No result depends on them.
+_SEEDS = secrets.randbits(63), secrets.randbits(63)
+_WORTH_DEDUPLICATING = 2**16
+
+
+class Ids(NamedTuple):
+    """One mode's ids: event i has `names[codes[i]]`. A name may be unused or listed twice."""
+
+    codes: np.ndarray
+    """uint32."""
+    names: pl.Series
+    keys: np.ndarray
+    """The names' hashes, uint64 (names, 2)."""
+
+    def texts(self) -> pl.Series:
+        return self.names[self.codes]
+
+    def tolist(self) -> list[str]:
+        return self.texts().to_list()
+
+    def recoded(self, codes: np.ndarray) -> "Ids":
+        return Ids(codes, self.names, self.keys)
+
+
+def encode_ids(column: pl.Series, padded: bool = False) -> Ids:
+    """From strings or integers. With `padded`, space around an id is no part of it."""
+    if len(column) < _WORTH_DEDUPLICATING:
+        codes = np.arange(len(column), dtype=np.uint32)
+    else:
+        codes, places = grouping.number_distinct(*_hashes(column))
+        column = column[places]
+    names = column.cast(pl.String)
+    names = names.str.strip_chars() if padded else names
+    return Ids(codes, names, np.column_stack(_hashes(names)))
+
+
+def join_ids(parts: Sequence[Ids]) -> Ids:
+    pieces, offset = [], 0
+    for ids in parts:
+        codes, names, keys = ids
+        # A few events cut from a large batch must not bring all of its names along.
+        if len(codes) < len(keys):
+            names, keys = ids.texts(), keys.take(codes, axis=0)
+            codes = np.arange(len(codes), dtype=np.uint32)
+        pieces.append((codes + np.uint32(offset), names, keys))
+        offset += len(keys)
+    all_codes, all_names, all_keys = zip(*pieces, strict=True)
+    return Ids(np.concatenate(all_codes), pl.concat(all_names), np.concatenate(all_keys))
+
+
+class Lookup(NamedTuple):
+    rows: np.ndarray
+    """Of each event; -1 where the id has none yet."""
+    new: list[str]
+    """Those ids, sorted."""
+    new_keys: np.ndarray
+
+
+class IdRows:
+    def __init__(self, known: list[str]) -> None:
+        self.count = 0
+        self._slots = grouping.new_slots()
+        self._insert(np.column_stack(_hashes(pl.Series(known, dtype=pl.String))))
+
+    def look_up(self, ids: Ids) -> Lookup:
+        rows, absent = grouping.look_up(self._slots, ids.keys, ids.codes)
+        if not absent:
+            return Lookup(rows, [], ids.keys[:0])
+        codes = ids.codes[rows < 0]
+        codes = codes[grouping.number_distinct(*ids.keys.take(codes, axis=0).T.copy())[1]]
+        names = ids.names[codes]
+        order = names.arg_sort()
+        return Lookup(rows, names[order].to_list(), ids.keys.take(codes[order.to_numpy()], axis=0))
+
+    def add(self, ids: Ids, lookup: Lookup) -> np.ndarray:
+        """Give the new ids the next rows, and return every event's row."""
+        if lookup.new:
+            self._insert(lookup.new_keys)
+            absent = np.flatnonzero(lookup.rows < 0)
+            lookup.rows[absent] = grouping.look_up(self._slots, ids.keys, ids.codes[absent])[0]
+        return lookup.rows
+
+    def _insert(self, keys: np.ndarray) -> None:
+        hashes = keys.T.copy()
+        hashes.flags.writeable = False
+        self._slots = grouping.with_room(self._slots, self.count + len(keys))
+        _, self.count = grouping.insert(
+            self._slots, self.count, *hashes, np.empty(len(keys), np.uint32)
+        )
+
+
+def _hashes(column: pl.Series) -> list[np.ndarray]:
+    return [column.hash(seed).to_numpy() for seed in _SEEDS]

@@ -53,9 +53,8 @@ class Review:
     def _seeded(self, estimate: Estimate, count: int) -> Estimate:
         def learn(trial: Estimate, mode: int, summary: np.ndarray) -> None:
             _learn_prior(trial, mode, summary)
-            if mode != self.sweeps.time:
-                evidence = summary[EVIDENCE, estimate.size : trial.size] / summary[TOTALS, WEIGHT]
-                trial.population.variance[mode, -count:] = _variance(trial, evidence)
+            evidence = summary[EVIDENCE, estimate.size : trial.size] / summary[TOTALS, WEIGHT]
+            trial.population.variance[mode, -count:] = _variance(trial, evidence)
 
         trial = self.sweeps.begin(with_seeds(estimate, count, self.sweeps.loss, self.rng))
         for _ in range(_FREE_SWEEPS):

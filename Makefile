@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH):$(CURDIR)/.tools/redis/bin
-INSTALL := $(VENV)/bin/pip install --quiet --no-compile --constraint requirements.lock
+INSTALL := $(VENV)/bin/pip install --quiet --constraint requirements.lock
 
 .PHONY: demo test lint lock
 

@@ -14,6 +14,9 @@ from tensortide.errors import TensortideError
 
 _Found = TypeVar("_Found")
 
+Changes = Mapping[str, str | None]
+"""To the environment. None removes a variable."""
+
 # Waits for the end of a pipe that only the parent holds, then kills its own process group.
 _GUARD = ["/bin/sh", "-c", "trap '' HUP; read _; kill -KILL 0"]
 _POLL_SECONDS = 0.02
@@ -26,9 +29,10 @@ class Process:
     """
 
     def __init__(
-        self, command: Sequence[str | Path], log: Path, env: Mapping[str, str] | None = None
+        self, command: Sequence[str | Path], log: Path, env: Changes | None = None
     ) -> None:
         self.log = log
+        variables = {**os.environ, **(env or {})}
         self._guard = subprocess.Popen(_GUARD, stdin=subprocess.PIPE, process_group=0)
         with log.open("ab") as output:
             self._child = subprocess.Popen(
@@ -36,7 +40,7 @@ class Process:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                env={**os.environ, **(env or {})},
+                env={name: value for name, value in variables.items() if value is not None},
                 process_group=self._guard.pid,
             )
 
@@ -86,10 +90,11 @@ class Process:
 
 
 def start_tensortide(
-    *arguments: str | Path | int, log: Path, env: Mapping[str, str] | None = None
+    *arguments: str | Path | int, log: Path, env: Changes | None = None
 ) -> Process:
     """Run a `tensortide` command, such as a service, on this interpreter."""
-    return Process([sys.executable, "-m", "tensortide_services", *map(str, arguments)], log, env)
+    command = [sys.executable, "-P", "-m", "tensortide_services", *map(str, arguments)]
+    return Process(command, log, env)
 
 
 def free_port() -> int:

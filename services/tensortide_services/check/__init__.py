@@ -1,0 +1,1 @@
+"""`tensortide check`: whether the services would work with a configuration. It changes nothing."""

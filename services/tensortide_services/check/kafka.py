@@ -1,0 +1,93 @@
+"""Whether Kafka can be reached, and has or would create the topics."""
+
+from collections.abc import Iterator, Mapping
+
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import AdminClient, ClusterMetadata, ConfigResource
+
+from tensortide.config.root import Config
+from tensortide.errors import TensortideError
+from tensortide_services.check.finding import Finding
+from tensortide_services.kafka.clients import MESSAGE_BYTES, client_settings, new_consumer
+from tensortide_services.kafka.topics import Cluster, Topic, create_topics, required_topics
+
+PATIENCE_SECONDS = 5.0
+_HOUR_MS = 3_600_000
+
+
+def read_metadata(config: Config) -> ClusterMetadata:
+    """Of every topic, since asking for one by name could create it."""
+    # The request only times out. The client's errors say why: a refused port, certificate or login.
+    reasons: list[str] = []
+    consumer = new_consumer(config, "check", {"error_cb": lambda e: reasons.append(e.str())})
+    try:
+        return consumer.list_topics(timeout=PATIENCE_SECONDS)
+    except KafkaException as error:
+        consumer.poll(0)
+        reason = reasons[0] if reasons else error.args[0].str()
+        servers = client_settings(config)["bootstrap.servers"]
+        raise TensortideError(f"no answer from {servers}: {reason}") from None
+    finally:
+        consumer.close()
+
+
+def check_topics(
+    admin: AdminClient, config: Config, metadata: ClusterMetadata
+) -> Iterator[Finding]:
+    required = required_topics(config)
+    is_for_tests = Cluster(metadata.cluster_id or "", required).is_for_tests
+    if is_for_tests:
+        yield Finding("warning", "Kafka", "librdkafka's test cluster, which is no place for data")
+    else:
+        brokers = len(metadata.brokers)
+        yield Finding("ok", "Kafka", f"cluster {metadata.cluster_id}, brokers: {brokers}")
+
+    for topic in required:
+        if found := metadata.topics.get(topic.name):
+            if error := found.error or next((p.error for p in found.partitions.values()), None):
+                yield Finding("error", topic.name, error.str())
+                continue
+            yield Finding("ok", topic.name, f"partitions: {len(found.partitions)}")
+            if not is_for_tests:
+                yield from _check_settings(admin, topic, topic is required.events)
+
+    if missing := [topic for topic in required if topic.name not in metadata.topics]:
+        try:
+            if not is_for_tests:
+                create_topics(admin, missing, validate_only=True)
+            names = ", ".join(topic.name for topic in missing)
+            yield Finding("ok", "Topics", f"the services will create {names}")
+        except TensortideError as refusal:
+            yield Finding("error", "Topics", str(refusal))
+
+
+def _check_settings(admin: AdminClient, topic: Topic, holds_events: bool) -> Iterator[Finding]:
+    resource = ConfigResource(ConfigResource.Type.TOPIC, topic.name)
+    answer = admin.describe_configs([resource], request_timeout=PATIENCE_SECONDS)[resource]
+    try:
+        settings = {key: entry.value for key, entry in answer.result().items()}
+    except KafkaException as error:
+        yield Finding("warning", topic.name, f"settings not checked: {error.args[0].str()}")
+    else:
+        yield from judge_topic(topic, settings, holds_events)
+
+
+def judge_topic(topic: Topic, settings: Mapping[str, str], holds_events: bool) -> Iterator[Finding]:
+    """Compare a topic's real settings with those that the services would give it."""
+    if "compact" in settings.get("cleanup.policy", ""):
+        text = "it is compacted, which drops messages; set cleanup.policy=delete"
+        yield Finding("error", topic.name, text)
+    if holds_events:
+        kept, wanted = int(settings.get("retention.ms", -1)), int(topic.settings["retention.ms"])
+        if 0 <= kept < wanted:
+            text = (
+                f"it keeps events for {kept / _HOUR_MS:g} h, which has to outlast a window and "
+                f"any outage; retention.ms={wanted} is advised"
+            )
+            yield Finding("warning", topic.name, text)
+        if int(settings.get("retention.bytes", -1)) >= 0:
+            text = "retention.bytes is set, so a burst can push out events that are still needed"
+            yield Finding("warning", topic.name, text)
+    elif (largest := int(settings.get("max.message.bytes", MESSAGE_BYTES))) < MESSAGE_BYTES:
+        text = f"max.message.bytes is {largest}; the services need Kafka's default of 1 MiB"
+        yield Finding("error", topic.name, text)

@@ -1,0 +1,34 @@
+"""`tensortide check`."""
+
+import typer
+
+from tensortide_services.cli.output import JsonOption, print_json, print_table
+from tensortide_services.cli.service_options import ServiceConfig
+
+app = typer.Typer()
+
+
+@app.command()
+def check(config: ServiceConfig, as_json: JsonOption = False) -> None:
+    """Test Kafka, the topics and Redis, and show how the first events would be read.
+
+    Changes nothing. Exits with 1 if it finds an error.
+    """
+    from tensortide.config.root import load_config
+    from tensortide_services.check.verdict import check_all
+
+    verdict = check_all(load_config(config))
+    if as_json:
+        print_json(verdict)
+    else:
+        rows = [
+            ["", "", line] if number else [finding.level, finding.subject, line]
+            for finding in verdict.findings
+            for number, line in enumerate(finding.text.splitlines())
+        ]
+        print_table(["", "", ""], rows)
+        if events := verdict.events:
+            rows = [[*e.ids.values(), e.time, e.window, str(e.value)] for e in events]
+            typer.echo()
+            print_table([*events[0].ids, "time", "window", "value"], rows, "The first events")
+    raise typer.Exit(0 if verdict.ok else 1)

@@ -1,0 +1,72 @@
+"""A model's whole pipeline on loopback, with servers that keep nothing."""
+
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from tensortide.config.root import load_config
+from tensortide.store.redis_store import RedisStore
+from tensortide_services.local.kafka_cluster import KafkaCluster
+from tensortide_services.local.process import Process, start_tensortide
+from tensortide_services.local.redis_server import RedisServer
+
+_SERVICES = ("partitioner", "aggregator", "worker", "worker")
+_FOR_THE_TEST_CLUSTER = {
+    # There a rebalance takes this long, less a second.
+    "TENSORTIDE_KAFKA__SESSION_TIMEOUT_MS": "2000",
+    "TENSORTIDE_PIPELINE__IDLE_TIMEOUT": "1",
+}
+
+
+class LocalPipeline:
+    def __init__(self, path: Path, overrides: dict[str, str], folder: Path, stack: ExitStack):
+        self.config = load_config(path, overrides)
+        self.store = stack.enter_context(closing(RedisStore(self.config.redis, self.config.name)))
+        self._path, self._folder, self._stack = path, folder, stack
+        # The user's own variables may name real servers, or hold the passwords for them.
+        theirs = [name for name in os.environ if name.startswith("TENSORTIDE_")]
+        self._env = {**dict.fromkeys(theirs), **overrides}
+        self.services = [
+            self._start(service, log=f"{service}-{number}")
+            for number, service in enumerate(_SERVICES)
+        ]
+
+    def stream(self, file: Path, events: int, advance: Callable[[int], None]) -> None:
+        """Send a file and wait for its events to reach Redis, telling `advance` of each lot."""
+        producer = self._start("produce", file, log="produce")
+        done = 0
+        while done < events:
+            for process in [*self.services, *([producer] if producer.exit_code else [])]:
+                process.require_running()
+            time.sleep(0.1)
+            if head := self.store.head():
+                counts = head.meta["counts"]
+                advance(counts["events"] + counts["rejected"] - done)
+                done = counts["events"] + counts["rejected"]
+
+    def _start(self, *arguments: str | Path, log: str) -> Process:
+        process = start_tensortide(
+            *arguments, "--config", self._path, log=self._folder / f"{log}.log", env=self._env
+        )
+        return self._stack.enter_context(process)
+
+
+@contextmanager
+def local_pipeline(
+    config: Path, overrides: Mapping[str, str] | None = None
+) -> Iterator[LocalPipeline]:
+    """Kafka, Redis, a partitioner, an aggregator and two workers for as long as the block runs.
+
+    `overrides` change the configuration as environment variables would.
+    """
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tensortide-")))
+        servers = {
+            "TENSORTIDE_KAFKA__BOOTSTRAP_SERVERS": stack.enter_context(KafkaCluster()).servers,
+            "TENSORTIDE_REDIS__URL": stack.enter_context(RedisServer(folder)).url,
+        }
+        changes = {**_FOR_THE_TEST_CLUSTER, **(overrides or {}), **servers}
+        yield LocalPipeline(config, changes, folder, stack)

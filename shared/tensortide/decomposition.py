@@ -1,8 +1,11 @@
 """A fitted model as readers see it. Needs no compiled code."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tensortide import conversions
 from tensortide.errors import InputError
 from tensortide.limits import MAX_ORDER
 from tensortide.losses import expected_values
@@ -52,6 +55,12 @@ class Decomposition:
         # Only an id or time step without events gives exactly 0, which not every link maps to 0.
         empty = (result == 0) & (self.settings.missing == "zero")
         return np.where(empty, 0.0, expected_values(self.settings.loss, result))
+
+    def to_pyttb(self) -> Any:
+        return conversions.to_pyttb(self.factors)
+
+    def to_tensorly(self) -> Any:
+        return conversions.to_tensorly(self.factors)
 
     def rows(self, mode: int, indices: np.ndarray) -> np.ndarray:
         """True rows by index. With missing="unknown", an index not seen gets the fallback row."""

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from tensortide.decomposition import Decomposition, as_coords
 from tensortide.entries import Entries, gather_entries
 from tensortide.errors import InputError
-from tensortide.limits import MAX_EVENTS_PER_WINDOW, MAX_IDS_PER_MODE
-from tensortide.losses import refused_values
+from tensortide.limits import MAX_IDS_PER_MODE
+from tensortide.losses import as_values
 from tensortide.partials.cpu import CpuBackend
 from tensortide.partials.interface import Backend
 from tensortide.settings import GcpSettings, Loss, Missing, Settings, parse_settings
@@ -72,7 +72,7 @@ class StreamingCP(Decomposition):
             sparse = coords.tocoo()
             coords, values = np.column_stack(sparse.coords), sparse.data
         cells = as_coords(coords, self.order)
-        numbers = self._as_values(values, len(cells))
+        numbers = as_values(self.settings.loss, values, len(cells))
         if len(cells):
             self.fit_entries(
                 gather_entries(cells, numbers, self.settings.merge, self.settings.dtype)
@@ -119,20 +119,6 @@ class StreamingCP(Decomposition):
             state.meta, state.arrays, state.tables = before
             raise
         return solver
-
-    def _as_values(self, values: ArrayLike, count: int) -> np.ndarray:
-        numbers = np.asarray(values)
-        if numbers.shape != (count,):
-            raise InputError(f"{count} cells need {count} values, not shape {numbers.shape}")
-        if numbers.dtype.kind not in "biuf":
-            raise InputError(f"values must be real numbers, not {numbers.dtype}")
-        if count > MAX_EVENTS_PER_WINDOW:
-            raise InputError(f"a batch holds at most {MAX_EVENTS_PER_WINDOW:,} entries")
-        refused, wanted = refused_values(self.settings.loss, numbers)
-        if np.count_nonzero(refused):
-            position = int(refused.argmax())
-            raise InputError(f"values[{position}] is {numbers[position]}, but {wanted}")
-        return numbers
 
     def _grown_shape(self, entries: Entries) -> tuple[int, ...]:
         shape = []

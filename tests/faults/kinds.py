@@ -17,7 +17,9 @@ def kill(run, role):
 
 
 def terminate(run, role):
-    assert run.services.forget(run.pick(role)).stop() == 0
+    process = run.pick(role)
+    process.wait_for_log("serving metrics")
+    assert run.services.forget(process).stop() == 0
     run.services.start(role)
 
 
@@ -47,6 +49,7 @@ def wake_a_replaced_one(run, role):
     old = run.pick(role)
     old.signal(signal.SIGSTOP)
     run.services.start(role)
+    run.feed(1)
     run.catch_up()
     run.feed(3)
     old.signal(signal.SIGCONT)

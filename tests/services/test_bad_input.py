@@ -69,17 +69,17 @@ def test_silence_closes_windows_and_a_late_event_corrects_its_own(deploy):
 
 
 def test_a_backlog_read_unevenly_makes_no_event_late(deploy, mock_kafka):
-    # Few enough open events that the partition in front has to be paused.
-    deployment = deploy(mock_kafka, partitions=2, pipeline=LOCAL | {"max_open_events": 50_000})
+    # Few enough open events that the partition in front has to be paused. The third stays empty.
+    deployment = deploy(mock_kafka, partitions=3, pipeline=LOCAL | {"max_open_events": 50_000})
     for partition in (0, 1):
         mock_kafka.set_leader(f"{deployment.name}.events", partition, broker=partition + 1)
-        deployment.send([event(n / 100, n % 7) for n in range(60_000)], partition)
+        deployment.send([event(n / 500, n % 7) for n in range(60_000)], partition)
     deployment.flush()
-    mock_kafka.set_round_trip(500, broker=2)
+    mock_kafka.set_round_trip(300, broker=2)
     deployment.start_all()
 
     counts = deployment.wait_for_events(120_000)
-    assert (counts["late"], counts["windows"]) == (0, 60)
+    assert (counts["late"], counts["windows"]) == (0, 12)
 
 
 def test_years_of_empty_windows_cost_nothing(deploy):

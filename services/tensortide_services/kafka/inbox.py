@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from tensortide_services.kafka.clients import new_consumer
 from tensortide_services.kafka.topics import Cluster, Topic
@@ -54,7 +54,10 @@ class Inbox:
         messages = []
         for record in [] if first is None else [first, *self._consumer.consume(64, 0)]:
             if error := record.error():
-                raise KafkaException(error)
+                # After a long solve the consumer rejoins by itself, and the answer still counts.
+                if error.code() != KafkaError._MAX_POLL_EXCEEDED:
+                    raise KafkaException(error)
+                continue
             _, partition = place = record.topic() or "", record.partition() or 0
             self._positions[place] = (record.offset() or 0) + 1
             self._unacknowledged += len(record)

@@ -120,12 +120,12 @@ class Cutter:
         opens = [p.open for number, p in enumerate(self._partitions) if number not in ignoring]
         return min(opens, default=FOREVER)
 
-    def ahead_of(self, watermark: int) -> set[int]:
-        """The partitions whose further events no batch is waiting for."""
+    def ahead(self) -> set[int]:
+        """The partitions that the oldest batch is not waiting for."""
         return {
             number
             for number, partition in enumerate(self._partitions)
-            if partition.open > watermark and partition.read >= partition.start.read
+            if partition.open > self.oldest and partition.read >= partition.start.read
         }
 
     def cut(self) -> Batch:

@@ -11,7 +11,9 @@ from tensortide_services.kafka.clients import MESSAGE_BYTES
 from tensortide_services.kafka.offsets import end_offsets, first_offsets, read_range
 from tensortide_services.kafka.topics import Topics
 from tensortide_services.kafka.writer import Writer
+from tensortide_services.runtime.lease import Lease
 from tensortide_services.runtime.metrics import Metric
+from tensortide_services.runtime.pace import Pace
 from tensortide_services.runtime.service import Service
 
 log = logging.getLogger(__name__)
@@ -28,8 +30,9 @@ class DeadLetters:
     letters that it finds at the end of the topic.
     """
 
-    def __init__(self, service: Service, topics: Topics) -> None:
-        self._service, self._topics = service, topics
+    def __init__(self, service: Service, topics: Topics, lease: Lease) -> None:
+        self._service, self._topics, self._lease = service, topics, lease
+        self._confirmations = Pace(0.01)
         self._written = set(self._latest_letters())
         self._writer = Writer(service.config, service.tick, linger_ms=5)
         self._warned: dict[tuple[str, str], float] = {}
@@ -37,6 +40,9 @@ class DeadLetters:
 
     def send(self, partition: int, reject: Reject, kind: str, events: int = 1) -> None:
         """`reject.source` is the offset."""
+        # Unlike a commit, a letter from a partitioner that has been replaced is not refused.
+        if self._confirmations.is_due():
+            self._lease.confirm()
         self.uncounted += events
         self._service.metrics(Metric.DEAD_LETTERS_TOTAL, kind, reject.field).inc(events)
         self._warn(partition, reject, kind)

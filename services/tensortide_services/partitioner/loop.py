@@ -35,14 +35,16 @@ def run_partitioner(
     # Before the lease, so that wrong settings do not disturb a partitioner that is at work.
     if head := store.head():
         can_continue(config, head.meta)
-    resources.enter_context(Lease(service, store.connection).held())
+    lease = Lease(service, store.connection)
+    resources.enter_context(lease.held())
     stored = store.load(("ids:", "table:windows"))
     state = stored if stored and can_continue(config, stored.meta) else None
     point = restart_point(state.meta if state else None)
     held = list(map(range, first_offsets(service, events), end_offsets(service, events)))
     was_read = stored is None and has_commits(service, "partitioner", events)
     cutter = Cutter(resume_cursors(point, cluster.id, held, was_read, skip_gap), point.closed)
-    partitioner = Partitioner(service, cluster, resources, store, state, cutter)
+    dead = resources.enter_context(closing(DeadLetters(service, cluster.topics, lease)))
+    partitioner = Partitioner(service, cluster, resources, store, state, cutter, dead)
     log.info("at work from offsets %s", [cursor.replay for cursor in cutter.cursors()])
     service.health.started = True
     while True:
@@ -59,19 +61,20 @@ class Partitioner:
         store: RedisStore,
         state: State | None,
         cutter: Cutter,
+        dead: DeadLetters,
     ) -> None:
         config, topics = service.config, cluster.topics
         self._service, self._cluster, self._store, self._cutter = service, cluster, store, cutter
         self._settings, self._indexer = fingerprint(config), Indexer(config, state)
-        self._dead = resources.enter_context(closing(DeadLetters(service, topics)))
-        reader = Reader(service, topics.events, cutter, self._dead)
+        self._dead = dead
+        reader = Reader(service, topics.events, cutter, dead)
         self._reader = resources.enter_context(closing(reader))
         self._shipper = Shipper(service, topics, resources)
         self._flight = Flight(restart_point(state.meta if state else None))
         self._timekeeper = Timekeeper(service, topics.events, cutter, reader)
         self._notice = Notice()
         self._checkpoints, self._repeats = Pace(0.5), Pace(2.0)
-        self._surveys, self._busy_looks, self._idle_looks = Pace(1.0), Pace(0.005), Pace(0.25)
+        self._surveys, self._busy_looks, self._idle_looks = Pace(1.0), Pace(0.02), Pace(0.25)
         # Starting anywhere but at the restart point is a decision that has to be stored.
         saved = [cursor.replay for cursor in self._flight.committed.cursors]
         self._has_moved = any(reader.positions) and reader.positions != saved

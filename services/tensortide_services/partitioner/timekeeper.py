@@ -29,7 +29,7 @@ class Timekeeper:
         """Those that are due, each cut as it is asked for. If there are none, reads on instead."""
         watermark = self._watermark()
         if not self._is_due(watermark):
-            self._read(watermark, is_model_behind)
+            self._read(is_model_behind)
         while self._is_due(watermark):
             yield self._cutter.cut()
 
@@ -44,17 +44,17 @@ class Timekeeper:
         is_full = cutter.waiting_events >= self._pipeline.max_open_events
         return cutter.oldest < watermark or (is_full and not cutter.is_replaying)
 
-    def _read(self, watermark: int, is_model_behind: bool) -> None:
+    def _read(self, is_model_behind: bool) -> None:
         cutter = self._cutter
         most = min(_CROWDED_EVENTS, self._pipeline.max_open_events // 2)
         is_crowded = cutter.waiting_events > most or cutter.waiting_batches > _CROWDED_BATCHES
-        paused = cutter.ahead_of(watermark) if is_crowded else set()
+        paused = cutter.ahead() if is_crowded else set()
         heard = self._reader.read(0.005 if is_model_behind else 0.05, paused)
         # While the model is behind, senders under flow control are silent because of us.
         if not is_model_behind:
             self._silence.grow(time.monotonic() - self._last_read)
         self._last_read = time.monotonic()
-        for partition in heard:
+        for partition in heard | paused:
             self._silence.end(partition)
 
     def _watermark(self) -> int:

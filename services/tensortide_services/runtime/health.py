@@ -29,6 +29,10 @@ class Health:
     def note_turn(self) -> None:
         self._last_turn = self._clock()
 
+    def stand_by(self) -> None:
+        self._awaited.clear()
+        self.started = True
+
     def wait_for(self, dependency: str, detail: str) -> None:
         if dependency not in self._awaited:
             self._awaited.add(dependency)

@@ -52,7 +52,8 @@ class Lease:
         service = self._service
         if not self._hold(by_force=not service.has_led):
             log.info("standing by: another %s is at work", service.name)
-            service.health.started = True
+            service.metrics.clear_own_gauges()
+            service.health.stand_by()
             while not self._hold():
                 service.sleep(_RENEWAL_SECONDS)
         service.has_led = True
@@ -62,6 +63,11 @@ class Lease:
         finally:
             with suppress(StoreError), self._connection.explained():
                 self._connection.redis.eval(_RELEASE, 1, self._key, self._TOKEN)
+
+    def confirm(self) -> None:
+        """Restart now, without waiting for the next renewal, if the lease has been lost."""
+        self._renew()
+        self._service.tick()
 
     def _hold(self, by_force: bool = False) -> bool:
         arguments = self._TOKEN, int(by_force), msgspec.json.encode(self.notice()), _LEASE_MS

@@ -101,6 +101,12 @@ class Metrics:
         """A context manager."""
         return self(Metric.STAGE_SECONDS, stage).time()
 
+    def clear_own_gauges(self) -> None:
+        """For a process that has handed over its work, whose last readings would mislead."""
+        for metric, family in self._families.items():
+            if metric.kind is Gauge and metric.service != "every service":
+                family.clear()
+
     def _register(self, metric: Metric) -> Counter | Gauge | Histogram:
         options: dict[str, Any] = {"buckets": _SECONDS} if metric.kind is Histogram else {}
         labels = ("model", *metric.labels)

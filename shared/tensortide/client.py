@@ -13,6 +13,7 @@ from tensortide.answers.components import Components, find_components
 from tensortide.answers.modes import Id, as_ids, find_mode
 from tensortide.answers.prediction import Prediction, predict
 from tensortide.answers.ranking import Ranking
+from tensortide.answers.selection import check_count
 from tensortide.answers.sources import FixedSource, RedisSource
 from tensortide.answers.status import Status
 from tensortide.answers.timeline import Timeline
@@ -99,7 +100,8 @@ class Client:
         """The ids of `mode` with the highest predictions, given others as in `predict`.
 
         `exclude_seen` leaves out those that have occurred with the given id. If several are given,
-        name the mode of the one that is meant.
+        name the mode of the one that is meant. If only one is given and events have no values, the
+        rest are ranked by what ids with a similar history have lately met for the first time.
         """
         with self._lock:
             view = self._source.view(seen.PARTS if exclude_seen else ())
@@ -125,6 +127,7 @@ class Client:
 
     def anomalies(self, k: int = 10, min_score: float = 0.0) -> list[reading.Anomaly]:
         """The most unusual retained windows, with the ids and cells that explain them."""
+        check_count(k)
         with self._lock:
             view = self._source.view(tuple(f"table:{name}" for name in reading.TABLES))
             return reading.top_anomalies(view.state, k, min_score)

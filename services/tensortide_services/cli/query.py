@@ -114,7 +114,7 @@ def top(
     ranking = _open(config, model).top(
         mode, _columns(given), k, allow=allow, deny=deny or (), exclude_seen=seen_by or exclude_seen
     )
-    _print_ranking([mode, "predicted"], ranking, json)
+    _print_ranking(mode, ranking, json)
 
 
 @query.command()
@@ -130,7 +130,7 @@ def similar(
 ) -> None:
     """The ids that behave most like one id."""
     ranking = _open(config, model).similar(mode, id, k, allow=allow, deny=deny or ())
-    _print_ranking([mode, "cosine"], ranking, json)
+    _print_ranking(mode, ranking, json)
 
 
 @query.command()
@@ -189,9 +189,11 @@ def _columns(pairs: list[str] | None) -> dict[str, list[str]]:
     return columns
 
 
-def _print_ranking(header: list[str], ranking: "Ranking", json: bool) -> None:
+def _print_ranking(mode: str, ranking: "Ranking", json: bool) -> None:
     if json:
         return print_json(ranking)
     unknown = " and ".join(ranking.unknown)
     title = f"Fallback: the model has not seen this {unknown}" if unknown else None
-    print_table(header, zip(ranking.ids, ranking.scores.tolist(), strict=True), title)
+    print_table(
+        [mode, ranking.measure], zip(ranking.ids, ranking.scores.tolist(), strict=True), title
+    )

@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from tensortide.answers.ranking import largest
+from tensortide.answers.selection import largest
 from tensortide.answers.timeline import Timeline
 from tensortide.answers.view import View
 from tensortide.state import State

@@ -1,25 +1,29 @@
 """The best ids of a mode: by predicted value, or by likeness to one of them."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
 
 from tensortide.answers import seen
 from tensortide.answers.modes import Id, UnknownIdError, as_ids
+from tensortide.answers.neighbours import Neighbours
 from tensortide.answers.prediction import Cells
+from tensortide.answers.selection import largest
 from tensortide.answers.view import View
 from tensortide.errors import InputError
 from tensortide.losses import expected_values
 
-_SAMPLE = 2**13
+_ROWS_AT_ONCE = 2**13
 
 
 class Ranking(msgspec.Struct):
     ids: list[str]
     """Best first."""
     scores: np.ndarray
+    measure: Literal["predicted", "share", "cosine"]
+    """What the scores are. A share is of the given id's next first meetings."""
     unknown: list[str] = []
     """The given modes whose id the model has not seen, so that a fallback stood in."""
 
@@ -38,13 +42,29 @@ def top(
         raise InputError(f"{view.names[target]} is the mode to rank, so it cannot be given too")
     if cells.count != 1:
         raise InputError("top takes one id for each given mode")
-    columns = view.columns(target)
-    scores = cells.products(slice(1), without=target)[0].astype(columns.dtype) @ columns
+    allowed, denied = _filters(view, target, allow, deny)
+    unknown = list(cells.unknown())
     if exclude_seen:
-        scores[_seen_rows(view, target, cells.rows, exclude_seen)] = -np.inf
-    rows = _choose(view, target, scores, k, allow, deny)
+        seer = _seer(view, target, list(cells.rows), exclude_seen)
+        neighbours, row = Neighbours(view, seer, target), int(cells.rows[seer][0])
+        denied = np.append(denied, neighbours.seen_by(row))
+        if len(given) == 1 and _counts_events(view):
+            shares = neighbours.shares(row)
+            rows = _choose(shares, k, allowed, denied)
+            rows = rows[shares[rows] > 0]
+            if len(rows) < k:
+                # Predictions order the ids of which the record says nothing.
+                others = _choose(
+                    _predicted(view, target, cells), k, allowed, np.append(denied, rows)
+                )
+                rows = np.append(rows, others)[:k]
+            return Ranking(
+                view.ids(target, rows), shares[rows].astype(np.float64), "share", unknown
+            )
+    scores = _predicted(view, target, cells)
+    rows = _choose(scores, k, allowed, denied)
     values = expected_values(view.settings.loss, scores[rows].astype(np.float64))
-    return Ranking(view.ids(target, rows), values, list(cells.unknown()))
+    return Ranking(view.ids(target, rows), values, "predicted", unknown)
 
 
 def similar(
@@ -59,50 +79,46 @@ def similar(
     directions = view.cached(("directions", target), lambda: _directions(view, target))
     scores = directions[:, row] @ directions
     scores[row] = -np.inf
-    rows = _choose(view, target, scores, k, allow, deny)
-    return Ranking(view.ids(target, rows), np.clip(scores[rows].astype(np.float64), -1, 1))
+    rows = _choose(scores, k, *_filters(view, target, allow, deny))
+    cosines = np.clip(scores[rows].astype(np.float64), -1, 1)
+    return Ranking(view.ids(target, rows), cosines, "cosine")
 
 
-def largest(scores: np.ndarray, k: int) -> np.ndarray:
-    """The positions of the k largest scores above -inf, best first. A tie goes to the earlier."""
-    if k < 1:
-        raise InputError(f"k must be at least 1, not {k}")
-    # The k-th largest of a sample is a floor that few scores reach.
-    sample = scores[:: max(1, len(scores) // max(_SAMPLE, 16 * k))]
-    floor = np.partition(sample, -k)[-k] if k < len(sample) else -np.inf
-    found = np.flatnonzero(scores > floor)
-    if len(found) < k and floor > -np.inf:
-        found = np.append(found, np.flatnonzero(scores == floor)[:k])
-    return found[np.argsort(-scores[found], kind="stable")[:k]]
+def _predicted(view: View, target: int, cells: Cells) -> np.ndarray:
+    columns = view.columns(target)
+    return cells.products(slice(1), without=target)[0].astype(columns.dtype) @ columns
 
 
 def _choose(
-    view: View,
-    mode: int,
-    scores: np.ndarray,
-    k: int,
-    allow: Iterable[Id] | None,
-    deny: Iterable[Id],
+    scores: np.ndarray, k: int, allowed: np.ndarray | None, denied: np.ndarray
 ) -> np.ndarray:
-    scores[_known_rows(view, mode, deny)] = -np.inf
-    if allow is None:
-        return largest(scores, k)
-    allowed = np.unique(_known_rows(view, mode, allow))
-    return allowed[largest(scores[allowed], k)]
+    scores[denied] = -np.inf
+    return largest(scores, k) if allowed is None else allowed[largest(scores[allowed], k)]
 
 
-def _known_rows(view: View, mode: int, ids: Iterable[Id]) -> np.ndarray:
-    listed = as_ids(ids)
-    rows = view.find(mode, listed) if listed else np.arange(0)
-    return rows[rows >= 0]
+def _filters(
+    view: View, mode: int, allow: Iterable[Id] | None, deny: Iterable[Id]
+) -> tuple[np.ndarray | None, np.ndarray]:
+    """The allowed rows, or None for all, and the denied ones. Unknown ids have no effect."""
+
+    def known(ids: Iterable[Id]) -> np.ndarray:
+        rows = view.find(mode, listed) if (listed := as_ids(ids)) else np.arange(0)
+        return np.unique(rows[rows >= 0])
+
+    return None if allow is None else known(allow), known(deny)
 
 
-def _seen_rows(view: View, target: int, given: dict[int, np.ndarray], by: bool | str) -> np.ndarray:
-    """The rows of `target` that have occurred with the given id of mode `by`."""
-    tables, name = view.state.tables, view.names[target]
-    recorded = [mode for mode in given if seen.table_name(mode, target) in tables]
-    if isinstance(by, str):
-        recorded = [mode for mode in recorded if mode == view.id_mode(by)]
+def _counts_events(view: View) -> bool:
+    """With values, the user has said that some events are worth more than others."""
+    return view.state.meta["events"]["value"] is None
+
+
+def _seer(view: View, target: int, given: list[int], choice: bool | str) -> int:
+    """The mode of the given id whose seen ids are to be left out."""
+    name = view.names[target]
+    recorded = [mode for mode in given if seen.table_name(mode, target) in view.state.tables]
+    if isinstance(choice, str):
+        recorded = [mode for mode in recorded if mode == view.id_mode(choice)]
     if not recorded:
         raise InputError(
             f"to leave out each {name} already seen, give the id that has seen them; "
@@ -111,11 +127,7 @@ def _seen_rows(view: View, target: int, given: dict[int, np.ndarray], by: bool |
     if len(recorded) > 1:
         choices = " or ".join(view.names[mode] for mode in recorded)
         raise InputError(f"say whose seen {name} to leave out: {choices}")
-    (mode,) = recorded
-    if (mode, target) not in view.pair_indexes:
-        table = tables[seen.table_name(mode, target)]
-        view.pair_indexes[mode, target] = seen.PairIndex(table, major=int(mode > target))
-    return view.pair_indexes[mode, target].partners(int(given[mode][0]))
+    return recorded[0]
 
 
 def _directions(view: View, mode: int) -> np.ndarray:
@@ -127,8 +139,8 @@ def _directions(view: View, mode: int) -> np.ndarray:
     # Ratings and log-odds all lie near one level, so compare how ids depart from the mean.
     centre = 0 if view.additive else view.mean_row(mode)[:, None]
     directions = np.empty_like(columns)
-    for start in range(0, columns.shape[1], _SAMPLE):
-        piece = root @ (columns[:, start : start + _SAMPLE] - centre)
+    for start in range(0, columns.shape[1], _ROWS_AT_ONCE):
+        piece = root @ (columns[:, start : start + _ROWS_AT_ONCE] - centre)
         norms = np.linalg.norm(piece, axis=0)
-        directions[:, start : start + _SAMPLE] = piece / np.where(norms > 0, norms, 1)
+        directions[:, start : start + _ROWS_AT_ONCE] = piece / np.where(norms > 0, norms, 1)
     return directions

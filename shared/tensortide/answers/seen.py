@@ -12,69 +12,93 @@ from tensortide.state import State, Table
 
 PARTS = ("table:seen/",)
 
+_LOW_HALF = 0xFFFFFFFF
+_LARGE_PRIME = 2_654_435_761
+
 
 def table_name(mode: int, other: int) -> str:
     return f"seen/{min(mode, other)}-{max(mode, other)}"
-
-
-class PairIndex:
-    """Pairs as sorted 64-bit keys, with the table's column `major` in the upper half.
-
-    The keys lie in a few runs, each much shorter than the one before, so that adding some does not
-    sort them all again.
-    """
-
-    def __init__(self, table: Table, major: int = 0) -> None:
-        self._table, self._major = table, major
-        self._runs: list[np.ndarray] = []
-        self._indexed = 0
-
-    def partners(self, row: int) -> np.ndarray:
-        """The rows of the other column that are paired with `row`."""
-        bounds = np.array([row, row + 1]) << 32
-        found = [run[slice(*run.searchsorted(bounds))] for run in self._current_runs()]
-        return np.concatenate([bounds[:0], *found]) & 0xFFFFFFFF
-
-    def add(self, majors: np.ndarray, minors: np.ndarray) -> None:
-        """Append to the table the pairs that it lacks."""
-        keys = np.sort(majors << 32 | minors)
-        keys = keys[np.append(True, keys[1:] != keys[:-1])]
-        for run in self._current_runs():
-            keys = keys[run.take(run.searchsorted(keys), mode="clip") != keys]
-        if len(keys):
-            table, start = self._table, self._table.size
-            table.grow(start + len(keys))
-            table.data[start:, self._major] = keys >> 32
-            table.data[start:, 1 - self._major] = keys & 0xFFFFFFFF
-            table.mark(np.arange(start, table.size))
-            self._add_run(keys)
-
-    def _current_runs(self) -> list[np.ndarray]:
-        if self._indexed < self._table.size:
-            pairs = self._table.data[self._indexed :]
-            keys = pairs[:, self._major].astype(np.int64) << 32 | pairs[:, 1 - self._major]
-            self._add_run(np.sort(keys))
-        return self._runs
-
-    def _add_run(self, keys: np.ndarray) -> None:
-        self._indexed += len(keys)
-        while self._runs and len(self._runs[-1]) < max(8 * len(keys), 4096):
-            keys = np.concatenate([self._runs.pop(), keys])
-            # The stable sort merges two sorted halves in linear time.
-            keys.sort(kind="stable")
-        self._runs.append(keys)
 
 
 class SeenRecorder:
     """Keeps the record for every two of `modes`."""
 
     def __init__(self, state: State, modes: list[int]) -> None:
-        self._indexes = {
-            pair: PairIndex(state.table(table_name(*pair), 2, np.int32))
+        self._records = {
+            pair: (state.table(table_name(*pair), 2, np.int32), _SortedRuns())
             for pair in combinations(modes, 2)
         }
+        for table, known in self._records.values():
+            known.add(np.sort(_keys(*table.data.T)))
 
     def record(self, rows: tuple[np.ndarray, ...], cells: np.ndarray) -> None:
         """Takes the `rows` and `cells` of a window's entries."""
-        for pair, index in self._indexes.items():
-            index.add(*(rows[mode].take(cells[:, mode]) for mode in pair))
+        for pair, (table, known) in self._records.items():
+            keys = np.sort(_keys(*(rows[mode].take(cells[:, mode]) for mode in pair)))
+            keys = keys[np.append(True, keys[1:] != keys[:-1])]
+            for run in known.runs:
+                keys = keys[run.take(run.searchsorted(keys), mode="clip") != keys]
+            known.add(keys)
+            # Readers take a pair's place in the list for its age, which its rows must not decide.
+            places = np.arange(len(keys))
+            keys = keys[places * _LARGE_PRIME % max(1, len(keys))]
+            places += table.size
+            table.grow(table.size + len(keys))
+            table.write(places, np.column_stack([keys >> 32, keys & _LOW_HALF]))
+
+
+class Partners:
+    """The pairs in a record, by their row in `column`."""
+
+    def __init__(self, table: Table, column: int) -> None:
+        self._table, self._column = table, column
+        self._places = _SortedRuns()
+
+    def counts(self, rows: np.ndarray) -> np.ndarray:
+        return np.sum([stops - starts for _, starts, stops in self._spans(rows)], axis=0)
+
+    def latest(self, rows: np.ndarray, most: int = _LOW_HALF) -> tuple[np.ndarray, np.ndarray]:
+        """Up to `most` of the newest pairs of each row: its position in `rows`, and their place."""
+        owners, places, room = [], [], np.full(len(rows), most)
+        for run, starts, stops in reversed(self._spans(rows)):
+            counts = np.minimum(stops - starts, room)
+            room -= counts
+            owners.append(np.repeat(np.arange(len(rows)), counts))
+            picks = np.repeat(stops - counts.cumsum(), counts) + np.arange(counts.sum())
+            places.append(run.take(picks) & _LOW_HALF)
+        return np.concatenate(owners), np.concatenate(places)
+
+    def at(self, places: np.ndarray) -> np.ndarray:
+        """The other row of the pairs in these places."""
+        return self._table.data.ravel().take(2 * places + (1 - self._column))
+
+    def _spans(self, rows: np.ndarray) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        indexed, size = self._places.count, self._table.size
+        if indexed < size:
+            new = _keys(self._table.data[indexed:, self._column], np.arange(indexed, size))
+            self._places.add(np.sort(new))
+        low, high = _keys(rows, 0), _keys(rows + 1, 0)
+        return [(run, run.searchsorted(low), run.searchsorted(high)) for run in self._places.runs]
+
+
+class _SortedRuns:
+    """Keys in a few sorted arrays, each much shorter and newer than the one before, so that adding
+    some does not sort them all again."""
+
+    def __init__(self) -> None:
+        self.runs: list[np.ndarray] = []
+        self.count = 0
+
+    def add(self, keys: np.ndarray) -> None:
+        if not len(keys):
+            return
+        self.count += len(keys)
+        while self.runs and len(self.runs[-1]) < max(8 * len(keys), 4096):
+            keys = np.concatenate([self.runs.pop(), keys])
+            # The stable sort merges two sorted halves in linear time.
+            keys.sort(kind="stable")
+        self.runs.append(keys)
+
+
+def _keys(high: np.ndarray, low: np.ndarray | int) -> np.ndarray:
+    return high.astype(np.int64) << 32 | low

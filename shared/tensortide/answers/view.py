@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tensortide.answers.modes import find_mode, mode_names
-from tensortide.answers.seen import PairIndex
+from tensortide.answers.seen import Partners, table_name
 from tensortide.decomposition import Decomposition
 from tensortide.errors import InputError
 from tensortide.state import State
@@ -34,7 +34,7 @@ class View(Decomposition):
         """Whether predictions are amounts that are linear in each row, and so can be summed."""
         # Ids and seen pairs are only ever appended to, so their indexes outlive a version.
         self._rows_by_id: list[dict[str, int]] = [{} for _ in state.ids]
-        self.pair_indexes: dict[tuple[int, int], PairIndex] = {}
+        self._partners: dict[tuple[int, int], Partners] = {}
         self._cache: dict[Hashable, Any] = {}
 
     def changed(self) -> None:
@@ -68,6 +68,13 @@ class View(Decomposition):
     def ids(self, mode: int, rows: np.ndarray) -> list[str]:
         name: Callable[[int], str] = self.state.ids[mode].__getitem__ if self.state.ids else str
         return list(map(name, rows.tolist()))
+
+    def partners(self, mode: int, other: int) -> Partners:
+        """The record of two modes, by the rows of `mode`."""
+        if (mode, other) not in self._partners:
+            table = self.state.tables[table_name(mode, other)]
+            self._partners[mode, other] = Partners(table, column=int(mode > other))
+        return self._partners[mode, other]
 
     def columns(self, mode: int) -> np.ndarray:
         """The factor transposed, (rank, rows): the layout that is fastest to score."""

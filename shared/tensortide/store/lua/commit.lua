@@ -13,9 +13,9 @@ end
 if fields and fields[2] ~= parent or not fields and version ~= '1' then
   refuse('ROLLEDBACK', fields and fields[1] or 0)
 end
-for _, command in ipairs({'HSET', 'SET', 'SETRANGE', 'DEL', 'RPUSH', 'LPOP', 'LTRIM'}) do
-  local arguments = ({SETRANGE = 3, HSET = 3, LTRIM = 3})[command] or 2
-  if not redis.acl_check_cmd(command, unpack({log, '0', '0'}, 1, arguments)) then
+local arities = {DEL = 1, LPOP = 2, RPUSH = 2, SET = 2, HSET = 3, LTRIM = 3, SETRANGE = 3}
+for command, arity in pairs(arities) do
+  if not redis.acl_check_cmd(command, unpack({log, '0', '0'}, 1, arity)) then
     refuse('ACL', 'does not allow this user ' .. command .. ' on ' .. prefix .. '*')
   end
 end

@@ -33,7 +33,7 @@ FROM ${BASE}
 COPY --from=build /opt/tensortide /opt/tensortide
 COPY docker/entrypoint /usr/local/bin/
 RUN install -d -m 1777 /cache
-ENV PATH=/opt/tensortide/bin:$PATH MPLCONFIGDIR=/cache/matplotlib
+ENV PATH=/opt/tensortide/bin:$PATH
 USER 10001:10001
 VOLUME /cache
 EXPOSE 9464

@@ -29,6 +29,7 @@ with tempfile.TemporaryDirectory() as folder:
         overrides = {
             "TENSORTIDE_EVENTS__MODES": modes,
             "TENSORTIDE_PIPELINE__LOCAL_BELOW": local_below,
+            "TENSORTIDE_MODEL__MAX_ITERS": "2",
             **kind,
         }
         with local_pipeline(CONFIG, overrides) as pipeline:

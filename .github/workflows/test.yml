@@ -28,6 +28,7 @@ jobs:
       - uses: actions/checkout@v5
       - name: Run the services' tests against Apache Kafka
         run: docker compose run --build --rm tests
+      - run: docker build -f docker/Dockerfile -t tensortide . && scripts/check-image docker tensortide
       - name: Stream the flights through the stack
         run: |
           docker compose up --wait

@@ -9,7 +9,7 @@ from confluent_kafka import OFFSET_BEGINNING, Message, TopicPartition
 
 from tensortide.config.root import Config
 from tensortide.events.decoder import Decoder
-from tensortide_services.check.finding import Finding
+from tensortide_services.check.finding import Finding, Level
 from tensortide_services.check.kafka import PATIENCE_SECONDS
 from tensortide_services.kafka.clients import new_consumer
 from tensortide_services.kafka.offsets import EXACT_READING, is_end
@@ -48,7 +48,7 @@ def check_events(
     decoder = Decoder(config, translator(config))
     events, rejects = decoder.decode([message.value() for message in messages])
     summary = f"{len(events):,} of the first {len(events) + len(rejects):,} can be read"
-    level = "error" if not len(events) else "warning" if rejects else "ok"
+    level: Level = "error" if not len(events) else "warning" if rejects else "ok"
     findings = [Finding(level, "Events", summary)]
     first_of_each = {reject.reason: messages[reject.source] for reject in reversed(rejects)}
     for reason, message in list(first_of_each.items())[-_REJECTS_SHOWN:]:

@@ -25,12 +25,14 @@ class Verdict(msgspec.Struct):
 def check_all(config: Config) -> Verdict:
     # The findings say what the Kafka client would log, and say it once.
     logging.getLogger("tensortide.kafka").disabled = True
-    findings, examples = list(check_redis(config)), []
+    findings = list(check_redis(config))
+    examples: list[Example] = []
     try:
         metadata = read_metadata(config)
         findings += check_topics(new_admin(config), config, metadata)
-        topic = metadata.topics.get(required_topics(config).events.name)
-        messages = first_messages(config, topic.topic, len(topic.partitions)) if topic else []
+        name = required_topics(config).events.name
+        topic = metadata.topics.get(name)
+        messages = first_messages(config, name, len(topic.partitions)) if topic else []
         about_events, examples = check_events(config, messages)
         findings += about_events
     except KafkaException as error:

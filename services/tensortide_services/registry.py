@@ -48,7 +48,12 @@ class _Translator:
             "AVRO": AvroDeserializer(self._client),
             # The decoder checks the fields that it reads, and validation may fetch any URL that
             # a schema refers to.
-            "JSON": JSONDeserializer(None, None, self._client, {"validate": False}),
+            "JSON": JSONDeserializer(
+                None,
+                None,
+                self._client,
+                {"validate": False, "subject.name.strategy": lambda *_: None},
+            ),
         }
 
     def __call__(self, payload: bytes) -> bytes:

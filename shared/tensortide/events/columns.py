@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -10,6 +9,7 @@ import polars as pl
 from tensortide.config.events import Mode
 from tensortide.config.root import Config
 from tensortide.events.batch import Events, map_columns
+from tensortide.events.fault import Fault
 from tensortide.events.ids import Ids, encode_ids
 from tensortide.events.times import NO_TIME, TimeReader, plain_column
 from tensortide.limits import MAX_ID_BYTES
@@ -23,14 +23,6 @@ _PART_IDS = {
     for part, names in {"hour": _HOURS, "weekday": _WEEKDAYS, "month": _MONTHS}.items()
 }
 _TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0"}
-
-
-class Fault(NamedTuple):
-    """Rows that are no events, for one reason."""
-
-    field: str
-    reason: str
-    rows: np.ndarray
 
 
 class ColumnReader:

@@ -28,7 +28,7 @@ class Ids(NamedTuple):
     """The names' hashes, uint64 (names, 2)."""
 
     def texts(self) -> pl.Series:
-        return self.names[self.codes]
+        return self.names[pl.Series(self.codes)]
 
     def tolist(self) -> list[str]:
         return self.texts().to_list()
@@ -81,11 +81,10 @@ class IdRows:
         rows, absent = grouping.look_up(self._slots, ids.keys, ids.codes)
         if not absent:
             return Lookup(rows, [], ids.keys[:0])
-        codes = ids.codes[rows < 0]
-        codes = codes[grouping.number_distinct(*ids.keys.take(codes, axis=0).T.copy())[1]]
-        names = ids.names[codes]
-        order = names.arg_sort()
-        return Lookup(rows, names[order].to_list(), ids.keys.take(codes[order.to_numpy()], axis=0))
+        absent_codes = list(set(ids.codes[rows < 0].tolist()))
+        codes = dict(zip(ids.names[absent_codes].to_list(), absent_codes, strict=True))
+        new = sorted(codes)
+        return Lookup(rows, new, ids.keys.take(list(map(codes.__getitem__, new)), axis=0))
 
     def add(self, ids: Ids, lookup: Lookup) -> np.ndarray:
         """Give the new ids the next rows, and return every event's row."""

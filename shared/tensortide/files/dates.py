@@ -5,12 +5,13 @@ import polars as pl
 
 from tensortide.errors import InputError
 from tensortide.events.calendar import DAY, HOUR, SECOND, Calendar
-from tensortide.events.times import NO_TIME, TimeReader
+from tensortide.events.times import NO_TIME, TimeReader, plain_column
 from tensortide.files.cells import first_example
 
 _DIGIT_DATES = {4: "%Y", 6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _SPREADSHEET_DAYS = (20_000, 60_000)
 _SPREADSHEET_1970 = 25_569
+_YEAR_1974 = 4 * 365 * DAY
 _CLOCK = r"(?:^|[\s,T:])(\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?)\s*([AP])?(?:\.?M\b\.?)?"
 _ZONE = r"\s*(Z|UTC|GMT|(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?)?"
 # Over the parts of a date, with single spaces between them.
@@ -20,9 +21,6 @@ _CLEAR_DATES = {
     r"^\d\d? [A-Z]+ \d{4}$": "%d %B %Y",
     r"^\d\d? [A-Z]+ \d\d$": "%d %B %y",
     r"^[A-Z]+ \d\d? \d{4}$": "%B %d %Y",
-    r"^[A-Z]+ \d{4}$": "%B %Y",
-    r"^\d\d? \d{4}$": "%m %Y",
-    r"^\d{4} \d\d?$": "%Y %m",
 }
 _ORDERS = {
     "day first": {r"^\d\d? \d\d? \d{4}$": "%d %m %Y", r"^\d\d? \d\d? \d\d$": "%d %m %y"},
@@ -39,11 +37,26 @@ def read_dates(
         wall = (seconds * SECOND).cast(pl.Int64, strict=False).cast(pl.Datetime("us"))
         return TimeReader(calendar, None).read(wall)
     reader = TimeReader(calendar, time_format)
+    column = plain_column(column)
     times = reader.read(column)
-    if time_format or calendar.counts_steps or column.dtype.is_temporal():
+    if time_format or calendar.counts_steps:
         return times
-    if pattern := _digit_pattern(column, reader, first_line):
-        return TimeReader(reader.calendar, pattern).read(_whole_numbers(column).cast(pl.String))
+    if column.dtype != pl.String and not column.dtype.is_numeric():
+        return times
+    sample = column.gather_every(len(column) // 2000 + 1).drop_nulls()
+    numeric = sample.filter(_numbers(sample).is_finite())
+    if 2 * len(numeric) <= len(sample):
+        # Among dates, a small number is a slip and not a time in 1970.
+        early = np.flatnonzero((times >= 0) & (times < _YEAR_1974))
+        times[early[_numbers(column[early]).is_not_null().to_numpy()]] = NO_TIME
+    elif pattern := _digit_pattern(_numbers(numeric), calendar):
+        digits = _numbers(column).cast(pl.Int64, strict=False).cast(pl.String)
+        return TimeReader(calendar, pattern).read(digits)
+    elif calendar.length >= HOUR and _numbers(numeric).is_between(*_SPREADSHEET_DAYS).all():
+        raise InputError(
+            f"{first_example(column, numeric, first_line)} may be a spreadsheet's day number or "
+            "seconds into 1970; set --time-format spreadsheet or --time-format unix-s"
+        )
     unread = np.flatnonzero(times == NO_TIME)
     if len(unread) and column.dtype == pl.String:
         cells = column[unread]
@@ -52,38 +65,21 @@ def read_dates(
     return times
 
 
-def _whole_numbers(column: pl.Series) -> pl.Series:
-    return _numbers(column).cast(pl.Int64, strict=False)
-
-
 def _numbers(column: pl.Series) -> pl.Series:
     return column.cast(pl.String).str.strip_chars().cast(pl.Float64, strict=False)
 
 
-def _digit_pattern(column: pl.Series, reader: TimeReader, first_line: int) -> str | None:
+def _digit_pattern(numbers: pl.Series, calendar: Calendar) -> str | None:
     """The pattern of numbers such as 1990 or 20200403, which as Unix times would be nonsense."""
-    if column.dtype != pl.String and not column.dtype.is_numeric():
+    digits = numbers.cast(pl.Int64, strict=False).cast(pl.String)
+    size = int(digits.str.len_bytes().fill_null(0).mode().sort()[0])
+    pattern = _DIGIT_DATES.get(size)
+    if not pattern or (size < 8 and calendar.length < DAY) or (numbers != numbers.floor()).any():
         return None
-    spread = column.gather_every(len(column) // 2000 + 1)
-    sample = _numbers(spread).drop_nulls().drop_nans()
-    if 2 * len(sample) <= spread.count():
-        return None
-    digits = sample.cast(pl.Int64, strict=False).cast(pl.String)
-    size = int(digits.str.len_bytes().fill_null(0).mode()[0])
-    coarse = reader.calendar.length >= DAY
-    if (pattern := _DIGIT_DATES.get(size)) and (coarse or size > 6):
-        years = r"^(1\d|2[01])" if size == 4 else r"^(19|20)"
-        dates = digits.filter(digits.str.contains(years) & (digits.str.len_bytes() == size))
-        valid = TimeReader(reader.calendar, pattern).read(dates) != NO_TIME
-        if valid.sum() >= 0.9 * len(sample) and (sample == sample.floor()).all():
-            return pattern
-    if reader.calendar.length >= HOUR and sample.is_between(*_SPREADSHEET_DAYS).all():
-        example = spread.filter(_numbers(spread).is_not_null())
-        raise InputError(
-            f"{first_example(column, example, first_line)} may be a spreadsheet's day number or "
-            "seconds into 1970; set --time-format spreadsheet or --time-format unix-s"
-        )
-    return None
+    years = r"^(1\d|2[01])" if size == 4 else r"^(19|20)"
+    dates = digits.filter(digits.str.contains(years) & (digits.str.len_bytes() == size))
+    valid = TimeReader(calendar, pattern).read(dates) != NO_TIME
+    return pattern if valid.sum() >= 0.9 * len(numbers) else None
 
 
 def _as_iso(texts: pl.Series, column: pl.Series, first_line: int) -> pl.Series:
@@ -97,6 +93,8 @@ def _as_iso(texts: pl.Series, column: pl.Series, first_line: int) -> pl.Series:
         .str.replace(r"^(\d\d?)([A-Z]{3})(\d+)", "$1 $2 $3")
         .str.replace_all(r"[\s,./年月日-]+", " ")
         .str.strip_chars()
+        .str.replace(r"^([A-Z]+|\d\d?) (\d{4})$", "$2 $1")
+        .str.replace(r"^\d{4} \w+$", "$0 1")
     )
     dates = _parse(words, _CLEAR_DATES).fill_null(_settle_order(words, texts, column, first_line))
     clock, half, zone = pl.first().struct[0], pl.first().struct[1], pl.first().struct[2]

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from tensortide.errors import InputError
-from tensortide.events.columns import Fault
+from tensortide.events.fault import Fault
 from tensortide.files.content import ENCODING_HELP, Content
 from tensortide.files.names import candidates, find_columns
 from tensortide.files.options import Advance, FileOptions, Rows

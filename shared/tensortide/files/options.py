@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from tensortide.events.columns import Fault
+from tensortide.events.fault import Fault
 
 Advance = Callable[[int], None]
 """Told how many more rows or events are done."""

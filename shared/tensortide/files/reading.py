@@ -12,7 +12,8 @@ import polars as pl
 from tensortide.config.root import Config
 from tensortide.errors import InputError
 from tensortide.events.batch import Events
-from tensortide.events.columns import ColumnReader, Fault
+from tensortide.events.columns import ColumnReader
+from tensortide.events.fault import Fault
 from tensortide.files import records, tensor_text
 from tensortide.files.content import Content
 from tensortide.files.dates import read_dates
@@ -66,7 +67,9 @@ class EventFile:
             events, faults = ColumnReader(config).assemble(
                 rows.frame, times, self._values(rows, config), rows.faults, padded=rows.text
             )
-            skipped = [_account(fault, rows) for fault in faults if fault.reason]
+            skipped = [
+                _account(fault, rows, fault.field in times) for fault in faults if fault.reason
+            ]
             found = FileEvents(events, times, skipped)
             self._check_complete(found)
         return found
@@ -113,10 +116,13 @@ class EventFile:
             raise InputError(f"{self._name}: {error}") from None
 
 
-def _account(fault: Fault, rows: Rows) -> Skipped:
+def _account(fault: Fault, rows: Rows, is_time: bool) -> Skipped:
     row = int(fault.rows[0])
     example = f"line {rows.first_line + row:,}"
     cells = rows.frame.slice(row, 1).select(pl.exclude(pl.Binary, pl.Object)).row(0)
     if any(cell is not None for cell in cells):
         example += ": " + ", ".join(repr("" if cell is None else str(cell)[:40]) for cell in cells)
-    return Skipped(fault.reason, len(fault.rows), example)
+    unread_time = is_time and rows.frame[fault.field][row] is not None
+    return Skipped(
+        fault.reason + ("; see --time-format" if unread_time else ""), len(fault.rows), example
+    )

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from tensortide.errors import InputError
-from tensortide.events.columns import Fault
+from tensortide.events.fault import Fault
 from tensortide.events.json_rows import JSON_ERRORS, JsonRows
 from tensortide.files.content import BOM, Content
 from tensortide.files.names import find_columns

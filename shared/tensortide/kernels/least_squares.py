@@ -57,9 +57,12 @@ def _invert(matrix: np.ndarray, rank: int) -> float:
 
 @kernel
 def plan_update(
-    grams: np.ndarray, mode: int, rank: int, forgetting: float, has_new: bool
+    grams: np.ndarray, mode: int, rank: int, forgetting: float, shrinkage: float, has_new: bool
 ) -> np.ndarray:
-    """The matrices that turn a mode's MTTKRP into its rows."""
+    """The matrices that turn a mode's MTTKRP into its rows.
+
+    `shrinkage` adds that multiple of every component's squared norm to the loss.
+    """
     width = grams.shape[2]
     plan, cross = np.zeros((4, width, width)), np.empty((width, width))
     old, new = plan[OLD_INVERSE], plan[NEW_INVERSE]
@@ -67,6 +70,7 @@ def plan_update(
     _hadamard(old, grams, OLD, mode)
     _hadamard(cross, grams, CROSS, mode)
     for r in range(rank):
+        new[r, r] *= 1 + shrinkage
         for s in range(width):
             old[r, s] = new[r, s] - (1 - forgetting) * old[r, s]
             cross[r, s] *= forgetting
@@ -102,7 +106,7 @@ def solve_rows(
     summary, tiles = np.zeros((4, width, width)), np.zeros((3, TILE, width))
     solved, mttkrp, previous = tiles[0], tiles[1], tiles[2]
     idle, inner = plan[IDLE], summary[3]
-    old_count = np.searchsorted(slices, len(prior))
+    old_count = int(np.searchsorted(slices, len(prior)))
     start = 0
     while start < len(slices):
         is_old = start < old_count
@@ -154,14 +158,18 @@ def record_update(
 
 
 @kernel
+def squared_norm(grams: np.ndarray, kind: int) -> float:
+    """The sum of all modes' element-wise product: ‖[[A]]‖² for G, and ⟨[[Ã]], [[A⁰]]⟩ for H."""
+    product = np.empty((grams.shape[2], grams.shape[2]))
+    _hadamard(product, grams, kind, -1)
+    return float(product.sum())
+
+
+@kernel
 def changing_loss(grams: np.ndarray, forgetting: float, summary: np.ndarray) -> float:
     """The loss less its constant terms, from the summary of the mode that was updated last."""
-    width = grams.shape[2]
-    product, loss = np.empty((width, width)), -2 * summary[3, 0].sum()
-    for kind, weight in ((ALL, 1.0), (OLD, forgetting - 1), (CROSS, -2 * forgetting)):
-        _hadamard(product, grams, kind, -1)
-        loss += weight * product.sum()
-    return float(loss)
+    loss = squared_norm(grams, ALL) + (forgetting - 1) * squared_norm(grams, OLD)
+    return float(loss - 2 * forgetting * squared_norm(grams, CROSS) - 2 * summary[3, 0].sum())
 
 
 @kernel

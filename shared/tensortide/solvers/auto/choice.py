@@ -1,11 +1,13 @@
 """Which default solver serves which loss."""
 
 from tensortide.settings import Settings
+from tensortide.solvers.auto.gaussian import Gaussian
 from tensortide.solvers.auto.poisson import Poisson
-from tensortide.solvers.dtd import Dtd
+from tensortide.solvers.auto.solver import Auto
 from tensortide.solvers.interface import Solver
 from tensortide.state import State
 
 
 def make_auto(settings: Settings, state: State) -> Solver:
-    return Poisson(settings, state) if settings.loss == "poisson" else Dtd(settings, state)
+    learner = Poisson if settings.loss == "poisson" else Gaussian
+    return Auto(settings, state, learner(settings, state))

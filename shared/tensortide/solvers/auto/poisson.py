@@ -1,100 +1,99 @@
-"""Exact Poisson CP by incremental EM.
-
-A factor entry is the share of a component's counts that went to that id, and a time row holds
-the counts themselves. The model's sum over all cells is thus known, and zeros cost nothing.
-"""
-
-from dataclasses import dataclass
+"""Poisson CP by incremental EM, with the history kept as counts."""
 
 import numpy as np
 
-from tensortide.entries import Block, Entries
-from tensortide.kernels.allotment import allot
+from tensortide.entries import Entries
+from tensortide.kernels.allotment import TINY
 from tensortide.kernels.random import fill_uniform
-from tensortide.kernels.rows import lanes_of
 from tensortide.partials.interface import Backend
-from tensortide.partials.steps import step
 from tensortide.settings import Settings
-from tensortide.solvers.interface import Progress
+from tensortide.solvers.auto.ageing import weight, weighted
+from tensortide.solvers.auto.em import History
+from tensortide.solvers.auto.poisson_draft import PoissonDraft
 from tensortide.solvers.lazy_factor import LazyFactor
 from tensortide.state import State
 
-_SPREAD = 1e-4
-
-
-@step
-@dataclass
-class Allotment:
-    """Rows become (prior + allotted counts) * scales. The summary is their counts and Σ x log m."""
-
-    weights: np.ndarray
-    scales: np.ndarray
-    with_logs: int
-
-    def reduce(self, block: Block, others: tuple[np.ndarray, ...], own: np.ndarray) -> np.ndarray:
-        sums = np.empty((len(block.slices), own.shape[1] + 1))
-        weights = self.weights.astype(own.dtype)[None]
-        allot(*block, others, own, weights, bool(self.with_logs), lanes_of(own), sums)
-        return sums
-
-    def finish(
-        self, slices: np.ndarray, sums: np.ndarray, own: np.ndarray, prior: np.ndarray
-    ) -> np.ndarray:
-        counts = sums[:, :-1]
-        spread = (
-            counts.sum(axis=1, keepdims=True) * (self.scales > 0) / np.count_nonzero(self.scales)
-        )
-        counts += _SPREAD * (spread - counts)
-        own[slices] = (prior[slices] + counts) * self.scales
-        return sums.sum(axis=0)
+_MASSES = "poisson/masses"
+_SWEEPS = 5
 
 
 class Poisson:
-    """Every column but time's sums to 1."""
+    """A time row holds each component's count in that step, and every other column sums to 1.
+
+    A column times its component's mass is thus the counts that each id has given to it, and a row
+    that a batch leaves out only changes by the ratio of the masses.
+    """
 
     def __init__(self, settings: Settings, state: State) -> None:
-        self.settings, self.state = settings, state
+        self._settings, self._arrays = settings, state.arrays
         order = state.meta["order"]
-        self.factors = [LazyFactor(state, n, settings.rank, settings.dtype) for n in range(order)]
-        state.arrays.setdefault("poisson/masses", np.zeros((order, self.factors[0].width)))
+        self._factors = [LazyFactor(state, n, settings.rank, settings.dtype) for n in range(order)]
+        self._time = self._factors[-1]
+        state.arrays.setdefault(_MASSES, np.zeros((order, settings.rank)))
 
-    def fit(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> Progress:
-        settings, time = self.settings, len(shape) - 1
-        past = self.state.arrays["poisson/masses"].copy()
-        if settings.half_life:
-            past *= 0.5 ** ((shape[time] - self.factors[time].table.size) / settings.half_life)
-        past[time] = 1
-        used = np.arange(past.shape[1]) < settings.rank
-        count = float(entries.values.sum(dtype=np.float64))
-        masses = past + max(count, 1e-30) / settings.rank
-        masses[time] = 1
-        workspace = backend.open(entries)
-        for mode, touched in enumerate(entries.rows):
-            prior = self.factors[mode].read(touched)
-            prior *= past[mode]
-            guess = np.zeros_like(prior)
-            scales = np.full(settings.rank, 2 * count / settings.rank / len(touched))
-            fill_uniform(guess, scales, settings.seed, self.state.meta["batches"], mode)
-            workspace.set_rows(mode, ((prior + guess) / masses[mode]).astype(prior.dtype), prior)
+    def sweeps(self, entries: Entries) -> int:
+        return _SWEEPS
 
-        sums = np.ones_like(masses)
-        losses: list[float] = []
-        for _ in range(settings.max_iters or (10 if self.state.meta["batches"] else 100)):
-            for mode in (time, *range(time)):
-                update = Allotment(1 / sums.prod(axis=0), used / masses[mode], int(mode == time))
-                summary = workspace.update(mode, update)
-                if mode == time:
-                    losses.append(count - summary[-1])
-                else:
-                    mass = np.maximum(past[mode] + summary[:-1], 1e-30)
-                    sums[mode], masses[mode] = np.where(used, mass / masses[mode], 1), mass
-        for mode, factor in enumerate(self.factors):
-            keep = np.diag(past[mode] / masses[mode] * sums[mode])
-            factor.advance(
-                shape[mode], keep, entries.rows[mode], workspace.rows(mode), 1 / sums[mode]
-            )
-        self.state.arrays["poisson/masses"] = masses
-        return Progress(losses, 0.0)
+    def draft(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> PoissonDraft:
+        draft = self._draft(entries, shape[-1], backend)
+        draft.start([self._guess(mode, added) for mode, added in enumerate(draft.added)])
+        return draft
+
+    def redraft(self, entries: Entries, backend: Backend) -> PoissonDraft:
+        draft = self._draft(entries, self._time.table.size, backend)
+        draft.retract()
+        return draft
+
+    def keep(self, draft: PoissonDraft, shape: tuple[int, ...]) -> None:
+        rank, before = self._settings.rank, self._masses(shape[-1])
+        masses, ones = draft.masses[:, :rank].copy(), np.ones(rank)
+        for mode, factor in enumerate(self._factors):
+            touched, rows = draft.entries.rows[mode], draft.counts(mode)
+            step = draft.histories[mode].lineage
+            if factor is self._time:
+                rows /= self._weights(touched, shape[-1])[:, None]
+            else:
+                rows /= draft.masses[mode] + TINY
+                ratios = before[mode, :, None] / (masses[mode] + TINY)
+                # Unbounded where the other rows hold nothing, it would blow up their rounding.
+                empty = draft.histories[mode].rest[:, None] == 0
+                step = step * np.where(empty, np.minimum(ratios, 1), ratios)
+            factor.advance(shape[mode], step, touched, rows.astype(self._settings.dtype), ones)
+        self._arrays[_MASSES] = masses
+
+    def activity(self, steps: np.ndarray, size: int) -> np.ndarray:
+        return self._time.read(steps)[:, : self._time.rank] * self._weights(steps, size)[:, None]
 
     def retire(self, first: int) -> None:
-        self.factors[-1].drop_before(first)
+        self._time.drop_before(first)
+
+    def _draft(self, entries: Entries, size: int, backend: Backend) -> PoissonDraft:
+        rank, histories = self._settings.rank, []
+        weights = self._weights(entries.rows[-1], size)
+        for factor, rows, masses in zip(
+            self._factors, entries.rows, self._masses(size), strict=True
+        ):
+            scales = weights[:, None] if factor is self._time else masses
+            counts = factor.read(rows)[:, :rank] * scales
+            rest = masses - counts.sum(axis=0)
+            # That little is rounding error, which would add up over the batches.
+            rest[rest < 1e-6 * masses] = 0
+            histories.append(History(counts, rest, np.eye(rank)))
+        return PoissonDraft(weighted(entries, weights), histories, backend)
+
+    def _guess(self, mode: int, added: np.ndarray) -> np.ndarray:
+        """A first allotment of each slice's total: by the masses so far, or else at random."""
+        masses = self._arrays[_MASSES][0]
+        if total := masses.sum():
+            return added[:, None] * (masses / (2 * total) + 1 / (2 * len(masses)))
+        guess = np.empty((len(added), len(masses)))
+        fill_uniform(guess, np.ones(len(masses)), self._settings.seed, 0, mode)
+        return guess * (added / guess.sum(axis=1))[:, None]
+
+    def _weights(self, steps: np.ndarray, size: int) -> np.ndarray:
+        return weight(size - 1 - steps, self._settings.half_life)
+
+    def _masses(self, size: int) -> np.ndarray:
+        """The stored masses (order, rank), aged to when there are `size` time steps."""
+        fading = weight(size - self._time.table.size, self._settings.half_life)
+        return self._arrays[_MASSES] * fading

@@ -1,0 +1,136 @@
+"""Least squares whose components can be added, given up and reordered."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tensortide.kernels.dense import gram
+from tensortide.kernels.least_squares import ALL, CROSS, OLD, UNTOUCHED, squared_norm
+from tensortide.kernels.mttkrp import model_values
+from tensortide.kernels.rows import lanes_of, padded, padded_width
+from tensortide.solvers.als import Als
+
+# While there are spares, this keeps components from growing large in order to cancel each other.
+_SHRINKAGE = 0.02
+
+_Factor = tuple[np.ndarray, np.ndarray]
+"""A mode's touched rows and its T, without padding. Both have a column per component."""
+
+
+class GaussianDraft(Als):
+    buried = np.empty(0, np.intp)
+    """The stored components whose history no longer counts."""
+
+    def explained(self) -> float:
+        # At a least-squares solution, the loss falls short of the empty model's by this norm.
+        old = (1 - self.forgetting) * squared_norm(self.grams, OLD)
+        return squared_norm(self.grams, ALL) - old
+
+    def checkpoint(self) -> Callable[[], None]:
+        factors = [(rows.copy(), step) for rows, step in self._factors()]
+        return lambda: self._replace(factors)
+
+    def misfits(self, sample: np.ndarray) -> np.ndarray:
+        rows = tuple(self.workspace.rows(mode) for mode in range(len(self.priors)))
+        known = model_values(self.entries.cells[sample], rows, lanes_of(rows[0]))
+        return np.abs(self.entries.values[sample] - known)
+
+    def add(self, anchors: np.ndarray, rng: np.random.Generator) -> None:
+        count, factors = len(anchors), []
+        for (rows, step), slices in zip(
+            self._factors(), self.entries.cells[anchors].T, strict=True
+        ):
+            spares = rng.random((len(rows), count), np.float32) * (3 / len(rows)) ** 0.5
+            spares[slices, np.arange(count)] = 1
+            factors.append((np.hstack([rows, spares]), np.pad(step, ((0, 0), (0, count)))))
+        self._replace(factors)
+        time = len(factors) - 1
+        self.order, self.shrinkage = [time, *range(time)], _SHRINKAGE
+
+    def activity(self) -> tuple[np.ndarray, np.ndarray]:
+        norms = self._norms()
+        time = self._factors()[-1][0] * norms[:-1].prod(axis=0)
+        return np.square(time), np.square(norms.prod(axis=0))
+
+    def overlaps(self) -> np.ndarray:
+        return np.abs(self._cosines())
+
+    def prune(self, rank: int, discounts: np.ndarray) -> bool:
+        """Backward elimination: the others take over what they can, through their time rows."""
+        sizes = self._norms()[:-1].prod(axis=0)
+        time = self.grams[-1, ALL, : self.rank, : self.rank] * np.outer(sizes, sizes)
+        inverse = np.linalg.inv(self._cosines() + 1e-4 * np.eye(self.rank))
+        # Among components that cost next to nothing, the last goes first.
+        tilt = 1e-5 * time.trace() * np.linspace(1, 0, self.rank)
+        mixing, kept = np.eye(self.rank), np.ones(self.rank, bool)
+        for _ in range(self.rank - rank):
+            costs = discounts * (mixing * (time @ mixing)).sum(axis=0)
+            candidates = np.flatnonzero(kept)
+            worst = candidates[(costs[kept] / inverse.diagonal()[kept] + tilt[kept]).argmin()]
+            takeover = inverse[worst] / inverse[worst, worst]
+            mixing -= np.outer(mixing[:, worst], takeover)
+            inverse -= np.outer(inverse[:, worst], takeover)
+            kept[worst] = False
+
+        # Left in the history, a dead pattern would pull its successor back.
+        dead = np.flatnonzero((~kept & (discounts < 1))[:rank])
+        self.buried = np.append(self.buried, dead)
+        mixing[dead] = self.priors[-1][:, dead] = 0
+        mixing *= sizes[:, None] / sizes
+        *others, (rows, step) = self._factors()
+        factors = [*others, (rows @ mixing, step @ mixing)]
+        self._replace([(rows[:, kept], step[:, kept]) for rows, step in factors])
+        self.shrinkage = 0.0
+        return bool(len(dead))
+
+    def likeness(self) -> np.ndarray:
+        return np.abs(self._agreements().prod(axis=0))
+
+    def arrange(self, columns: np.ndarray) -> None:
+        """Also gives a known component its stored signs, and a new one mostly positive ids."""
+        factors = [(rows[:, columns], step[:, columns]) for rows, step in self._factors()]
+        agreements = self._agreements()[:, np.arange(self.rank), columns]
+        sums = np.array([rows.sum(axis=0) for rows, _ in factors[:-1]])
+        known = np.abs(agreements.prod(axis=0)) > 0.1
+        signs = np.where(np.where(known, agreements, sums) < 0, -1, 1).astype(np.float32)
+        flips = zip(factors, [*signs, signs.prod(axis=0)], strict=True)
+        self._replace([(rows * sign, step * sign) for (rows, step), sign in flips])
+
+    def _norms(self) -> np.ndarray:
+        squares = self.grams[:, ALL].diagonal(axis1=1, axis2=2)[:, : self.rank]
+        return np.sqrt(np.maximum(squares, 0)) + 1e-20
+
+    def _cosines(self) -> np.ndarray:
+        norms = self._norms()[:-1]
+        grams = self.grams[:-1, ALL, : self.rank, : self.rank]
+        return (grams / norms[:, :, None] / norms[:, None, :]).prod(axis=0)
+
+    def _agreements(self) -> np.ndarray:
+        """For each mode but time, the cosines between stored columns and the draft's."""
+        return self.grams[:-1, CROSS, : self.rank, : self.rank] / self._norms()[:-1, None, :]
+
+    def _factors(self) -> list[_Factor]:
+        rank = self.rank
+        return [
+            (self.workspace.rows(mode)[:, :rank], self.steps[mode][:rank, :rank])
+            for mode in range(len(self.priors))
+        ]
+
+    def _replace(self, factors: list[_Factor]) -> None:
+        dtype, rank = self.entries.values.dtype, factors[0][0].shape[1]
+        width, stored = padded_width(rank, dtype), min(rank, self.rank)
+        untouched = self.grams[:, UNTOUCHED, :stored, :stored]
+        untouched[-1, self.buried, :] = untouched[-1, :, self.buried] = 0
+        self.grams, self.rank = np.zeros((len(factors), 4, width, width)), rank
+        self.grams[:, UNTOUCHED, :stored, :stored] = untouched
+        for mode, (values, step) in enumerate(factors):
+            grams, rows, old = self.grams[mode], padded(values, dtype), len(self.priors[mode])
+            prior, transform = np.zeros((old, width), dtype), np.zeros((width, width))
+            prior[:, :stored] = self.priors[mode][:, :stored]
+            transform[:stored, :rank] = step[:stored]
+            grams[CROSS] = grams[UNTOUCHED] @ transform
+            grams[OLD] = transform.T @ grams[CROSS] + gram(rows[:old], rank)
+            grams[CROSS] += np.matmul(prior.T, rows[:old], dtype=np.float64)
+            grams[ALL] = grams[OLD] + gram(rows[old:], rank)
+            self.priors[mode], self.steps[mode] = prior, transform
+            self.workspace.set_rows(mode, rows, prior)

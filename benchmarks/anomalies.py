@@ -14,8 +14,9 @@ from benchmarks.workloads import zipf_indices
 from tensortide.anomalies.layout import ALERT_SCORE
 from tensortide.anomalies.reading import Anomaly, anomalies_since
 from tensortide.config.root import Config, parse_config
-from tensortide.events.batch import Events, Ids
+from tensortide.events.batch import Events
 from tensortide.events.calendar import HOUR
+from tensortide.events.ids import encode_ids
 from tensortide.events.indexer import Indexer
 from tensortide.stream import Stream
 
@@ -44,14 +45,12 @@ class Source(NamedTuple):
         return [name for name in self.rows.columns if name not in ("time", "value")]
 
     def events(self) -> Events:
-        rows, ids = self.rows.sort("time", maintain_order=True), []
-        for mode in self.modes:
-            names = rows[mode].unique().sort().cast(pl.String).to_numpy()
-            ids.append(Ids((rows[mode].rank("dense") - 1).to_numpy().astype(np.uint32), names))
+        rows = self.rows
+        ids = tuple(encode_ids(rows[mode].cast(pl.String)) for mode in self.modes)
         times = rows["time"].cast(pl.Datetime("us")).cast(pl.Int64).to_numpy()
         values = rows["value"].to_numpy().astype(float) if "value" in rows else np.ones(len(rows))
         starts = self.config().events.calendar().starts(times)
-        return Events(tuple(ids), times, starts, values, np.arange(len(rows)))
+        return Events(ids, times, starts, values, np.arange(len(rows)))
 
 
 def real_sources(data: Path) -> dict[str, Source]:
@@ -101,14 +100,14 @@ class Run(NamedTuple):
     """Both in CPU seconds per window."""
 
 
-def run(source: Source, events: Events | None = None) -> Run:
+def run(source: Source) -> Run:
     config = source.config()
     indexer, stream = Indexer(config, keep_all=True), Stream(config, keep_all=True)
     scoring, solving = [], []
     stream.scorer.expect = _timed(stream.scorer.expect, scoring)
     stream.scorer.record = _timed(stream.scorer.record, scoring)
     stream.model.fit_entries = _timed(stream.model.fit_entries, solving)
-    for _, part in (events or source.events()).by_window():
+    for _, part in source.events().by_window():
         stream.apply(indexer.index(part))
     anomalies = sorted(anomalies_since(stream.state, 0), key=lambda anomaly: -anomaly.score)
     # The first windows load or compile the kernels.
@@ -125,30 +124,30 @@ def _timed(work: Callable, times: list[float]) -> Callable:
     return timed
 
 
-def plant(source: Source, seed: int = 0) -> tuple[Events, dict[int, set[tuple[str, str]]]]:
+def plant(source: Source, seed: int = 0) -> tuple[Source, dict[int, set[tuple[str, str]]]]:
     """Move a share of some windows' events to a few random ids of the first two modes.
 
-    Totals stay as they were. Returns the events, and the planted ids by window start.
+    Totals stay as they were. Also returns the planted ids by window start.
     """
-    rng, events, planted = np.random.default_rng(seed), source.events(), {}
-    starts, firsts, counts = np.unique(events.starts, return_index=True, return_counts=True)
-    later = np.arange(len(starts) // 8, len(starts))
-    large = later[counts[later] >= np.median(counts)]
-    for window in rng.choice(large, max(int(BURST_WINDOWS * len(starts)), 2), replace=False):
-        moved = (
-            firsts[window] + rng.permutation(counts[window])[: int(BURST_SHARE * counts[window])]
-        )
-        planted[starts[window]] = named = set()
-        for mode, (codes, names) in zip(source.modes[:2], events.ids, strict=False):
-            chosen = rng.choice(len(names), min(BURST_IDS, len(names)), replace=False)
-            codes[moved] = rng.permutation(np.resize(chosen, len(moved)))
-            named.update((mode, name) for name in names[chosen])
-    return events, planted
+    rng, all_starts, planted = np.random.default_rng(seed), source.events().starts, {}
+    columns = {mode: source.rows[mode].to_numpy().copy() for mode in source.modes[:2]}
+    known = {mode: source.rows[mode].unique().sort().to_numpy() for mode in columns}
+    starts, counts = np.unique(all_starts, return_counts=True)
+    fitting = starts[(counts >= np.median(counts)) & (starts > starts[len(starts) // 8])]
+    for start in rng.choice(fitting, int(BURST_WINDOWS * len(starts)), replace=False):
+        members = rng.permutation(np.flatnonzero(all_starts == start))
+        moved, planted[start] = members[: int(BURST_SHARE * len(members))], set()
+        for mode, column in columns.items():
+            chosen = rng.choice(known[mode], BURST_IDS, replace=False)
+            column[moved] = rng.permutation(np.resize(chosen, len(moved)))
+            planted[start].update((mode, str(name)) for name in chosen)
+    rows = source.rows.with_columns(pl.Series(*column) for column in columns.items())
+    return source._replace(rows=rows), planted
 
 
 def burst_row(name: str, source: Source) -> list[object]:
-    events, planted = plant(source)
-    ranked = run(source, events).anomalies
+    source, planted = plant(source)
+    ranked = run(source).anomalies
     found = [anomaly for anomaly in ranked if anomaly.start in planted and anomaly.kind != "empty"]
     precision = np.mean([(n + 1) / (ranked.index(anomaly) + 1) for n, anomaly in enumerate(found)])
     named = [{(cause.mode, cause.id) for cause in a.ids} for a in found]

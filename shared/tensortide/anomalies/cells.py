@@ -26,6 +26,8 @@ class UsualCells(NamedTuple):
 
     def at(self, cells: np.ndarray) -> np.ndarray:
         sums = model_values(cells, self.rows, lanes_of(self.rows[0]))
+        # One product that overflows must not spoil the record that later windows are held to.
+        sums[~np.isfinite(sums)] = 0
         return self.scale * expected_values(self.loss, sums)
 
 

@@ -15,6 +15,8 @@ from tensortide.anomalies.surprise import root, surprise, usual_range
 _TOTAL_PLAY = 0.005
 _MEAN_PLAY = 1e-4
 _STRENGTH_PLAY = 0.06
+# Among a few events, one more moves the strength by a large step.
+_SMALL_WINDOW_PLAY = 0.3
 # Workdays say as little of a first weekend as this many windows would.
 _FEW_WINDOWS = 4
 
@@ -36,14 +38,20 @@ class Past(NamedTuple):
         record[layout.EXPECTED_ROOT], record[layout.TOTAL_CHECK] = expected, observed - expected
         return self._total_surprise(observed, expected, self.position)
 
-    def check_gap(self) -> tuple[float, float]:
+    def check_gap(self, is_over: bool) -> tuple[float, float]:
         """For the empty windows since the last row. Also returns their usual total."""
-        last = self.records[-1, layout.POSITION]
+        first, last = self.records[0, layout.POSITION], self.records[-1, layout.POSITION]
         if self.position < last + 1.5:
             return 0.0, 0.0
         expected = usual_gap_total(self.records, self.position, self.clock.cycles)
+        # A pause that is long beside the stream so far may be its first night. But one that goes
+        # on must not come to look less alarming.
+        pauses = (last - first + 1) / (self.position - last - 1) if is_over else math.inf
         roots = root(0.0, self.grain), root(expected, self.grain)
-        return self._total_surprise(*roots, (last + self.position) / 2), expected
+        middle = (last + self.position) / 2
+        score = self._total_surprise(*roots, middle, _FEW_WINDOWS * pauses)
+        # Roots overstate how rare no events are. Each of a peer's could have fallen here instead.
+        return (min(score, expected * math.log10(2)) if self.grain else score), expected
 
     def check_mean(self, record: np.ndarray, errors: np.ndarray) -> tuple[float, float]:
         """For the mean of the window's values. Also returns the usual mean."""
@@ -65,16 +73,19 @@ class Past(NamedTuple):
         centre, spread, windows = usual_range(self.records, column, size, True)
         for cycle in self.clock.cycles[1:].tolist() if level > centre else []:
             centre = max(centre, peer_median(self.records, column, UNSET, self.position, cycle)[0])
-        return surprise(max(level - centre, 0.0), max(spread, _STRENGTH_PLAY), windows)
+        play = _STRENGTH_PLAY + (_SMALL_WINDOW_PLAY / size if self.grain else 0.0)
+        return surprise(max(level - centre, 0.0), max(spread, play), windows)
 
     def _forecast(self, column: int, empty: float, observed: float, errors: np.ndarray) -> float:
         return forecast(
             self.records, column, empty, self.position, self.clock.cycles, observed, errors
         )
 
-    def _total_surprise(self, observed: float, expected: float, position: float) -> float:
+    def _total_surprise(
+        self, observed: float, expected: float, position: float, most_windows: float = math.inf
+    ) -> float:
         _, spread, windows = usual_range(self.records, layout.TOTAL_CHECK, expected, False)
         spread = max(spread, self.grain, _TOTAL_PLAY * expected)
         if self.clock.is_new_kind_of_day(position, self.records[0, layout.POSITION]):
             windows = min(windows, _FEW_WINDOWS)
-        return surprise(observed - expected, spread, windows)
+        return surprise(observed - expected, spread, min(windows, most_windows))

@@ -18,7 +18,7 @@ from tensortide.entries import Entries
 from tensortide.events.calendar import Calendar
 from tensortide.events.indexer import Window
 from tensortide.settings import parse_settings
-from tensortide.state import State
+from tensortide.state import State, Table
 
 _ERRORS = "anomalies/errors"
 _NEWEST = "anomalies/newest"
@@ -63,32 +63,22 @@ class Scorer:
 
     def record(self, sightings: list[Sighting], fit: float) -> None:
         """Score the windows and add them to what is usual. The state must have their ids."""
+        meta = self._state.meta
         for seen in sightings:
-            record = np.full(layout.COLUMNS, UNSET)
-            record[layout.FIRST_CAUSE], record[layout.CAUSE_COUNT] = self._causes.size, 0
-            record[layout.FIT], record[layout.TOTAL] = fit, seen.total
-            record[layout.ROOT] = record[layout.EXPECTED_ROOT] = root(
-                seen.total, self._measure.grain
-            )
-            if self._measure.rated:
-                record[layout.MEAN] = seen.values.mean(dtype=np.float64)
-            newest = self._state.meta.get(_NEWEST)
-            # Positions never fall, or they could not be searched.
-            before = -np.inf if newest is None else self._scores.data[-1, layout.POSITION]
-            record[layout.POSITION] = max(seen.position, before)
-            if newest is None:
+            record = self._new_record(seen, fit)
+            if _NEWEST not in meta:
                 self._learn_shares(seen, 1.0)
-            elif seen.start > newest:
-                self._judge(seen, record, self._calendar.end(newest))
-            self._state.meta[_NEWEST] = seen.start if newest is None else max(newest, seen.start)
-            self._scores.grow(seen.time_row + 1)
-            self._scores.write(np.array([seen.time_row]), record)
+            elif seen.start > meta[_NEWEST]:
+                self._judge(seen, record, self._calendar.end(meta[_NEWEST]))
+            meta[_NEWEST] = max(seen.start, meta.get(_NEWEST, seen.start))
+            _append(self._scores, record[None])
 
     def silence(self, now: int) -> float:
         """The score of there being no events in the whole windows from the newest until `now`."""
         if not len(self._scores.data):
             return 0.0
-        return self._past(self._clock.position(self._calendar.start(now))).check_gap()[0]
+        past = self._past(self._clock.position(self._calendar.start(now)))
+        return past.check_gap(is_over=False)[0]
 
     def drop_before(self, time_row: int) -> None:
         self._scores.drop_before(time_row)
@@ -104,27 +94,38 @@ class Scorer:
             for n, shares in enumerate(self._shares)
         ]
 
+    def _new_record(self, seen: Sighting, fit: float) -> np.ndarray:
+        record, past = np.full(layout.COLUMNS, UNSET), self._scores.data
+        record[layout.FIRST_CAUSE], record[layout.CAUSE_COUNT] = self._causes.size, 0
+        record[layout.FIT], record[layout.TOTAL] = fit, seen.total
+        record[layout.ROOT] = root(seen.total, self._measure.grain)
+        record[layout.EXPECTED_ROOT] = record[layout.ROOT]
+        if self._measure.rated:
+            record[layout.MEAN] = seen.values.mean(dtype=np.float64)
+        # Positions never fall, or they could not be searched.
+        least = past[-1, layout.POSITION] if len(past) else -np.inf
+        record[layout.POSITION] = max(seen.position, least)
+        return record
+
     def _judge(self, seen: Sighting, record: np.ndarray, gap_start: int) -> None:
         past, arrays = self._past(record[layout.POSITION]), self._state.arrays
         if gap_start < seen.start:
             record[layout.GAP_START] = gap_start
-            record[layout.GAP_SCORE], record[layout.GAP_EXPECTED] = past.check_gap()
-        errors = (
-            arrays[_ERRORS].copy()
-            if _ERRORS in arrays
-            else np.zeros((2, len(self._clock.cycles), 2))
-        )
-        trial = Trial(seen, self._measure, past, record, errors)
+            record[layout.GAP_SCORE], record[layout.GAP_EXPECTED] = past.check_gap(is_over=True)
+        errors = arrays.get(_ERRORS, np.zeros((2, len(self._clock.cycles), 2)))
+        arrays[_ERRORS] = errors.copy()
+        trial = Trial(seen, self._measure, past, record, arrays[_ERRORS])
         # A flood must not drown the shares that took many windows to learn.
         most = 2 * trial.usual_total + 10 * self._measure.grain
         tallies = self._learn_shares(seen, most / seen.total if 0 < most < seen.total else 1.0)
-        causes = trial.conclude(tallies)
-        arrays[_ERRORS] = errors
-        if len(causes):
-            rows = np.arange(self._causes.size, self._causes.size + len(causes))
-            record[layout.CAUSE_COUNT] = len(rows)
-            self._causes.grow(self._causes.size + len(rows))
-            self._causes.write(rows, causes)
+        if causes := trial.conclude(tallies):
+            record[layout.CAUSE_COUNT] = len(causes)
+            _append(self._causes, np.array(causes))
+
+
+def _append(table: Table, rows: np.ndarray) -> None:
+    table.grow(table.size + len(rows))
+    table.write(np.arange(table.size - len(rows), table.size), rows)
 
 
 def _last_slices(entries: Entries, count: int) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:

@@ -16,6 +16,8 @@ PEERS = 7
 # A median of this many passes over one anomaly.
 _ENOUGH_PEERS = 3
 _ERROR_RATE = 1 / 24
+# An offer with so many times the error of its twin has been overtaken by a trend.
+_OUTDATED = 2.0
 
 
 @kernel
@@ -84,29 +86,35 @@ def forecast(
 ) -> float:
     """What the window should have been; UNSET if nothing tells. Updates `errors` (cycles, 2).
 
-    Each cycle offers its peers' median, plain and moved by the recent drift. Two get a say: the
-    offer with the smallest recent error, and the longest cycle's plain one, which alone foresees
-    a weekend. The window has the benefit of the doubt between them.
+    Each cycle offers its peers' median, plain and moved by the recent drift. The offer with the
+    smallest recent error has a say, and so do the longest cycle's, which alone foresee a weekend.
+    The window has the benefit of the doubt among them.
     """
-    best, least_error, longest = UNSET, np.inf, UNSET
+    best, least_error, seasonal = UNSET, np.inf, UNSET
     for c in range(len(cycles)):
         usual, peers = peer_median(past, column, empty, position, cycles[c])
         if not peers:
             continue
-        longest, drift = usual, _drift(past, column, empty, cycles[c])
+        seasonal, drift = UNSET, _drift(past, column, empty, cycles[c])
+        outdated = _OUTDATED * min(errors[c, 0], errors[c, 1])
         for moved in range(2):
             offer, error = max(usual + moved * drift, empty), errors[c, moved]
+            miss = abs(observed - offer)
             if peers >= _ENOUGH_PEERS and error < least_error:
                 best, least_error = offer, error
-            miss = abs(observed - offer)
+            if error <= outdated and miss < abs(observed - seasonal):
+                seasonal = offer
             errors[c, moved] = error + _ERROR_RATE * (miss - error) if error else miss
-    return best if abs(observed - best) < abs(observed - longest) else longest
+    return best if abs(observed - best) < abs(observed - seasonal) else seasonal
 
 
 @kernel
 def usual_gap_total(past: np.ndarray, stop: float, cycles: np.ndarray) -> float:
-    """What the windows after the last row and before `stop` usually hold together."""
-    first = past[-1, POSITION] + 1
+    """What the windows after the last row and before `stop` usually hold together.
+
+    The longest cycle tells. While it has few peers, a shorter one may lower its figure.
+    """
+    first, least = past[-1, POSITION] + 1, np.inf
     for c in range(len(cycles) - 1, -1, -1):
         shift = math.ceil((stop - first) / cycles[c]) * cycles[c]
         sums, count = np.full(PEERS, -np.inf), 0
@@ -116,8 +124,10 @@ def usual_gap_total(past: np.ndarray, stop: float, cycles: np.ndarray) -> float:
                 keep_largest(sums, past[row : _row_from(past, stop - back * shift), TOTAL].sum())
                 count += 1
         if count:
-            return sums[count // 2]
-    return past[:, TOTAL].sum() * (stop - first) / (first - past[0, POSITION])
+            least = min(least, sums[count // 2])
+        if count >= _ENOUGH_PEERS:
+            return least
+    return min(least, past[:, TOTAL].sum() * (stop - first) / (first - past[0, POSITION]))
 
 
 @kernel

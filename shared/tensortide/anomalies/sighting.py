@@ -36,8 +36,10 @@ class Measure(NamedTuple):
 
     def least_residual(self, values: np.ndarray) -> float:
         """Residuals below this are chance or rounding, however well the model usually fits."""
+        if self._cell_grain:
+            return self._cell_grain
         typical = float(np.abs(values[:_SAMPLE]).mean())
-        return self._cell_grain + 1e-3 * (typical if self.plain else typical**0.5)
+        return 1e-3 * (typical if self.plain else typical**0.5)
 
     @property
     def _cell_grain(self) -> float:

@@ -10,14 +10,15 @@ from tensortide.anomalies.layout import EXPECTED_ROOT, UNSET
 from tensortide.kernels.jit import inlined, kernel
 
 CLIP = 3.0
-"""Nothing is learnt from further out than this many standard deviations, so that an anomaly does
-not hide the next one. What happens in more than one window of CLIP² becomes usual."""
+"""An amount counts as at most this many spreads out, so that an anomaly does not hide the next."""
 
 # So many earlier windows tell how far a measurement usually strays.
 _HISTORY = 336
 # Real streams have heavier tails than a normal distribution, however long their history.
 _MOST_FREEDOM = 24.0
+# Measurements beyond so many spreads are left out of the spread, unless they are common.
 _OUTLYING = 4.0
+_SPREADS_PER_MEAN = 1.25
 _STRONGEST = 3
 
 
@@ -76,7 +77,7 @@ def usual_range(
         return 0.0, 0.0, 0.0
     centre = centre / total if centred else 0.0
     for i in range(count):
-        spread += 1.25 * weights[i] * abs(values[i] - centre) / total
+        spread += _SPREADS_PER_MEAN * weights[i] * abs(values[i] - centre) / total
     for _ in range(4):
         kept, shift, variance = 1e-300, 0.0, 0.0
         for i in range(count):

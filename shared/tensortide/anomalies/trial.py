@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from tensortide.anomalies import causes, layout
-from tensortide.anomalies.causes import Evidence
+from tensortide.anomalies import evidence, layout
+from tensortide.anomalies.causes import name_causes
 from tensortide.anomalies.checks import Past
+from tensortide.anomalies.evidence import Evidence
 from tensortide.anomalies.layout import (
     CELLS_CHECK,
     MEAN_CHECK,
@@ -17,9 +18,12 @@ from tensortide.anomalies.shares import Tally
 from tensortide.anomalies.sighting import Measure, Sighting
 from tensortide.anomalies.surprise import amount_of, best_of, strongest
 
-# Below this a window is ordinary, and has no causes to look for.
+# Below this score a window is ordinary, and has no causes to look for.
 _LEAST_EXPLAINED = 1.0
-_STANDS_OUT = 3.0
+_CELLS_STAND_OUT = 3.0
+# By direction: 0, 1 and -1.
+_KINDS_OF_AMOUNTS: tuple[Kind, ...] = ("mix", "surge", "drop")
+_KINDS_OF_VALUES: tuple[Kind, ...] = ("values", "high", "low")
 
 
 class Trial:
@@ -34,52 +38,58 @@ class Trial:
         if measure.rated:
             self._scores[MEAN_CHECK], self._usual_mean = past.check_mean(record, errors[1])
 
-    def conclude(self, tallies: list[Tally]) -> np.ndarray:
+    def conclude(self, tallies: list[Tally]) -> list[list[float]]:
         """Make the checks of ids and cells. Returns rows for the causes table."""
         seen, measure, record = self._seen, self._measure, self._record
         self._check(SHARES_CHECK, [tally.deviations for tally in tallies], 1.0)
-        cells, offsets = None, []
-        if seen.usual:
-            expected, least = seen.usual.at(seen.cells), measure.least_residual(seen.values)
-            cells = Evidence(seen.values, expected, measure.residuals(seen.values, expected))
-            self._check(CELLS_CHECK, [cells.deviations], least)
-            if measure.rated:
-                offsets = [causes.offsets(seen, n, t, cells) for n, t in enumerate(tallies)]
-                self._check(OFFSETS_CHECK, offsets, least)
-
+        cells = self._check_cells(tallies)
         record[layout.SCORE] = best_of(max(self._scores.values()), len(self._scores))
+
         lead = self._lead()
         of_values = measure.rated and lead not in (TOTAL_CHECK, SHARES_CHECK)
-        observed, usual = seen.total, self.usual_total
+        observed, usual, kinds = seen.total, self.usual_total, _KINDS_OF_AMOUNTS
         if of_values:
-            observed, usual = record[layout.MEAN], self._usual_mean
+            observed, usual, kinds = record[layout.MEAN], self._usual_mean, _KINDS_OF_VALUES
         direction = (1 if observed > usual else -1) if lead in (TOTAL_CHECK, MEAN_CHECK) else 0
-        kinds: list[Kind] = ["values", "high", "low"] if of_values else ["mix", "surge", "drop"]
         record[layout.KIND] = layout.KINDS.index(kinds[direction])
         record[layout.OBSERVED], record[layout.EXPECTED] = observed, usual
+        if record[layout.SCORE] < _LEAST_EXPLAINED:
+            return []
 
-        if record[layout.SCORE] < _LEAST_EXPLAINED or (of_values and not cells):
-            return np.empty(0)
+        searched = None
         if of_values and cells:
-            ids = [causes.value_evidence(seen, n, t, cells) for n, t in enumerate(tallies)]
+            ids = [evidence.value_evidence(seen, n, t, cells) for n, t in enumerate(tallies)]
             searched = seen.cells, cells
         else:
-            total = usual if direction else observed
-            ids = [causes.amount_evidence(tally, total, measure.grain) for tally in tallies]
-            searched = None
+            total = self.usual_total if direction else seen.total
+            ids = [evidence.amount_evidence(tally, total, measure.grain) for tally in tallies]
             if cells and not measure.rated:
-                searched = causes.with_absent_cells(seen, ids, measure, total)
-        stand_out = lead == CELLS_CHECK or self._scores.get(CELLS_CHECK, 0.0) >= _STANDS_OUT
-        return causes.name_causes(seen.checked, ids, searched, direction, stand_out)
+                searched = evidence.with_absent_cells(seen, ids, measure, total)
+        stand_out = lead == CELLS_CHECK or self._scores.get(CELLS_CHECK, 0) >= _CELLS_STAND_OUT
+        return name_causes(seen.checked, ids, searched, direction, stand_out)
+
+    def _check_cells(self, tallies: list[Tally]) -> Evidence | None:
+        seen, measure = self._seen, self._measure
+        if not seen.usual:
+            return None
+        expected, least = seen.usual.at(seen.cells), measure.least_residual(seen.values)
+        cells = Evidence(seen.values, expected, measure.residuals(seen.values, expected))
+        self._check(CELLS_CHECK, [cells.deviations], least)
+        if measure.rated:
+            offsets = [evidence.offsets(seen, n, tally, cells) for n, tally in enumerate(tallies)]
+            self._check(OFFSETS_CHECK, offsets, least)
+        return cells
 
     def _check(self, column: int, deviations: list[np.ndarray], least: float) -> None:
         strength = strongest(np.concatenate(deviations)) + least
         self._scores[column] = self._past.check_strength(self._record, column, strength)
 
     def _lead(self) -> int:
-        """The check that describes the window best. A change in the whole upsets its parts too,
-        so it goes first once it is beyond doubt."""
+        """The check that describes the window best.
+
+        A change in the whole upsets its parts too, so it goes first once it is beyond doubt.
+        """
         for check in (TOTAL_CHECK, MEAN_CHECK):
-            if self._scores.get(check, 0.0) >= layout.ALERT_SCORE:
+            if self._scores.get(check, 0) >= layout.ALERT_SCORE:
                 return check
         return max(self._scores, key=self._scores.__getitem__)

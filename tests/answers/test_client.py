@@ -209,7 +209,7 @@ def test_components_add_up_to_the_model(model):
     assert found.windows == [f"2024-01-{day:02}" for day in range(1, 15)]
     weights = [component.weight for component in found.components]
     assert weights == sorted(weights, reverse=True)
-    assert all(c.top["item"][0][1] > 0 for c in found.components if c.weight)
+    assert all(c.top["item"][0][1] > 0 for c in found.components)
     series = sum(
         dict(c.top["user"]).get("cook1", 0) * dict(c.top["item"]).get("pan0", 0) * c.profile
         for c in found.components

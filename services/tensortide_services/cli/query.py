@@ -138,7 +138,8 @@ def components(
     k: KOption = 5, config: ConfigOption = None, model: ModelOption = None, json: JsonOption = False
 ) -> None:
     """Each component's weight, leading ids and course in time."""
-    found = _open(config, model).components(k)
+    client = _open(config, model)
+    found = client.components(k)
     if json:
         return print_json(found)
     rows = (
@@ -151,7 +152,7 @@ def components(
         for c in found.components
     )
     span = f"{found.windows[0]} to {found.windows[-1]}"
-    print_table(["component", "weight", *found.components[0].top, span], rows)
+    print_table(["component", "weight", *client.status().modes[:-1], span], rows)
 
 
 @query.command()

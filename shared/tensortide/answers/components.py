@@ -27,13 +27,16 @@ class Components(msgspec.Struct):
     starts: np.ndarray
     """Their starts, in Unix microseconds or in time steps."""
     components: list[Component]
-    """Heaviest first."""
+    """Heaviest first. Columns that the solver has left at zero are not listed."""
 
 
 def component_weights(state: State) -> np.ndarray:
     """By index. Reads every row."""
-    found = find_components(View(state), 1).components
-    return np.array([component.weight for component in sorted(found, key=lambda c: c.index)])
+    view = View(state)
+    weights = np.zeros(view.factor(0).rank)
+    for component in find_components(view, 1).components:
+        weights[component.index] = component.weight
+    return weights
 
 
 def find_components(view: View, k: int = 10) -> Components:
@@ -54,6 +57,7 @@ def find_components(view: View, k: int = 10) -> Components:
             entries = (column[rows] / scale).tolist()
             leading[view.names[mode]] = list(zip(view.ids(mode, rows), entries, strict=True))
             profile = profile * scale
-        components.append(Component(index, float(np.linalg.norm(profile, order)), leading, profile))
+        if weight := float(np.linalg.norm(profile, order)):
+            components.append(Component(index, weight, leading, profile))
     components.sort(key=lambda component: -component.weight)
     return Components(timeline.labels(), timeline.starts, components)

@@ -56,8 +56,9 @@ class Table:
         changes, self._changes = self._changes, []
         if changes is None:
             return np.arange(self.first, self.size)
-        rows = np.unique(np.concatenate([np.empty(0, np.int64), *changes]))
-        return rows[rows >= self.first]
+        # np.unique hashes integers, which is many times slower than sorting them.
+        rows = np.sort(np.concatenate([np.empty(0, np.int64), *changes]))
+        return rows[(np.diff(rows, prepend=-1) > 0) & (rows >= self.first)]
 
     def _hold(self, first: int, size: int) -> None:
         self.first, self.size = first, size

@@ -42,7 +42,7 @@ def measure(model: dict, arrow: bool, windows: int, events: int) -> tuple[float,
     with deployed(_PARTITIONS, model) as deployment:
         deployment.start_all()
         feed, total = Feed(deployment, _PARTITIONS, _IDS), windows * events
-        feed.send(2, min(events, 100_000), arrow)
+        feed.send(4, min(events, 100_000), arrow)
         feed.wait()
         before = by_role(deployment, "process_cpu_seconds_total")
         [partitioner] = deployment.running["partitioner"]

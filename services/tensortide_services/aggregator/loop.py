@@ -21,6 +21,7 @@ from tensortide_services.messages.restart_point import (
     RestartPoint,
     can_continue,
     restart_point,
+    stored_commit,
 )
 from tensortide_services.runtime.lease import Lease, Notice
 from tensortide_services.runtime.service import Restart, Service
@@ -122,9 +123,7 @@ class Aggregator:
 
     def _check_redis(self) -> None:
         """With nothing to commit, only looking shows that Redis has lost a commit."""
-        head = self._store.head()
-        version = head.version if head else 0
-        if version != self._store.version:
-            raise Restart(f"Redis is at version {version}, not {self._store.version}")
+        if stored_commit(self._service.config, self._store.head()) != self._committed.commit:
+            raise Restart("Redis no longer holds this aggregator's last commit")
         self._in_touch = time.monotonic()
         self._reporter.refresh()

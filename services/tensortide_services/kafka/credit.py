@@ -1,13 +1,13 @@
 """Flow control: a sender stays a bounded number of bytes ahead of its receiver."""
 
-import time
 from collections import defaultdict, deque
 from contextlib import suppress
 
 from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
 
+from tensortide_services.runtime.pace import Pace
+
 _RECORD_OVERHEAD = 32
-_SECONDS_BETWEEN_ASKING = 0.002
 _ANSWER_SECONDS = 0.5
 
 
@@ -21,7 +21,7 @@ class Credit:
         self._observer, self._topic, self._limit = observer, topic, limit
         self._spent: dict[int, int] = defaultdict(int)
         self._delivered: dict[int, deque[tuple[int, int]]] = defaultdict(deque)
-        self._asked = 0.0
+        self._questions = Pace(0.002)
 
     def spend(self, partition: int, size: int) -> bool:
         """False if the message has to wait."""
@@ -41,7 +41,7 @@ class Credit:
         self._observer.close()
 
     def _ask(self) -> None:
-        if not self._delivered or time.monotonic() - self._asked < _SECONDS_BETWEEN_ASKING:
+        if not self._delivered or not self._questions.is_due():
             return
         self._observer.poll(0)
         partitions = [TopicPartition(self._topic, partition) for partition in self._delivered]
@@ -51,4 +51,4 @@ class Credit:
                 delivered = self._delivered[committed.partition]
                 while delivered and delivered[0][0] < committed.offset:
                     self._spent[committed.partition] -= delivered.popleft()[1]
-        self._asked = time.monotonic()
+        self._questions.postpone()

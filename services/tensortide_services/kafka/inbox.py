@@ -1,7 +1,6 @@
 """Receiving internal messages, and telling their senders how far they have been read."""
 
 import logging
-import time
 from collections import defaultdict
 from typing import Any
 
@@ -12,6 +11,7 @@ from tensortide_services.kafka.topics import Cluster, Topic
 from tensortide_services.messages.chunks import BadMessage, Reassembler
 from tensortide_services.messages.codec import decode
 from tensortide_services.runtime.metrics import Metric
+from tensortide_services.runtime.pace import Pace
 from tensortide_services.runtime.service import Service
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ class Inbox:
         self._consumer = new_consumer(service.config, group, needed)
         self._reassemblers: dict[tuple[str, int], Reassembler] = defaultdict(Reassembler)
         self._positions: dict[tuple[str, int], int] = {}
-        self._unacknowledged, self._acknowledged_at = 0, 0.0
+        self._unacknowledged, self._reminders = 0, Pace(_ACKNOWLEDGE_SECONDS)
         self._received_bytes = service.metrics(Metric.RECEIVED_BYTES_TOTAL)
 
     def read_all_of(self, *topics: Topic) -> None:
@@ -79,11 +79,11 @@ class Inbox:
         del self._consumer
 
     def _acknowledge(self) -> None:
-        overdue = time.monotonic() - self._acknowledged_at > _ACKNOWLEDGE_SECONDS
-        if self._positions and (overdue or self._unacknowledged >= _ACKNOWLEDGE_BYTES):
+        is_due = self._unacknowledged >= _ACKNOWLEDGE_BYTES or self._reminders.is_due()
+        if is_due and self._positions:
             offsets = [TopicPartition(*place, offset) for place, offset in self._positions.items()]
             self._consumer.commit(offsets=offsets, asynchronous=True)
-            self._unacknowledged, self._acknowledged_at = 0, time.monotonic()
+            self._unacknowledged = 0
 
     def _forget(self, _: Consumer, revoked: list[TopicPartition]) -> None:
         for place in revoked:

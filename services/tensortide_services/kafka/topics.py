@@ -12,6 +12,7 @@ from tensortide_services.kafka.clients import REQUEST_SECONDS
 _MINUTE_MS = 60_000
 _DAY_MS = 24 * 60 * _MINUTE_MS
 _EVENT_PARTITIONS = 4
+_SETTING_UP_SECONDS = 5.0
 _WORTH_RETRYING = (KafkaError._TIMED_OUT, KafkaError._TRANSPORT, KafkaError.REQUEST_TIMED_OUT)
 
 
@@ -68,12 +69,18 @@ def ensure_topics(admin: AdminClient, config: Config) -> Cluster:
     """Create the topics that are missing. A KafkaException means that it is worth trying again."""
     required = required_topics(config)
     # Asking for a topic by name could create it with the broker's defaults.
-    metadata = admin.list_topics(timeout=REQUEST_SECONDS)
+    metadata = admin.list_topics(timeout=_SETTING_UP_SECONDS)
+    cluster = metadata.cluster_id or ""
     missing = [topic for topic in required if topic.name not in metadata.topics]
-    if missing and not _is_for_tests(metadata.cluster_id or ""):
-        create_topics(admin, missing)
-    found = [topic._replace(partitions=count_partitions(admin, topic.name)) for topic in required]
-    return Cluster(metadata.cluster_id or "", Topics(*found))
+    # Brokers may not know of a topic for a moment after its creation.
+    created = create_topics(admin, missing) if missing and not _is_for_tests(cluster) else []
+    found = [
+        topic
+        if topic in created
+        else topic._replace(partitions=count_partitions(admin, topic.name))
+        for topic in required
+    ]
+    return Cluster(cluster, Topics(*found))
 
 
 def count_partitions(admin: AdminClient, topic: str) -> int:
@@ -83,15 +90,19 @@ def count_partitions(admin: AdminClient, topic: str) -> int:
     return len(metadata.partitions)
 
 
-def create_topics(admin: AdminClient, topics: list[Topic], validate_only: bool = False) -> None:
+def create_topics(
+    admin: AdminClient, topics: list[Topic], validate_only: bool = False
+) -> list[Topic]:
+    """Returns those that nobody else had created meanwhile."""
     requests = [NewTopic(topic.name, topic.partitions, config=topic.settings) for topic in topics]
     results = admin.create_topics(
-        requests, request_timeout=5 * REQUEST_SECONDS, validate_only=validate_only
+        requests, request_timeout=_SETTING_UP_SECONDS, validate_only=validate_only
     )
-    refused = {}
+    created, refused = [], {}
     for topic in topics:
         try:
             results[topic.name].result()
+            created.append(topic)
         except KafkaException as failure:
             error = failure.args[0]
             if error.code() in _WORTH_RETRYING:
@@ -103,6 +114,7 @@ def create_topics(admin: AdminClient, topics: list[Topic], validate_only: bool =
             f"Kafka refused to create topics ({next(iter(refused.values()))}). "
             "Create them with kafka-topics.sh --create and:\n  " + "\n  ".join(refused)
         )
+    return created
 
 
 def _creation_arguments(topic: Topic) -> str:

@@ -7,6 +7,7 @@ import msgspec
 from tensortide.config.root import Config
 from tensortide.errors import InputError
 from tensortide.events.compatibility import check_compatible
+from tensortide.store.layout import Head
 
 META_KEY = "pipeline"
 NEVER = -(2**63)
@@ -45,6 +46,11 @@ def restart_point(meta: dict[str, Any] | None) -> RestartPoint:
     if meta is None or META_KEY not in meta:
         return RestartPoint(f"origin-{meta['counts']['events'] if meta else 0}")
     return msgspec.convert(meta[META_KEY], RestartPoint)
+
+
+def stored_commit(config: Config, head: Head | None) -> str:
+    """The commit from which a service with these settings would go on."""
+    return restart_point(head.meta if head and can_continue(config, head.meta) else None).commit
 
 
 def can_continue(config: Config, meta: dict[str, Any]) -> bool:

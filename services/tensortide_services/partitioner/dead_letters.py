@@ -1,7 +1,7 @@
 """Writing rejected events to the dead-letter topic."""
 
 import logging
-import time
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -19,7 +19,6 @@ from tensortide_services.runtime.service import Service
 log = logging.getLogger(__name__)
 
 _LETTERS_REMEMBERED = 100_000
-_SECONDS_BETWEEN_WARNINGS = 10
 _LONGEST_REASON = 1000
 
 
@@ -35,7 +34,7 @@ class DeadLetters:
         self._confirmations = Pace(0.01)
         self._written = set(self._latest_letters())
         self._writer = Writer(service.config, service.tick, linger_ms=5)
-        self._warned: dict[tuple[str, str], float] = {}
+        self._warnings: dict[tuple[str, str], Pace] = defaultdict(lambda: Pace(10))
         self.uncounted = 0
 
     def send(self, partition: int, reject: Reject, kind: str, events: int = 1) -> None:
@@ -91,8 +90,7 @@ class DeadLetters:
         self._writer.close()
 
     def _warn(self, partition: int, reject: Reject, kind: str) -> None:
-        if time.monotonic() >= self._warned.get((kind, reject.field), 0):
-            self._warned[kind, reject.field] = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
+        if self._warnings[kind, reject.field].is_due():
             fields = {"field": reject.field, "partition": partition, "offset": reject.source}
             topic = self._topics.dead_letters.name
             log.warning("sending events to %s: %s", topic, reject.reason, extra={"fields": fields})

@@ -11,7 +11,12 @@ from tensortide.store.redis_store import RedisStore
 from tensortide_services.kafka.offsets import end_offsets, first_offsets, has_commits
 from tensortide_services.kafka.topics import Cluster
 from tensortide_services.messages.manifest import Manifest, fingerprint
-from tensortide_services.messages.restart_point import RestartPoint, can_continue, restart_point
+from tensortide_services.messages.restart_point import (
+    RestartPoint,
+    can_continue,
+    restart_point,
+    stored_commit,
+)
 from tensortide_services.partitioner.cutter import Batch, Cutter
 from tensortide_services.partitioner.dead_letters import DeadLetters
 from tensortide_services.partitioner.flight import Flight
@@ -123,10 +128,9 @@ class Partitioner:
         flight = self._flight
         if not (self._busy_looks if flight.manifests else self._idle_looks).is_due():
             return
-        self._notice, head = aggregator_notice(self._store.connection), self._store.head()
-        meta = head.meta if head and can_continue(self._service.config, head.meta) else None
+        self._notice = aggregator_notice(self._store.connection)
         before = flight.committed
-        if not flight.land(restart_point(meta).commit):
+        if not flight.land(stored_commit(self._service.config, self._store.head())):
             raise Restart("Redis holds a commit that this partitioner did not lead up to")
         if flight.committed is not before or not flight.manifests:
             self._publish()

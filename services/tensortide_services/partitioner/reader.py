@@ -3,6 +3,8 @@
 import time
 from collections import Counter
 from dataclasses import replace
+from itertools import filterfalse
+from operator import itemgetter
 
 import numpy as np
 from confluent_kafka import KafkaError, Message, TopicPartition
@@ -49,7 +51,7 @@ class Reader:
         messages = [first, *self._consumer.consume(_MESSAGES_PER_READ, _GATHERING_SECONDS)]
         ends = list(filter(Message.error, messages))
         if ends:
-            messages = [message for message in messages if not message.error()]
+            messages = list(filterfalse(Message.error, messages))
         with self._service.metrics.timing("decode"):
             heard = self._take(messages) if messages else set()
         for end in ends:
@@ -130,7 +132,7 @@ class Reader:
         if self._calendar.counts_steps:
             return events, self._calendar.starts(events.times - self.lateness), events.sources[:0]
         now = int(time.time() * 1000)
-        stamps = np.array([message.timestamp()[1] for message in messages], np.int64)
+        stamps = np.fromiter(map(itemgetter(1), map(Message.timestamp, messages)), np.int64)
         sent = 1000 * np.where(stamps > 0, np.minimum(stamps, now), now)[events.sources]
         is_future = events.times > sent + _FAR_FUTURE
         future = events.sources[is_future]

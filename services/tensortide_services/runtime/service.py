@@ -1,5 +1,6 @@
 """The frame around a service's loop. Whatever goes wrong, it begins again from the last commit."""
 
+import gc
 import logging
 import os
 import signal
@@ -28,6 +29,7 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 3.0
 _SECONDS_BEFORE_COMPLAINING = 5.0
 _SECONDS_BETWEEN_PROBES = 2.0
 _SECONDS_TO_STOP = 10.0
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 class Restart(Exception):
@@ -52,6 +54,8 @@ class Service:
     def run(self, session: Session, metrics_host: str, metrics_port: int) -> int:
         """Run one session after another until SIGTERM or a lasting error; give the exit code."""
         start_logging(self.name, self.config)
+        # By default, each batch of messages would set off collections that walk every known id.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._stop)
         try:

@@ -2,7 +2,6 @@
 
 import logging
 import secrets
-import time
 from contextlib import ExitStack, closing
 
 from tensortide.partials.cpu import CpuBackend
@@ -13,12 +12,11 @@ from tensortide_services.kafka.topics import Cluster
 from tensortide_services.messages.chunks import BadMessage
 from tensortide_services.messages.work import Answer, Lacking, Presence, Request, Shard
 from tensortide_services.runtime.metrics import Metric
+from tensortide_services.runtime.pace import Pace
 from tensortide_services.runtime.service import Service
 from tensortide_services.worker.computer import Computer
 
 log = logging.getLogger(__name__)
-
-_SECONDS_BETWEEN_PRESENCES = 1.0
 
 
 def run_worker(service: Service, cluster: Cluster, resources: ExitStack) -> None:
@@ -39,7 +37,7 @@ class Worker:
         self._computer = Computer(backend)
         self._last_answers: dict[int, Answer] = {}
         self._presence = Presence(secrets.token_hex(8), [])
-        self._presence_due = 0.0
+        self._announcements = Pace(1.0)
 
     def turn(self) -> None:
         for lane, message in self._inbox.receive(0.1 if self._outbox.pump() else 0.002):
@@ -70,12 +68,11 @@ class Worker:
 
     def _announce(self) -> None:
         partitions = self._inbox.partitions
-        if partitions != self._presence.partitions:
+        if has_changed := partitions != self._presence.partitions:
             log.info("serving partitions %s", partitions)
             self._metrics(Metric.ASSIGNED_PARTITIONS).set(len(partitions))
-            self._presence.partitions, self._presence_due = partitions, 0.0
-        if time.monotonic() >= self._presence_due:
-            self._presence_due = time.monotonic() + _SECONDS_BETWEEN_PRESENCES
+            self._presence.partitions = partitions
+        if has_changed or self._announcements.is_due():
             self._computer.forget_unused()
             if partitions and not self._outbox.is_backed_up(partitions[0]):
                 self._outbox.send(partitions[0], self._presence)

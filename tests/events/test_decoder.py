@@ -68,6 +68,11 @@ def test_time_formats(settings, time, seconds):
     assert listed(decode(configure(**settings), [("a", "b", time)])) == [("a", "b", seconds, 1)]
 
 
+def test_other_fields_may_hold_anything():
+    payload = b'{"u": 1, "i": 2, "t": 3, "x": ' + b"[" * 500 + b"]" * 500 + b"}"
+    assert listed(Decoder(configure()).decode([payload]).events) == [("1", "2", 3, 1)]
+
+
 def test_derived_modes_are_on_the_wall_clock():
     config = configure(modes=["hour(t)", "weekday(t)", "month(u)"], timezone="Asia/Tokyo")
     events = decode(config, [("2020-01-31T20:00Z", 0, "2024-01-07T23:00Z")])

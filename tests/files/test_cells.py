@@ -85,6 +85,11 @@ def test_numbers(read, cells, values):
     assert read(table(values=cells, separator=";")).events.values.tolist() == values
 
 
+def test_what_is_no_number_is_skipped(read):
+    found = read(table(values=["1.234", "n/a", "#DIV/0!", "about 3", "inf", "", "true"]))
+    assert (found.events.values.tolist(), found.rejected) == ([1.234, 1], 5)
+
+
 @pytest.mark.parametrize(
     ("cells", "separator", "with_comma", "with_point"),
     [

@@ -13,7 +13,7 @@ NA;é\u2028e;13.04.2020 23:00;0,1;13.02.1990 00:00
 
 
 @pytest.mark.parametrize("arrow", [False, True])
-@pytest.mark.parametrize("time_format", [None, "%d.%m.%Y %H:%M", "unix-ms"])
+@pytest.mark.parametrize("time_format", [None, "%d.%m.%Y %H:%M", "%Y-%m-%dT%H:%MZ", "unix-ms"])
 def test_the_services_read_the_events_that_fit_reads(read, arrow, time_format):
     modes = ["u", "i", "hour(t)", "month(born)"]
     config = configure(modes=modes, timezone="Europe/Paris", time_format=time_format, **VALUED)

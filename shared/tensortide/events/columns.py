@@ -126,6 +126,7 @@ def _as_values(column: pl.Series) -> np.ndarray:
         return np.full(len(column), np.nan)
     values = column.cast(pl.Float64, strict=False)
     if column.dtype == pl.String and values.null_count() > column.null_count():
-        words = column.str.strip_chars().str.to_lowercase().replace(_TRUTH)
-        values = words.cast(pl.Float64, strict=False)
+        unread = values.is_null().arg_true()
+        words = column[unread].str.strip_chars().str.to_lowercase().replace(_TRUTH)
+        values = values.scatter(unread, words.cast(pl.Float64, strict=False))
     return values.to_numpy()

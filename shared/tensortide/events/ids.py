@@ -99,7 +99,7 @@ class IdRows:
         hashes.flags.writeable = False
         self._slots = grouping.with_room(self._slots, self.count + len(keys))
         _, self.count = grouping.insert(
-            self._slots, self.count, *hashes, np.empty(len(keys), np.uint32)
+            self._slots, self.count, hashes[0], hashes[1], np.empty(len(keys), np.uint32)
         )
 
 

@@ -63,9 +63,11 @@ class TimeReader:
             return pl.Series(times)
         if self._unit:
             return pl.Series(times / self._unit)
+        moments = pl.Series(times).cast(pl.Datetime("us", "UTC"))
         if self._pattern:
-            return self.wall_clock(times).dt.strftime(self._pattern)
-        return pl.Series(times).cast(pl.Datetime("us", "UTC"))
+            shown = moments if _is_utc(self._pattern) else self.wall_clock(times)
+            return shown.dt.strftime(self._pattern)
+        return moments
 
     def wall_clock(self, times: np.ndarray) -> pl.Series:
         moments = pl.Series(np.maximum(times, EARLIEST)).cast(pl.Datetime("us", "UTC"))
@@ -98,7 +100,7 @@ class TimeReader:
             moments = texts.str.to_datetime(pattern, time_unit="us", strict=False, cache=slow)
         except pl.exceptions.PolarsError as error:
             raise InputError(f"time_format {pattern!r}: {str(error).splitlines()[0]}") from None
-        return _integers(moments) if pattern.endswith("Z") else self._from_datetimes(moments)
+        return _integers(moments) if _is_utc(pattern) else self._from_datetimes(moments)
 
     def _from_datetimes(self, column: pl.Series) -> np.ndarray:
         zone = self.calendar.zone.key
@@ -135,6 +137,10 @@ class TimeReader:
                 pl.Series(numbers[years].astype(int)).cast(pl.String), "%Y"
             )
         return times
+
+
+def _is_utc(pattern: str) -> bool:
+    return pattern.endswith("Z") and not pattern.endswith("%Z")
 
 
 def _iso_pattern(text: str) -> str | None:

@@ -26,6 +26,8 @@ def plain_numbers(
         numbers = column.cast(pl.Float64, strict=False)
         if numbers.null_count() == column.null_count():
             return numbers
+        if not column.filter(numbers.is_null()).str.contains(r"\d").any():
+            return column
     texts = column.drop_nulls().unique(maintain_order=True)
     bare = (
         texts.str.normalize("NFKC")

@@ -119,7 +119,7 @@ def _sorted_places(numbers: np.ndarray, order: np.ndarray) -> np.ndarray:
         cursors[number] += 1
     position = 0
     for number in order:
-        cursors[number], position = position, position + cursors[number]
+        cursors[number], position = position, position + int(cursors[number])
     places = np.empty(len(numbers), np.int64)
     for item in range(len(numbers)):
         places[item] = cursors[numbers[item]]

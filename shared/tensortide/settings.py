@@ -29,15 +29,15 @@ class GcpSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     gradient_zeros: _Count | None = None
     loss_nonzeros: _Count | None = None
     loss_zeros: _Count | None = None
-    epoch_steps: _Count = 10
+    epoch_steps: _Count = 20
     max_failures: _Count = 3
     time_rate: _Positive = 0.1
     factor_rate: _Positive | None = None
-    history_size: Annotated[int, Meta(ge=0, le=10**4)] = 50
+    history_size: Annotated[int, Meta(ge=0, le=10**4)] = 128
     history_penalty: _NonNegative | None = None
     history_decay: Annotated[float, Meta(gt=0, le=1)] = 1.0
     factor_penalty: _NonNegative = 0.0
-    time_penalty: _NonNegative = 0.0
+    time_penalty: _NonNegative | None = None
     warm_start: _Count = 10
 
 
@@ -88,4 +88,6 @@ def parse_settings(arguments: dict[str, Any]) -> Settings:
 def _plain(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
+    if isinstance(value, np.dtype) or value is np.float32 or value is np.float64:
+        return np.dtype(value).name
     raise TypeError(f"{value!r} is not a number or a string")

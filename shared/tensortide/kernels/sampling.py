@@ -1,4 +1,4 @@
-"""Sampled losses and gradients, over a batch's entries and over cells that are taken as zero."""
+"""Sampled losses and gradients, over a batch's entries and over cells drawn at random."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ _MULTIPLIER = np.uint64(0xD6E8FEB86659FD93)
 
 
 @inlined
-def _systematic(length: int, share: float, key: int) -> tuple[int, float, float]:
+def systematic(length: int, share: float, key: int) -> tuple[int, float, float]:
     """How many of a run's entries to take, their spacing, which is their weight, and the first.
 
     This depends on nothing that differs between one partitioning of the entries and another.
@@ -44,7 +44,7 @@ def entry_gradients(
     for i in range(len(starts)):
         row, slice_sum = load(own, i, 0, lanes), zeros(sums, lanes)
         for run in range(starts[i], stops[i], RUN):
-            count, spacing, first = _systematic(min(RUN, stops[i] - run), share, key)
+            count, spacing, first = systematic(min(RUN, stops[i] - run), share, key)
             for k in range(count):
                 entry = run + int(first + k * spacing)
                 rest = product(others, indices, entry, lanes)
@@ -76,7 +76,7 @@ def entry_losses(
     for i in range(len(starts)):
         row = load(own, i, 0, lanes)
         for run in range(starts[i], stops[i], RUN):
-            count, spacing, first = _systematic(min(RUN, stops[i] - run), share, key)
+            count, spacing, first = systematic(min(RUN, stops[i] - run), share, key)
             for k in range(count):
                 entry = run + int(first + k * spacing)
                 m = np.float64(total(row * product(others, indices, entry, lanes)))
@@ -116,12 +116,12 @@ def cell_set(cells: np.ndarray) -> np.ndarray:
 
 @kernel
 def draw_cells(
-    count: int, strata: np.ndarray, times: np.ndarray, avoided: np.ndarray, key: int
+    count: int, strata: np.ndarray, times: int, avoided: np.ndarray, key: int
 ) -> np.ndarray:
     """Up to `count` cells (count, order), uniform over those that are not avoided.
 
     For each mode but time, `strata` holds three numbers: its first rows stand for themselves, the
-    next ones for the remaining rows, and the third is the size of the mode. Time is from `times`.
+    next ones for the remaining rows, and the third is the size of the mode. Time has `times` rows.
     """
     last = len(strata)
     cells = np.empty((count, last + 1), np.uint32)
@@ -132,7 +132,7 @@ def draw_cells(
         for mode in range(last):
             place, own = uniform(key, counter + mode) * strata[mode, 2], strata[mode, 0]
             cells[drawn, mode] = int(min(place, own) + max(place - own, 0.0) * spreads[mode])
-        cells[drawn, last] = times[int(uniform(key, counter + last) * len(times))]
+        cells[drawn, last] = int(uniform(key, counter + last) * times)
         drawn += avoided[_find(avoided, cells, drawn)[1]] == 0
         if drawn == count:
             break
@@ -151,22 +151,23 @@ def _product(  # type: ignore[no-untyped-def]  # a vector
 
 
 @kernel
-def add_zero_gradients(
+def add_cell_gradients(
     gradient: np.ndarray,
     first_mode: int,
     stop_mode: int,
     cells: np.ndarray,
+    values: np.ndarray,
     weight: float,
     rows: np.ndarray,
     bounds: np.ndarray,
     lanes: Lanes,
     loss: int,
 ) -> None:
-    """Add the gradient of weight Σ f(0, m). Mode n's rows start at bounds[n] in both arrays."""
+    """Add the gradient of weight Σ f(x, m). Mode n's rows start at bounds[n] in both arrays."""
     slopes = np.empty(len(cells))
     for i in range(len(cells)):
         m = np.float64(total(_product(rows, bounds, cells, i, -1, lanes)))
-        slopes[i] = weight * derivative(loss, 0.0, m)
+        slopes[i] = weight * derivative(loss, values[i], m)
     for i in range(len(cells)):
         for mode in range(first_mode, stop_mode):
             row = bounds[mode] + cells[i, mode]
@@ -175,19 +176,20 @@ def add_zero_gradients(
 
 
 @kernel
-def add_zero_losses(
+def add_cell_losses(
     losses: np.ndarray,
     cells: np.ndarray,
+    values: np.ndarray,
     weight: float,
     rows: np.ndarray,
     bounds: np.ndarray,
     lanes: Lanes,
     loss: int,
 ) -> None:
-    """Add weight f(0, m) of each cell to the loss of its time slice."""
+    """Add weight f(x, m) of each cell to the loss of its time slice."""
     for i in range(len(cells)):
         m = np.float64(total(_product(rows, bounds, cells, i, -1, lanes)))
-        losses[cells[i, -1]] += weight * value(loss, 0.0, m)
+        losses[cells[i, -1]] += weight * value(loss, values[i], m)
 
 
 @kernel

@@ -6,7 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensortide.kernels.rows import new_rows
+from tensortide.kernels.mttkrp import model_values
+from tensortide.kernels.rows import lanes_of, new_rows
+from tensortide.losses import expected_values
+from tensortide.settings import Loss
 
 # A mode's stand-ins number at most this many, plus twice the rows that the batch touches.
 _STAND_INS = 2048
@@ -19,14 +22,17 @@ class Selection(NamedTuple):
     new: np.ndarray
     """Marks the rows that have never been written."""
     touched: int
-    size: int
-    """How many rows they represent."""
+    weight: float = 1.0
+    """How many rows each stand-in represents."""
+
+    @property
+    def size(self) -> float:
+        return self.touched + self.weight * (len(self.rows) - self.touched)
 
     @property
     def weights(self) -> np.ndarray:
-        stand_ins = len(self.rows) - self.touched
         weights = np.ones(len(self.rows))
-        weights[self.touched :] = (self.size - self.touched) / max(stand_ins, 1)
+        weights[self.touched :] = self.weight
         return weights
 
 
@@ -39,11 +45,12 @@ def select_rows(
     gradient scaled up, keeps the estimate unbiased and the cost apart from the number of ids.
     """
     count = min(len(known), _STAND_INS + 2 * len(touched))
-    sample = known[((np.arange(count) + offset) * (len(known) / max(count, 1))).astype(np.intp)]
+    spacing = len(known) / count if count else 1.0
+    sample = known[((np.arange(count) + offset) * spacing).astype(np.intp)]
     places = np.minimum(touched.searchsorted(sample), len(touched) - 1)
     rows = np.concatenate([touched, sample[touched[places] != sample]])
     new = np.concatenate([new, np.zeros(len(rows) - len(new), bool)])
-    return Selection(rows, new, len(touched), len(known) + int(new.sum()))
+    return Selection(rows, new, len(touched), spacing)
 
 
 class ActiveRows:
@@ -54,8 +61,13 @@ class ActiveRows:
         self.order = len(selections)
         self.bounds = np.cumsum([0, *(len(selection.rows) for selection in selections)])
         self.weights = np.concatenate([selection.weights for selection in selections])
-        self.slice_size = math.prod(float(selection.size) for selection in selections[:-1])
+        self.slice_size = math.prod(selection.size for selection in selections[:-1])
         """How many cells a time step has."""
+        self.strata = np.array(
+            [(s.touched, len(s.rows) - s.touched, s.size) for s in selections[:-1]]
+        )
+        """As `kernels.sampling.draw_cells` takes them."""
+        self._growing = [n for n in range(self.order - 1) if selections[n].new.any()]
         self.values = new_rows(len(self.weights), values[0].shape[1], values[0].dtype)
         np.concatenate(values, out=self.values)
         self.spans = [slice(*self.bounds[n : n + 2].tolist()) for n in range(self.order)]
@@ -64,6 +76,13 @@ class ActiveRows:
 
     def span(self, modes: range) -> slice:
         return slice(self.spans[modes[0]].start, self.spans[modes[-1]].stop)
+
+    def expected(self, loss: Loss, rows: tuple[np.ndarray, ...], cells: np.ndarray) -> np.ndarray:
+        """What earlier `rows` expected in these cells. A new id has had nothing but zeros."""
+        values = expected_values(loss, model_values(cells, rows, lanes_of(self.values)))
+        for mode in self._growing:
+            values[self.selections[mode].new[cells[:, mode]]] = 0
+        return values
 
     def column_norms(self, mode: int) -> np.ndarray:
         """Of the whole factor. An estimate, once rows stand in for others."""

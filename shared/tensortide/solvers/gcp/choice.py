@@ -1,6 +1,9 @@
 """Which solver serves the settings that the Gaussian, Poisson and completion solvers do not."""
 
+from msgspec.structs import replace
+
 from tensortide.settings import Settings
+from tensortide.solvers.choice import make_solver
 from tensortide.solvers.gcp.every_cell import EveryCell
 from tensortide.solvers.gcp.odds import Odds
 from tensortide.solvers.gcp.online import OnlineGcp
@@ -13,9 +16,5 @@ def make_gcp(settings: Settings, state: State) -> Solver:
         return Odds(settings, state)
     if not settings.needs_every_cell:
         return OnlineGcp(settings, state)
-    if settings.solver == "online-gcp":
-        return EveryCell(settings, state, OnlineGcp(settings, state))
-    from tensortide.solvers.completion.solver import Completion
-
     # With no cell absent, it makes no difference what an absent one would mean.
-    return EveryCell(settings, state, Completion(settings, state))
+    return EveryCell(settings, state, make_solver(replace(settings, missing="unknown"), state))

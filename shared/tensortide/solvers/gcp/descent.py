@@ -17,19 +17,23 @@ class Schedule(NamedTuple):
 
 
 class Descent:
-    """Lowers an objective, some modes at a time. `moments` and `floors` cover all active rows."""
+    """Lowers an objective, some modes at a time. Each row has a floor, and a size to which its
+    rate is relative."""
 
-    def __init__(self, objective: Objective, moments: np.ndarray, floors: np.ndarray) -> None:
-        self._objective, self.moments, self._floors = objective, moments, floors
+    def __init__(
+        self, objective: Objective, rank: int, sizes: np.ndarray, floors: np.ndarray
+    ) -> None:
+        self._objective, self._sizes, self._floors = objective, sizes, floors
+        self.moments = np.zeros((len(sizes), 2, rank + 1))
         self.value, self.slice_losses = objective.value()
         self.values: list[float] = []
         """The objective after each epoch."""
 
-    def run(self, modes: range, rates: np.ndarray, schedule: Schedule) -> bool:
+    def run(self, modes: range, rate: float | np.ndarray, schedule: Schedule) -> bool:
         """Returns whether the first epoch, which is at the full rates, was kept."""
         objective, span = self._objective, self._objective.active.span(modes)
         rows, moments = objective.active.values[span], self.moments[span]
-        rates, floors = rates[span], self._floors[span]
+        rates, floors = (rate * self._sizes)[span], self._floors[span]
         kept: list[bool] = []
         for _ in range(schedule.epochs):
             saved = rows.copy(), moments.copy()

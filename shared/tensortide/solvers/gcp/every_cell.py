@@ -24,9 +24,9 @@ class EveryCell:
         absent = wanted - int((entries.cells[:, -1] >= late_steps).sum())
         if absent:
             raise InputError(
-                f'the {self._loss} loss takes only values above 0, but with missing="zero" the '
-                f"{absent:,} cells that this batch leaves out are 0; give every cell of a time "
-                'step, or use missing="unknown"'
+                f'the {self._loss} loss takes only values above 0, but with missing="zero" an '
+                f"absent cell is 0, and this batch leaves out {absent:,} of them; give every cell "
+                'of a time step, or use missing="unknown"'
             )
         return self._solver.fit(entries, shape, backend)
 

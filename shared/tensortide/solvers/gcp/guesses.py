@@ -13,6 +13,10 @@ from tensortide.solvers.gcp.active_rows import ActiveRows
 
 # Of a typical entry. At exactly 0, one gradient of x / ε would stall ADAM for thousands of steps.
 _FLOOR = 1e-3
+# How far a time row may be expected to go: in levels under a log link, and in odds of each 1.
+_LOG_REACH, _ODDS_REACH = 2.0, 100.0
+# A tensor of a few cells has a low level, but still needs room for a probability near 1.
+_LEAST_LOG_REACH = 10.0
 
 
 class Guesses:
@@ -78,6 +82,16 @@ class Guesses:
         bounded = needs_nonnegative(self._loss)
         floors = _FLOOR * np.sqrt(typical) if bounded else np.full(len(typical), -np.inf)
         return np.sqrt(np.maximum(squares, typical)), floors
+
+    def time_penalties(self) -> np.ndarray:
+        """A weak ν for each time slice. Without one, the losses that are least at an infinite m
+        would let a row grow in every step, until it overflows."""
+        if self.logarithmic:
+            return self._rank / ((_LOG_REACH * self.levels) ** 2 + _LEAST_LOG_REACH**2)
+        if self._settings.loss == "bernoulli-odds":
+            ones = np.bincount(self._entries.cells[:, -1], self._entries.values) + 1
+            return self._rank * self._density / (_ODDS_REACH**2 * ones)
+        return np.zeros(len(self.levels))
 
     def stiffness(self) -> np.ndarray:
         """For each time slice, an s at which ½ s ‖ΔM‖² is about what a change ΔM of the present

@@ -63,7 +63,7 @@ class TimeMode(Mode):
         self._records = state.table(TIME_RECORDS, 2, np.float64)
 
     def select(self, touched: np.ndarray) -> Selection:
-        return Selection(touched, self.unwritten(touched), len(touched), len(touched))
+        return Selection(touched, self.unwritten(touched), len(touched))
 
     def stiffness(self, steps: np.ndarray) -> np.ndarray:
         return _read(self._records, steps)[:, STIFFNESS]

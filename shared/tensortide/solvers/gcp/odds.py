@@ -43,11 +43,17 @@ class Odds:
         self._poisson.retire(first)
 
     def _forecast(self, entries: Entries) -> np.ndarray:
-        """The entries' odds if their time steps were like the latest one."""
-        steps, size = entries.rows[-1], self._factors[-1].table.size
-        odds = self._odds(entries, np.full(len(steps), size - 1))
+        """The entries' odds, if each step has the latest one's mix of components."""
+        time, steps = self._factors[-1], entries.cells[:, -1]
+        mix = time.read(np.full(len(entries.rows[-1]), time.table.size - 1))
+        mix[:, : time.rank] += 0.01 * mix[0].mean() + 1e-20
+        shares = self._odds(entries, mix / mix[0].sum())
+        # The step's scale c solves c = Σ x (1 + c share), as the shares of all cells add up to 1.
+        rest = np.maximum(1 - np.bincount(steps, entries.values * shares), 1 / _MOST_ODDS)
+        scales = np.bincount(steps, entries.values) / rest
         # A late 1 was a 0 until now with probability 1 / (1 + m), so it adds 1 on average.
-        return odds * (steps >= size)[entries.cells[:, -1]]
+        scales[time.read(entries.rows[-1]).sum(axis=1) > 0.5] = 0
+        return shares * scales[steps]
 
     def _rehearse(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> np.ndarray:
         """Odds for a first batch, from models of it that are then thrown away."""
@@ -56,13 +62,12 @@ class Odds:
         for _ in range(_REHEARSALS):
             trial = Odds(self.settings, State(meta={"order": len(shape), "batches": 0}))
             trial._poisson.fit(_counted(entries, odds), shape, backend)
-            odds = trial._odds(entries, entries.rows[-1])
+            odds = trial._odds(entries, trial._factors[-1].read(entries.rows[-1]))
         return odds
 
-    def _odds(self, entries: Entries, steps: np.ndarray) -> np.ndarray:
-        wanted = (*entries.rows[:-1], steps)
-        rows = tuple(factor.read(rows) for factor, rows in zip(self._factors, wanted, strict=True))
-        return model_values(entries.cells, rows, lanes_of(rows[0]))
+    def _odds(self, entries: Entries, time_rows: np.ndarray) -> np.ndarray:
+        ids = (f.read(rows) for f, rows in zip(self._factors[:-1], entries.rows, strict=False))
+        return model_values(entries.cells, (*ids, time_rows), lanes_of(time_rows))
 
 
 def _counted(entries: Entries, odds: np.ndarray) -> Entries:

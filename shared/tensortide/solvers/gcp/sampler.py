@@ -16,7 +16,8 @@ from tensortide.solvers.gcp.active_rows import ActiveRows
 _FEWEST_SAMPLES = 1000
 _SAMPLES_PER_ROW = 4
 _ENTRIES_PER_SAMPLE = 32
-_LOSS_SAMPLES_PER_GRADIENT_SAMPLE = 10
+_SAMPLES_PER_CELL = 16
+LOSS_SAMPLES_PER_SAMPLE = 10
 
 
 @step
@@ -42,8 +43,8 @@ class SampledEntries:
 class Sampler:
     """The backend samples the entries. Zeros need no data, so they are drawn here.
 
-    Only the time slices marked `fresh` have zeros. Entries of the others add to what was learnt
-    before, which is what the semi-stratified correction expresses.
+    A time slice that is not `fresh` was learnt before. With missing="zero" its cells hold what the
+    model expected of them, and its entries add to that, as semi-stratified ones add to zeros.
     """
 
     def __init__(
@@ -56,31 +57,30 @@ class Sampler:
         rng: np.random.Generator,
     ) -> None:
         gcp = settings.gcp or GcpSettings()
-        self._active, self._rng, self._loss = active, rng, loss_code(settings.loss)
-        self._workspace = backend.open(entries)
-        self.moved(range(active.order))
-
-        count, spatial = len(entries.values), active.selections[:-1]
-        self._times = np.flatnonzero(fresh)
-        self._strata = np.array([(s.touched, len(s.rows) - s.touched, s.size) for s in spatial])
-        size = len(self._times) * active.slice_size
-        has_zeros = settings.missing == "zero" and (size != count or not fresh.all())
-        self._less_zero = has_zeros and (gcp.sampling == "semi-stratified" or not fresh.all())
+        self._active, self._rng, self._fresh = active, rng, fresh
+        self._loss_name, self._loss = settings.loss, loss_code(settings.loss)
+        count, size = len(entries.values), len(fresh) * active.slice_size
+        is_late = settings.missing == "zero" and not fresh.all()
+        has_zeros = is_late or (settings.missing == "zero" and size != count)
+        self._less_zero = is_late or (has_zeros and gcp.sampling == "semi-stratified")
         self._zeros = size if self._less_zero else (size - count) * has_zeros
         stratified = has_zeros and not self._less_zero
         self._avoided = sampling.cell_set(entries.cells[: count * stratified])
+        self._previous = tuple(rows.copy() for rows in active.modes) if is_late else ()
+        if is_late and settings.loss.startswith("bernoulli"):
+            values = entries.values * (1 - self._held(entries.cells))
+            entries = entries._replace(values=values.astype(entries.values.dtype))
+        self._workspace = backend.open(entries)
+        self.moved(range(active.order))
 
-        usual = max(
-            _FEWEST_SAMPLES, _SAMPLES_PER_ROW * len(active.values), count // _ENTRIES_PER_SAMPLE
-        )
-        usual_zeros = int(min(usual, 16 * max(size, 1)))
-        more = _LOSS_SAMPLES_PER_GRADIENT_SAMPLE
+        usual = usual_samples(active, count)
+        more = LOSS_SAMPLES_PER_SAMPLE
         self._gradient_share = min(1.0, (gcp.gradient_nonzeros or usual) / count)
-        self._gradient_zeros = gcp.gradient_zeros or usual_zeros
+        self._gradient_zeros = gcp.gradient_zeros or usual
         # Losses are compared with one another, so they all use the same sample.
         loss_share = min(1.0, (gcp.loss_nonzeros or more * usual) / count)
         self._loss_entries = self._entries(False, loss_share)
-        self._loss_cells = self._draw(gcp.loss_zeros or more * usual_zeros)
+        self._loss_cells = self._draw(gcp.loss_zeros or more * usual)
 
     def moved(self, modes: range) -> None:
         """To be called when these modes' rows have changed."""
@@ -93,7 +93,7 @@ class Sampler:
         active = self._active
         losses = self._workspace.sums(active.order - 1, self._loss_entries)[:, 0].copy()
         rows = active.values, active.bounds, lanes_of(active.values)
-        sampling.add_zero_losses(losses, *self._loss_cells, *rows, self._loss)
+        sampling.add_cell_losses(losses, *self._loss_cells, *rows, self._loss)
         return losses
 
     def add_gradient(self, gradient: np.ndarray, modes: range) -> None:
@@ -104,16 +104,34 @@ class Sampler:
             gradient[start : start + len(sums)] += sums
         cells = self._draw(self._gradient_zeros)
         rows = active.values, active.bounds, lanes_of(active.values)
-        sampling.add_zero_gradients(gradient, modes.start, modes.stop, *cells, *rows, self._loss)
+        sampling.add_cell_gradients(gradient, modes.start, modes.stop, *cells, *rows, self._loss)
 
     def _entries(self, gradient: bool, share: float) -> SampledEntries:
-        return SampledEntries(gradient, self._loss, self._less_zero, share, self._key())
+        return SampledEntries(gradient, self._loss, self._less_zero, share, random_key(self._rng))
 
-    def _draw(self, count: int) -> tuple[np.ndarray, float]:
-        """Cells to be taken as zero, and the weight of each."""
-        wanted = count if self._zeros else 0
-        cells = sampling.draw_cells(wanted, self._strata, self._times, self._avoided, self._key())
-        return cells, self._zeros / max(len(cells), 1)
+    def _draw(self, count: int) -> tuple[np.ndarray, np.ndarray, float]:
+        """Cells, the values that they are taken to hold, and the weight of each."""
+        wanted, key = count if self._zeros else 0, random_key(self._rng)
+        cells = sampling.draw_cells(
+            wanted, self._active.strata, len(self._fresh), self._avoided, key
+        )
+        return cells, self._held(cells), self._zeros / max(len(cells), 1)
 
-    def _key(self) -> int:
-        return int(self._rng.random() * 2**53)
+    def _held(self, cells: np.ndarray) -> np.ndarray:
+        """What these cells held before the batch."""
+        if not self._previous:
+            return np.zeros(len(cells))
+        expected = self._active.expected(self._loss_name, self._previous, cells)
+        return np.where(self._fresh[cells[:, -1]], 0, expected)
+
+
+def usual_samples(active: ActiveRows, entries: int) -> int:
+    """Per stratum and gradient. ADAM's step costs about as much, and a tiny tensor needs few."""
+    count = max(
+        _FEWEST_SAMPLES, _SAMPLES_PER_ROW * len(active.values), entries // _ENTRIES_PER_SAMPLE
+    )
+    return int(min(count, _SAMPLES_PER_CELL * active.slice_size * len(active.modes[-1])))
+
+
+def random_key(rng: np.random.Generator) -> int:
+    return int(rng.random() * 2**53)

@@ -1,4 +1,4 @@
-"""OnlineGCP's measures of fit. Local and global loss are per time step, divided by its ‖X‖²."""
+"""OnlineGCP's local and global loss: for one time step, Σ f(x, m) divided by ‖X‖²."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -6,12 +6,9 @@ from numpy.typing import ArrayLike
 from tensortide.decomposition import Decomposition, as_coords
 from tensortide.entries import Entries, gather_entries
 from tensortide.errors import InputError
-from tensortide.kernels.losses import loss_code
 from tensortide.kernels.rows import padded
-from tensortide.kernels.sampling import reference_losses
 from tensortide.losses import as_values
 from tensortide.partials.cpu import CpuBackend
-from tensortide.settings import Settings
 from tensortide.solvers.gcp.active_rows import ActiveRows, Selection, select_rows
 from tensortide.solvers.gcp.modes import LOCAL_LOSS, TIME_RECORDS
 from tensortide.solvers.gcp.sampler import Sampler
@@ -38,7 +35,7 @@ def global_losses(model: Decomposition, coords: ArrayLike, values: ArrayLike) ->
         known = np.flatnonzero(model.factor(mode).table.data[:, -1])
         selections.append(select_rows(touched, ~np.isin(touched, known), known, 0.5))
     whole = np.ones(len(steps), bool)
-    selections.append(Selection(steps, ~whole, len(steps), len(steps)))
+    selections.append(Selection(steps, ~whole, len(steps)))
     rows = [padded(model.rows(n, s.rows), settings.dtype) for n, s in enumerate(selections)]
     active, rng = ActiveRows(selections, rows), np.random.default_rng(settings.seed)
     sampler = Sampler(settings, entries, active, whole, CpuBackend(), rng)
@@ -49,12 +46,3 @@ def per_squared_norm(slice_losses: np.ndarray, entries: Entries) -> np.ndarray:
     """A time slice of nothing but zeros keeps its loss as it is."""
     norms = np.bincount(entries.cells[:, -1], np.square(entries.values, dtype=np.float64))
     return slice_losses / np.where(norms > 0, norms, 1)
-
-
-def share_explained(settings: Settings, loss: float, values: np.ndarray, cells: float) -> float:
-    """Of the deviance that the best constant leaves in so many cells, which hold these values."""
-    if not len(values):
-        return 0.0
-    zeros = float(cells) - len(values) if settings.missing == "zero" else 0.0
-    exact, null = reference_losses(loss_code(settings.loss), values, zeros)
-    return float((null - loss) / (null - exact)) if null - exact > 1e-9 * len(values) else 0.0

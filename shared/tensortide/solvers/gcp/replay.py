@@ -1,0 +1,56 @@
+"""A history term in the loss's own measure: Σ f(x̄, m) over past time rows, with x̄ the value that
+the model expected before the batch.
+
+Under a log link, ‖[[Ā]] − [[A]]‖² holds a cell at m = −30 as firmly as one at m = 3. That stops the
+factors from learning, and still lets past predictions explode.
+"""
+
+import numpy as np
+
+from tensortide.kernels import sampling
+from tensortide.kernels.losses import loss_code
+from tensortide.kernels.rows import lanes_of, padded
+from tensortide.settings import Settings
+from tensortide.solvers.gcp.batch import Batch
+from tensortide.solvers.gcp.sampler import LOSS_SAMPLES_PER_SAMPLE, random_key, usual_samples
+
+
+class Replay:
+    """The time rows `past` (count, rank) together weigh as much as `memory` time steps."""
+
+    def __init__(self, settings: Settings, batch: Batch, past: np.ndarray, memory: float) -> None:
+        self._loss, self._batch, self._memory = settings.loss, batch, memory
+        self._ids = batch.active.values[: batch.active.bounds[-2]]
+        self._rows = np.vstack([self._ids, padded(past, settings.dtype)])
+        self._previous = tuple(np.split(self._rows.copy(), batch.active.bounds[1:-1]))
+        self._model = self._rows, batch.active.bounds, lanes_of(self._rows), loss_code(self._loss)
+        self._count = usual_samples(batch.active, 0)
+        self._loss_samples = self._draw(LOSS_SAMPLES_PER_SAMPLE * self._count)
+
+    def moved(self, modes: range) -> None:
+        if modes.start == 0:
+            self._rows[: len(self._ids)] = self._ids
+
+    def value(self) -> float:
+        losses = np.zeros(len(self._previous[-1]))
+        for sample in self._loss_samples:
+            sampling.add_cell_losses(losses, *sample, *self._model)
+        return float(losses.sum())
+
+    def add_gradient(self, gradient: np.ndarray, modes: range) -> None:
+        if modes.start == 0:
+            time = self._batch.active.order - 1
+            for sample in self._draw(self._count):
+                sampling.add_cell_gradients(gradient, 0, time, *sample, *self._model)
+
+    def _draw(self, count: int) -> list[tuple[np.ndarray, np.ndarray, float]]:
+        """Cells, their x̄ and their weight. Half of the term is over all ids, and half over those
+        of the batch's entries, where the model moves most and a uniform draw seldom falls."""
+        active, entries, rng = self._batch.active, self._batch.entries, self._batch.rng
+        times, nothing = len(self._previous[-1]), np.zeros(1, np.uint64)
+        anywhere = sampling.draw_cells(count, active.strata, times, nothing, random_key(rng))
+        nearby = entries.cells.take(rng.integers(len(entries.cells), size=count), axis=0)
+        nearby[:, -1] = anywhere[:, -1]
+        sizes = (anywhere, active.slice_size), (nearby, len(entries.cells) / len(entries.rows[-1]))
+        weight = self._memory / (2 * count)
+        return [(c, active.expected(self._loss, self._previous, c), weight * n) for c, n in sizes]

@@ -47,6 +47,10 @@ class Outcome:
     energy: np.ndarray = field(default_factory=lambda: np.empty(0))
     """Per component, its sum of squares in units of the noise."""
 
+    def unexplained(self, baseline: float) -> float:
+        """The share that is left of a deviance per entry."""
+        return min(1.0, self.deviance / self.weight / baseline)
+
     @property
     def change(self) -> float:
         """How far the last sweep moved the objective."""
@@ -103,4 +107,4 @@ class Estimate:
 
 
 def _unit(matrix: np.ndarray) -> np.ndarray:
-    return matrix / (np.linalg.norm(matrix, axis=0) + 1e-300)
+    return matrix / (np.linalg.norm(matrix, axis=0) + 1e-150)

@@ -5,8 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensortide.entries import Entries
 from tensortide.settings import Settings
-from tensortide.solvers.completion.estimate import CENTRE, MEAN, PULL, ROOT, VARIANCE, Population
+from tensortide.solvers.completion.estimate import (
+    CENTRE,
+    MEAN,
+    PULL,
+    ROOT,
+    VARIANCE,
+    Estimate,
+    Population,
+)
 from tensortide.solvers.lazy_factor import LazyFactor
 from tensortide.state import State
 
@@ -15,6 +24,7 @@ _WEIGHT, _STEP, _ROOTS = range(3)
 and for each column the square root of the precision that the entries gave."""
 
 _LEAST_WEIGHT = 1e-9
+_FARTHEST_PULL = 4
 
 
 def fading(steps: np.ndarray, now: int, half_life: float | None) -> np.ndarray:
@@ -40,13 +50,18 @@ class Knowledge:
         self.factor = LazyFactor(state, mode, settings.rank, settings.dtype)
         self.table = state.table(f"completion/{mode}", _ROOTS + settings.rank, settings.dtype)
 
-    def read(self, rows: np.ndarray, now: int) -> Past:
+    def read(self, entries: Entries, now: int) -> Past:
+        rows = entries.rows[self.mode]
         stored = np.zeros((len(rows), _ROOTS + self.rank))
         start, stop = rows.searchsorted((self.table.first, self.table.size))
         stored[start:stop] = self.table.read(rows[start:stop])
         left = fading(stored[:, _STEP], now, self.half_life)
         means = self.factor.read(rows)[:, : self.rank].astype(np.float64)
         return Past(means, stored[:, _ROOTS:], stored[:, _WEIGHT] * left, left)
+
+    def weigh(self, past: Past, slices: np.ndarray, steps: np.ndarray, now: int) -> np.ndarray:
+        """What entries with these slices and time steps add to the weight of each row."""
+        return np.bincount(slices, fading(steps, now, self.half_life), len(past.weights))
 
     def beliefs(
         self, past: Past, population: Population, shares: np.ndarray, drift: float
@@ -69,18 +84,22 @@ class Knowledge:
         parts[:, PULL] = shares * shrinkage * (parts[:, MEAN] - mean)
         return parts
 
+    def settled(self, past: Past, population: Population, shares: np.ndarray) -> np.ndarray:
+        """Beliefs that stay sound while the population changes.
+
+        The pull offsets the present shrinkage. Under less, only evidence could hold it back.
+        """
+        parts = self.beliefs(past, population, shares, 0.0)
+        evidence = parts[:, ROOT] ** 2 / population.shrinkage[self.mode]
+        parts[:, PULL] *= np.minimum(1, _FARTHEST_PULL * evidence)
+        return parts
+
     def write(
-        self,
-        rows: np.ndarray,
-        parts: np.ndarray,
-        weights: np.ndarray,
-        population: Population,
-        now: int,
-        kept: np.ndarray,
+        self, rows: np.ndarray, estimate: Estimate, weights: np.ndarray, now: int, step: np.ndarray
     ) -> None:
-        """Store the rows of an estimate. In all other rows, only the columns `kept` are left."""
-        held = slice(rows.searchsorted(self.table.first), None)
-        rows, parts, columns = rows[held], parts[held], population.columns
+        """Store the rows of an estimate. All other rows are multiplied by `step`."""
+        population, held = estimate.population, slice(rows.searchsorted(self.table.first), None)
+        rows, parts, columns = rows[held], estimate.rows[self.mode][held], population.columns
         evidence = population.noise / parts[:, VARIANCE] - population.shrinkage[self.mode]
         stored = np.zeros((len(rows), _ROOTS + self.rank))
         stored[:, _WEIGHT], stored[:, _STEP] = weights[held], now
@@ -89,7 +108,7 @@ class Knowledge:
         means[:, columns] = parts[:, MEAN]
         self.table.grow(int(rows[-1]) + 1)
         self.table.write(rows, stored)
-        self.factor.advance(self.table.size, np.diag(kept), rows, means, np.ones(self.rank))
+        self.factor.advance(self.table.size, step, rows, means, np.ones(self.rank))
 
     def drop_before(self, first: int) -> None:
         self.factor.drop_before(first)

@@ -1,12 +1,14 @@
 """What to expect of entries to come: of new ids, of the next time step, and of drift."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
 
 from tensortide.entries import Entries
+from tensortide.kernels.normal_equations import constant_deviance
 from tensortide.solvers.completion.estimate import MEAN, Estimate, Population
+from tensortide.solvers.completion.starts import Scale
 from tensortide.state import State
 
 # A new row is expected to be like the mean of about this many that came before it. They count by
@@ -15,6 +17,8 @@ _NEWCOMERS = 500
 # Per batch that touches it, a row may move by this share of the population's variance, if the model
 # explains nothing. The more it explains, the less can have moved.
 _DRIFT = 0.025
+_OUTWEIGHING = 4
+_FAR_LARGER = 100
 
 
 @dataclass
@@ -26,11 +30,15 @@ class Outlook:
     persistence: np.ndarray
     """Per component, the correlation of a time row with the one before."""
     drift: float
+    level: float
     baseline: float
-    """The deviance per entry of a constant model."""
+    """The best constant model at the last review, and its deviance per entry."""
+    square: float
+    reviewed: float
+    """The mean square of the model values in that review, and how many entries it saw."""
 
     @classmethod
-    def from_review(cls, estimate: Estimate, entries: Entries, baseline: float) -> Self:
+    def from_review(cls, estimate: Estimate, entries: Entries, scale: Scale) -> Self:
         population, outcome = estimate.population.copy(), estimate.outcome
         support, steps = np.empty(len(estimate.rows)), entries.cells[:, -1]
         for mode, rows in enumerate(estimate.rows):
@@ -44,8 +52,14 @@ class Outlook:
         swings = estimate.rows[-1][:, MEAN] - population.mean[-1]
         products = (swings[1:] * swings[:-1]).sum(axis=0)
         persistence = np.maximum(products, 0) / (np.square(swings).sum(axis=0) + 1e-300)
-        unexplained = min(1.0, outcome.deviance / outcome.weight / baseline)
-        return cls(population, support, persistence, _DRIFT * unexplained**3, baseline)
+        drift = _DRIFT * outcome.unexplained(scale.deviance) ** 3
+        seen = scale.level, scale.deviance, scale.square, len(steps)
+        return cls(population, support, persistence, drift, *seen)
+
+    def covers(self, entries: Entries, loss: int) -> bool:
+        """False for values of such another magnitude that they outweigh all those reviewed."""
+        allowed = _OUTWEIGHING * self.baseline * (self.reviewed + len(entries.values))
+        return constant_deviance(loss, entries.values, self.level) <= allowed
 
     def welcome(self, mode: int, rows: np.ndarray, counts: np.ndarray) -> None:
         """Move the mean toward new rows, which came with these numbers of entries."""
@@ -58,9 +72,19 @@ class Outlook:
         mean = self.population.mean[-1]
         return mean + self.persistence * (newest - mean)
 
+    def widened(self, scale: Scale) -> Population:
+        """The population, with room for values that are far larger than those it was learnt on."""
+        population = replace(self.population.copy(), least=scale.least)
+        if scale.square > _FAR_LARGER * self.square:
+            population.noise = max(population.noise, scale.noise(scale.deviance))
+            population.variance[-1] += scale.square
+        return population
+
     @classmethod
-    def load(cls, state: State) -> Self:
-        """The mean and the support are copies, as every batch changes them."""
+    def load(cls, state: State) -> Self | None:
+        """None before the first batch. What every batch changes is copied."""
+        if "completion" not in state.meta:
+            return None
         known = state.meta["completion"] | {
             name: state.arrays[f"completion/{name}"] for name in _ARRAYS
         }

@@ -21,7 +21,7 @@ def place(estimate: Estimate, previous: list[np.ndarray]) -> None:
 
     squares = [np.mean(rows[:, MEAN] ** 2 + rows[:, VARIANCE], axis=0) for rows in estimate.rows]
     signs = np.where(cosines[:, np.arange(len(new)), matches] < 0, -1, 1)
-    scales = signs / np.sqrt(squares)[:, new]
+    scales = signs / np.sqrt(np.maximum(squares, 1e-20))[:, new]
     scales[-1] = 1 / scales[:-1].prod(axis=0)
     population.mean[:, new] *= scales
     population.variance[:, new] *= scales**2

@@ -19,6 +19,7 @@ _FEWEST_SEEDS = 4
 _FREE_SWEEPS = 6
 _REPLACEMENTS = 2
 _LEAST_ENERGY = 4
+_NARROWEST, _WIDEST = 0.05, 1e4
 # A component with less energy per entry may be replaced, although older time rows rely on it.
 _IDLE = 0.01
 
@@ -52,9 +53,10 @@ class Review:
 
     def _seeded(self, estimate: Estimate, count: int) -> Estimate:
         def learn(trial: Estimate, mode: int, summary: np.ndarray) -> None:
-            _learn_prior(trial, mode, summary)
+            self._learn_prior(trial, mode, summary)
             evidence = summary[EVIDENCE, estimate.size : trial.size] / summary[TOTALS, WEIGHT]
-            trial.population.variance[mode, -count:] = _variance(trial, evidence)
+            variance = trial.population.noise / (evidence + 1e-150)
+            trial.population.variance[mode, -count:] = self._bounded(variance, mode)
 
         trial = self.sweeps.begin(with_seeds(estimate, count, self.sweeps.loss, self.rng))
         for _ in range(_FREE_SWEEPS):
@@ -95,27 +97,30 @@ class Review:
         return self.sweeps.end(estimate)
 
     def _learn(self, estimate: Estimate, mode: int, summary: np.ndarray) -> None:
-        _learn_prior(estimate, mode, summary)
+        self._learn_prior(estimate, mode, summary)
         # Time's own sums are not weighted by age.
         if mode != self.sweeps.time:
             totals = summary[TOTALS]
             misfit = (totals[DEVIANCE] + totals[UNCERTAINTY]) / totals[WEIGHT]
             estimate.population.noise = self.scale.noise(misfit)
 
+    def _learn_prior(self, estimate: Estimate, mode: int, summary: np.ndarray) -> None:
+        population, sums = estimate.population, summary[:, : estimate.size]
+        offset, squares, freedom, evidence = sums[OFFSET:ENERGY]
+        population.mean[mode] += offset / len(estimate.rows[mode])
+        # MacKay's update. From a floor below the variance of the mean, it can grow again.
+        floor = _NARROWEST * population.noise / (evidence + 1e-150)
+        variance = np.maximum(squares / np.maximum(freedom, 1e-9), floor)
+        population.variance[mode] = self._bounded(variance, mode)
 
-def _learn_prior(estimate: Estimate, mode: int, summary: np.ndarray) -> None:
-    population, sums = estimate.population, summary[:, : estimate.size]
-    offset, squares, freedom, evidence = sums[OFFSET:ENERGY]
-    population.mean[mode] += offset / len(estimate.rows[mode])
-    # MacKay's update. The floor is the variance of the mean, from which a variance can grow again.
-    floor = _variance(estimate, evidence)
-    population.variance[mode] = np.maximum(squares / np.maximum(freedom, 1e-9), floor)
+        lower, norms = np.tril(sums[HESSIAN:], -1), np.sqrt(sums[HESSIAN:].diagonal()) + 1e-150
+        # Estimates share this array until they change it.
+        population.correlation = population.correlation.copy()
+        population.correlation[mode] = (lower + lower.T) / np.outer(norms, norms)
+        np.fill_diagonal(population.correlation[mode], 1)
 
-    lower = np.tril(sums[HESSIAN:], -1)
-    norms = np.sqrt(sums[HESSIAN:].diagonal()) + 1e-150
-    population.correlation = population.correlation.copy()
-    population.correlation[mode] = (lower + lower.T) / np.outer(norms, norms) + np.eye(len(norms))
-
-
-def _variance(estimate: Estimate, evidence: np.ndarray) -> np.ndarray:
-    return estimate.population.noise / (evidence + 1e-200)
+    def _bounded(self, variance: np.ndarray, mode: int) -> np.ndarray:
+        """As an idle component shrinks in one mode, it must not grow without end in another."""
+        return np.minimum(
+            variance, _WIDEST * (self.scale.square if mode == self.sweeps.time else 1)
+        )

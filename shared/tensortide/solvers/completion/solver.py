@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from tensortide.entries import Entries, gather_entries
+from tensortide.errors import DivergedError
 from tensortide.kernels.losses import loss_code
 from tensortide.partials.interface import Backend
 from tensortide.settings import Settings
@@ -36,29 +37,31 @@ class Completion:
         self.settings, self.state, self.loss = settings, state, loss_code(settings.loss)
         self.modes = [Knowledge(settings, state, n) for n in range(state.meta["order"])]
         self.recent = Recent(settings, state)
+        self._largest = float(np.finfo(settings.dtype).max)
 
     def fit(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> Progress:
         # Normal equations square the condition number, which float32 cannot afford.
         entries, now = entries._replace(values=entries.values.astype(np.float64)), shape[-1] - 1
-        learn = self._review if self.recent.is_due(entries, now) else self._follow
-        estimate, outlook = learn(entries, now, backend)
+        outlook = Outlook.load(self.state)
+        if outlook and outlook.covers(entries, self.loss) and not self.recent.is_due(entries, now):
+            estimate = self._follow(entries, outlook, now, backend)
+        else:
+            estimate, outlook = self._review(entries, outlook, now, backend)
         self._publish(outlook, now)
         outcome = estimate.outcome
-        unexplained = min(1.0, outcome.deviance / outcome.weight / outlook.baseline)
-        return Progress(outcome.objectives, 1 - math.sqrt(unexplained))
+        return Progress(outcome.objectives, 1 - math.sqrt(outcome.unexplained(outlook.baseline)))
 
     def retire(self, first: int) -> None:
         self.modes[-1].drop_before(first)
 
-    def _follow(self, entries: Entries, now: int, backend: Backend) -> tuple[Estimate, Outlook]:
-        outlook, time = Outlook.load(self.state), len(self.modes) - 1
-        population = outlook.population
-        pasts = [mode.read(rows, now) for mode, rows in zip(self.modes, entries.rows, strict=True)]
-        counts = [np.bincount(slices) for slices in entries.cells.T]
+    def _follow(self, entries: Entries, outlook: Outlook, now: int, backend: Backend) -> Estimate:
+        population, time = outlook.population, len(self.modes) - 1
+        pasts = [mode.read(entries, now) for mode in self.modes]
         starts = [
             mode.beliefs(past, population, past.fading, outlook.drift if n < time else 0.0)
             for n, (mode, past) in enumerate(zip(self.modes, pasts, strict=True))
         ]
+        counts = [np.bincount(slices) for slices in entries.cells.T]
         busiest = max(count.max() for count in counts[:time]) / len(entries.values)
         variance = population.variance.copy()
         variance[time] *= 1 - _YIELD_TO_IDS * busiest
@@ -72,53 +75,67 @@ class Completion:
                 break
         sweeps.end(estimate)
 
-        kept, steps = np.ones(self.settings.rank), entries.rows[time][entries.cells[:, time]]
-        for n, (mode, past, rows) in enumerate(zip(self.modes, pasts, estimate.rows, strict=True)):
-            added = np.bincount(entries.cells[:, n], fading(steps, now, mode.half_life))
-            mode.write(entries.rows[n], rows, past.weights + added, estimate.population, now, kept)
+        weights, steps = [], entries.rows[time][entries.cells[:, time]]
+        for n, (mode, past) in enumerate(zip(self.modes, pasts, strict=True)):
+            weights.append(past.weights + mode.weigh(past, entries.cells[:, n], steps, now))
             if (is_new := past.weights == 0).any():
-                outlook.welcome(n, rows[is_new, MEAN], counts[n][is_new])
+                outlook.welcome(n, estimate.rows[n][is_new, MEAN], counts[n][is_new])
+        self._write(entries, estimate, weights, now, ended=[])
         outcome = estimate.outcome
         self.recent.add(entries, outcome.deviance / outcome.weight / population.noise)
-        return estimate, outlook
+        return estimate
 
-    def _review(self, batch: Entries, now: int, backend: Backend) -> tuple[Estimate, Outlook]:
+    def _review(
+        self, batch: Entries, outlook: Outlook | None, now: int, backend: Backend
+    ) -> tuple[Estimate, Outlook]:
         settings, (coords, values) = self.settings, self.recent.joined(batch)
         entries = gather_entries(coords, values, "latest", np.float64)
-        scale, held = Scale(entries.values, self.loss, settings.dtype), len(self.recent.table.data)
-        pasts = [mode.read(rows, now) for mode, rows in zip(self.modes, entries.rows, strict=True)]
+        scale = Scale(entries.values, self.loss, settings.dtype)
+        pasts = [mode.read(entries, now) for mode in self.modes]
+        held, steps = len(values) - len(batch.values), coords[:, -1]
         weights, shares = [], []
-        for mode, past, rows, indices in zip(
-            self.modes, pasts, entries.rows, coords.T, strict=True
-        ):
-            slices, faded = rows.searchsorted(indices), fading(coords[:, -1], now, mode.half_life)
-            weights.append(past.weights + np.bincount(slices[held:], faded[held:], len(rows)))
+        for n, (mode, past) in enumerate(zip(self.modes, pasts, strict=True)):
+            slices = entries.rows[n].searchsorted(coords[:, n])
+            weights.append(past.weights + mode.weigh(past, slices[held:], steps[held:], now))
             # The entries held are about to be counted again, so their evidence is taken out.
-            older = past.weights - np.bincount(slices[:held], faded[:held], len(rows))
+            older = past.weights - mode.weigh(past, slices[:held], steps[:held], now)
             shares.append(past.fading * np.maximum(older, 0) / (past.weights + 1e-300))
 
-        if self.recent.is_everything:
+        if outlook is None or self.recent.is_everything:
             start = biases(entries, scale, self.loss, settings.rank)
         else:
-            population = replace(Outlook.load(self.state).population, least=scale.least)
             parts = zip(self.modes, pasts, shares, strict=True)
-            start = Estimate(population, [m.beliefs(p, population, s, 0.0) for m, p, s in parts])
+            starts = [mode.settled(past, outlook.population, share) for mode, past, share in parts]
+            start = Estimate(outlook.widened(scale), starts)
+            scale.square = max(scale.square, outlook.square)
         sweeps = self._sweeps(entries, now, backend)
         estimate = Review(sweeps, scale, settings, self.state.meta["batches"]).fit(start)
 
-        kept = np.ones(settings.rank)
-        kept[np.setdiff1d(start.population.columns, [UNPLACED, *estimate.population.columns])] = 0
+        ended = set(start.population.columns) - {UNPLACED, *estimate.population.columns}
         place(estimate, [past.means for past in pasts])
-        for n, mode in enumerate(self.modes):
-            mode.write(
-                entries.rows[n], estimate.rows[n], weights[n], estimate.population, now, kept
-            )
+        self._write(entries, estimate, weights, now, list(ended))
         self.recent.add_reviewed(batch, entries.rows[-1], now)
-        return estimate, Outlook.from_review(estimate, entries, scale.deviance)
+        return estimate, Outlook.from_review(estimate, entries, scale)
 
     def _sweeps(self, entries: Entries, now: int, backend: Backend) -> Sweeps:
         weights = fading(entries.rows[-1], now, self.settings.half_life)
         return Sweeps(entries, weights, self.loss, backend)
+
+    def _write(
+        self,
+        entries: Entries,
+        estimate: Estimate,
+        weights: list[np.ndarray],
+        now: int,
+        ended: list[int],
+    ) -> None:
+        """`ended` are the columns whose components were given up."""
+        if not all(np.abs(rows[:, MEAN]).max() < self._largest for rows in estimate.rows):
+            raise DivergedError(f"the batch's values overflow {self.settings.dtype}")
+        step = np.eye(self.settings.rank)
+        step[ended] = 0
+        for n, mode in enumerate(self.modes):
+            mode.write(entries.rows[n], estimate, weights[n], now, step)
 
     def _publish(self, outlook: Outlook, now: int) -> None:
         """Store the outlook, and the rows that readers use for what the model has not seen."""

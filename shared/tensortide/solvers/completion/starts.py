@@ -30,11 +30,13 @@ class Scale:
         rounding = self.curvature * precision**2 * float(np.square(values).mean()) + 1e-100
         self.deviance = max(constant_deviance(loss, values, self.level) / len(values), rounding)
         """Per entry, that of the constant model."""
+        self.square = self.level**2 + self.deviance / self.curvature
+        """About the mean square of the model values."""
         self.least = -sys.float_info.max
         if losses.needs_nonnegative(loss):
             self.least = 0.01 * float(values.min(where=values > 0, initial=self.level))
         self.least_noise = 1.0 if is_binary or is_count else rounding
-        self.most_noise = 1.0 if is_binary else math.inf
+        self.most_noise = 1.0 if is_binary else max(self.least_noise, self.deviance)
 
     def noise(self, deviance_per_entry: float) -> float:
         return float(min(max(deviance_per_entry, self.least_noise), self.most_noise))

@@ -69,7 +69,7 @@ class Sweeps:
             update = PosteriorUpdate(
                 population.mean[mode].copy(),
                 population.noise / population.variance[mode],
-                np.ascontiguousarray(population.correlation[mode]),
+                population.correlation[mode].copy(),
                 population.noise,
                 estimate.size - certain,
                 self.loss,

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from support.low_rank import completion, dense, hide, planted
 
+from support.low_rank import completion, dense, hide, planted
 from tensortide.solvers.completion import recent
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from pytest import approx
+
 from support.low_rank import completion, planted
 from support.states import assert_same_state
-
 from tensortide import StreamingCP
 from tensortide.errors import InputError
 from tensortide.partials import cpu

@@ -1,0 +1,1 @@
+"""Scoring models on each window before they learn it, beside simple baselines."""

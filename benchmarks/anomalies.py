@@ -20,6 +20,7 @@ from tensortide.events.ids import encode_ids
 from tensortide.events.indexer import Indexer
 from tensortide.stream import Stream
 
+FIRST_MONDAY = 4 * 24 * HOUR
 BURST_SHARE = 0.1
 BURST_IDS = 3
 BURST_WINDOWS = 0.04
@@ -87,7 +88,7 @@ def noise(events: float, ids: int, hours: int = 1000, seed: int = 0) -> Source:
     """Poisson counts with a daily and a weekly rhythm, and ids of Zipf popularity."""
     rng, hour = np.random.default_rng(seed), np.arange(hours)
     rate = events * (1 + 0.7 * np.sin(hour * np.pi / 12)) * np.where(hour // 24 % 7 < 5, 1, 0.7)
-    times = np.repeat(hour * HOUR, rng.poisson(rate))
+    times = np.repeat(FIRST_MONDAY + hour * HOUR, rng.poisson(rate))
     modes = {mode: zipf_indices(rng, ids + n, len(times)) for n, mode in enumerate("ab")}
     return Source(pl.DataFrame({**modes, "time": times}), "1h")
 
@@ -145,16 +146,21 @@ def plant(source: Source, seed: int = 0) -> tuple[Source, dict[int, set[tuple[st
     return source._replace(rows=rows), planted
 
 
-def burst_row(name: str, source: Source) -> list[object]:
+def burst_row(name: str, source: Source, clean: Run) -> list[object]:
     source, planted = plant(source)
     ranked = run(source).anomalies
     found = [anomaly for anomaly in ranked if anomaly.start in planted and anomaly.kind != "empty"]
-    precision = np.mean([(n + 1) / (ranked.index(anomaly) + 1) for n, anomaly in enumerate(found)])
-    named = [{(cause.mode, cause.id) for cause in a.ids} for a in found]
-    hits = sum(len(ids & planted[a.start]) for ids, a in zip(named, found, strict=True))
+    own = {anomaly.start for anomaly in clean.anomalies if anomaly.score >= ALERT_SCORE}
+    others = [anomaly for anomaly in ranked if anomaly in found or anomaly.start not in own]
+    precisions = [
+        np.mean([place / (among.index(anomaly) + 1) for place, anomaly in enumerate(found, 1)])
+        for among in (ranked, others)
+    ]
     alerts = np.mean([anomaly.score >= ALERT_SCORE for anomaly in found])
+    named = [{(cause.mode, cause.id) for cause in anomaly.ids} for anomaly in found]
+    hits = sum(len(ids & planted[a.start]) for ids, a in zip(named, found, strict=True))
     wanted = sum(map(len, planted.values()))
-    return [name, len(found), precision, alerts, hits / wanted, hits / sum(map(len, named))]
+    return [name, len(found), *precisions, alerts, hits / wanted, hits / sum(map(len, named))]
 
 
 def stream_rows(runs: dict[str, Run]) -> Iterator[list[object]]:
@@ -194,9 +200,9 @@ def main(argv: list[str] | None = None) -> None:
     chosen += ["flights, days", "bike share, days", "taxi, hours", "Enron, weeks", "retail, days"]
     print_table(
         f"Bursts: {BURST_SHARE:.0%} of a window moved to {BURST_IDS} × {BURST_IDS} ids "
-        "(target: average precision 0.9; a real stream's own anomalies count as misses)",
-        ["Stream", "Bursts", "Average precision", "≥ 4", "Ids named", "Names right"],
-        (burst_row(name, sources[name]) for name in chosen if name in sources),
+        "(target: average precision 0.9)",
+        ["Stream", "Bursts", "AP", "AP, own alerts apart", "≥ 4", "Ids named", "Names right"],
+        (burst_row(name, sources[name], runs[name]) for name in chosen if name in sources),
     )
 
 

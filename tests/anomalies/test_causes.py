@@ -24,7 +24,7 @@ def test_a_burst_that_keeps_the_total_is_the_only_alert_and_its_ids_are_named(lo
     assert (alert.start, alert.kind) == (starts[40], "mix")
     assert named(alert) >= {f"u{user}" for user in users}
     if not wide:
-        assert {cause.id for cause in alert.ids[:4]} == PLANTED
+        assert named(alert) == PLANTED
         assert {name for cell in alert.cells for name in cell.ids.values()} == PLANTED
         assert all(cell.observed >= 20 > 3 * cell.expected for cell in alert.cells)
 

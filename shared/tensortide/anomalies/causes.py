@@ -6,13 +6,15 @@ from tensortide.anomalies.evidence import Evidence
 from tensortide.anomalies.layout import ANY
 from tensortide.answers.selection import largest
 
-_MOST_IDS = 8
+_MOST_IDS = 10
 _MOST_CELLS = 5
 # A cause needs this much of the strength of the strongest in its mode, or among the cells.
 _LEAST_STRENGTH = 0.5
 # An id also needs so many standard deviations or, failing all, this much of the strongest id's.
 _BEYOND_NOISE = 3.5
 _NEAR_THE_TOP = 0.7
+# When some ids take more of a total, the rest get less through no doing of theirs, and vice versa.
+_DISPLACED = 0.6
 
 
 def name_causes(
@@ -27,7 +29,7 @@ def name_causes(
     The model fits some cells badly in every window. So cells that stand out bring their ids
     along, but otherwise only cells of ids that stand out are named.
     """
-    strengths = [_strengths(mode, direction) for mode in ids]
+    strengths = _id_strengths(ids, direction)
     top = max(mode.max() for mode in strengths)
     least = (
         _BEYOND_NOISE if searched and cells_stand_out else min(_BEYOND_NOISE, _NEAR_THE_TOP * top)
@@ -46,7 +48,8 @@ def name_causes(
             rows = [known[i] for known, i in zip(checked, cells[cell], strict=False)]
             cell_causes.append([*rows, evidence.observed[cell], evidence.expected[cell]])
         for n, mode in enumerate(strengths if cells_stand_out else []):
-            np.maximum.at(mode, cells[chosen, n], top * strength[chosen] / strength.max())
+            brought = max(mode.max(), _BEYOND_NOISE) * strength[chosen] / strength.max()
+            np.maximum.at(mode, cells[chosen, n], brought)
 
     id_causes = []
     named = [
@@ -57,6 +60,14 @@ def name_causes(
         id_causes.append([*rows, ids[n].observed[i], ids[n].expected[i]])
     # With one mode besides time, a cell is an id.
     return id_causes + cell_causes if len(ids) > 1 else id_causes
+
+
+def _id_strengths(ids: list[Evidence], direction: int) -> list[np.ndarray]:
+    if direction:
+        return [_strengths(mode, direction) for mode in ids]
+    rise, fall = (max((sign * mode.deviations).max() for mode in ids) for sign in (1, -1))
+    sign = 1 if rise >= fall else -1
+    return [np.maximum(sign * m.deviations, -sign * _DISPLACED * m.deviations) for m in ids]
 
 
 def _strengths(evidence: Evidence, direction: int) -> np.ndarray:

@@ -34,12 +34,16 @@ class Card(NamedTuple):
 class Rhythm:
     """Averages a time profile by hour of day or by weekday."""
 
-    def __init__(self, part: str, units: np.ndarray, empty_is_zero: bool) -> None:
-        """`units` has each window's hour or day, counted from the start of a cycle."""
-        self.part, length = part, len(_LABELS[part])
-        self._phases, phases = units % length, np.arange(length)
-        passes = (units[-1] - phases) // length - (units[0] - 1 - phases) // length
-        counts = passes if empty_is_zero else np.bincount(self._phases, minlength=length)
+    def __init__(self, part: str, units: np.ndarray, per_bar: int, empty_is_zero: bool) -> None:
+        """`units` has each window's hour or day, counted from a Monday's midnight."""
+        self.part, count = part, len(_LABELS[part])
+        cycle = count * per_bar
+        self._phases, phases = units % cycle // per_bar, np.arange(cycle)
+        if empty_is_zero:
+            passes = (units[-1] - phases) // cycle - (units[0] - 1 - phases) // cycle
+            counts = passes.reshape(count, per_bar).sum(axis=1)
+        else:
+            counts = np.bincount(self._phases, minlength=count)
         self._counts = np.maximum(counts, 1)
 
     def of(self, profile: np.ndarray) -> list[Bar]:
@@ -89,10 +93,12 @@ def _window_rhythms(calendar: Calendar, starts: np.ndarray, empty_is_zero: bool)
     moments = [calendar.local(start) for start in starts.tolist()]
     # Day 1 of the calendar was a Monday.
     days = np.array([moment.toordinal() - 1 for moment in moments])
-    hours = 24 * days + [moment.hour for moment in moments]
-    span, rhythms = starts[-1] - starts[0] + calendar.length, []
-    if calendar.length < DAY and span > HOUR:
-        rhythms.append(Rhythm("hour", hours, empty_is_zero))
+    span = starts[-1] - starts[0] + calendar.length
+    units, per_day, rhythms = days, 1, []
+    if calendar.length < DAY:
+        units, per_day = 24 * days + [moment.hour for moment in moments], 24
+        if span > HOUR:
+            rhythms.append(Rhythm("hour", units, 1, empty_is_zero))
     if span >= 7 * DAY:
-        rhythms.append(Rhythm("weekday", days, empty_is_zero))
+        rhythms.append(Rhythm("weekday", units, per_day, empty_is_zero))
     return rhythms

@@ -29,6 +29,10 @@ class Curve(NamedTuple):
     low: float
     high: float
 
+    @property
+    def peak(self) -> float:
+        return max(self.high, self.low, key=abs)
+
     def y(self, value: float) -> float:
         return round(100 * (self.high - value) / (self.high - self.low), 1)
 

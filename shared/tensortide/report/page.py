@@ -1,5 +1,6 @@
 """Writing the report. The template escapes all text, and the page runs no script."""
 
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from tensortide.anomalies import layout, reading
 from tensortide.answers import view
 from tensortide.client import Client
 from tensortide.errors import InputError
-from tensortide.events.calendar import Calendar
+from tensortide.events.calendar import DAY, SECOND, Calendar
 from tensortide.report.cards import IDS_NEEDED, make_cards
 from tensortide.report.charts import TimeAxis
 from tensortide.state import State
@@ -22,8 +23,8 @@ PARTS = (*view.PARTS, *(f"table:{name}" for name in reading.TABLES))
 _ANOMALIES = 10
 _LEAST_SCORE = 2.0
 _POINTS = 750
-# Browsers drop or hide control characters, so their symbols stand in for them.
-_CONTROL_PICTURES = {code: 0x2400 + code for code in range(32)} | {127: 0x2421}
+# Browsers drop or hide control characters, so their escapes stand in for them.
+_ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160))}
 
 
 def write_report(state: State, path: str | PathLike[str], title: str) -> None:
@@ -46,13 +47,17 @@ def render_report(state: State, title: str) -> str:
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters |= {"number": _number, "visible": _visible}
+    environment.filters |= {
+        "number": _number,
+        "visible": _visible,
+        "when": partial(_when, calendar),
+    }
     return environment.get_template("page.html").render(
         title=title,
         status=status,
         events=events,
         calendar=calendar,
-        span=(found.windows[0], found.windows[-1]),
+        span=found.starts[[0, -1]].tolist(),
         cards=make_cards(found, calendar, status.settings["missing"] == "zero"),
         course=_course(state, calendar) if layout.SCORES in state.tables else None,
         anomalies=client.anomalies(_ANOMALIES, _LEAST_SCORE),
@@ -72,9 +77,21 @@ def _course(state: State, calendar: Calendar) -> dict[str, Any]:
     return {
         "axis": axis,
         "totals": axis.means(records[:, layout.TOTAL], empty_is_zero=True),
-        "fit": axis.means(records[:, layout.FIT], empty_is_zero=False),
-        "mean_fit": float(np.mean(records[:, layout.FIT])),
+        # A fit has no lower bound, and one far below 0 would flatten the curve.
+        "fit": axis.means(np.maximum(records[:, layout.FIT], 0), empty_is_zero=False),
+        "median_fit": float(np.median(records[:, layout.FIT])),
     }
+
+
+def _when(calendar: Calendar, start: int) -> str:
+    if calendar.counts_steps or calendar.months:
+        return calendar.label(start)
+    moment = calendar.local(start)
+    day = f"{moment:%a} {moment.date()}"
+    if calendar.length % DAY == 0:
+        return day
+    precision = "auto" if calendar.length % (60 * SECOND) else "minutes"
+    return f"{day} {moment.time().isoformat(precision)}"
 
 
 def _number(value: float) -> str:
@@ -82,4 +99,4 @@ def _number(value: float) -> str:
 
 
 def _visible(text: str) -> str:
-    return text.translate(_CONTROL_PICTURES)
+    return text.translate(_ESCAPES)

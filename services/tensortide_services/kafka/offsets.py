@@ -18,8 +18,9 @@ EXACT_READING = {
 }
 
 
-def first_offsets(service: Service, topic: Topic) -> list[int]:
-    return _offsets(service, topic, OffsetSpec.earliest())
+def held_offsets(service: Service, topic: Topic) -> list[range]:
+    firsts = _offsets(service, topic, OffsetSpec.earliest())
+    return list(map(range, firsts, end_offsets(service, topic)))
 
 
 def end_offsets(service: Service, topic: Topic) -> list[int]:

@@ -14,10 +14,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensortide.events.batch import Events
+from tensortide.events.batch import Events, Selection
 from tensortide_services.messages.restart_point import NEVER, Cursor
 
 FOREVER = 2**63 - 1
+
+
+def as_selection(positions: np.ndarray) -> Selection:
+    """Ascending positions, as a slice if they have no gaps, which saves copying the events."""
+    first, stop = positions[0], positions[-1] + 1
+    return slice(first, stop) if stop - first == len(positions) else positions
 
 
 class Batch(NamedTuple):
@@ -106,7 +112,7 @@ class Cutter:
             first = events.sources.searchsorted(offset)
             mark = _Mark(offset, int(opens[first]))
             state.marks.append(mark)
-            self._wait(int(names[group[0]]), partition, events[group], mark)
+            self._wait(int(names[group[0]]), partition, events[as_selection(group)], mark)
 
     def advance(self, partition: int, read: int) -> None:
         """Everything before this offset has been added or rejected."""

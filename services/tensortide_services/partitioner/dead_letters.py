@@ -8,7 +8,7 @@ import numpy as np
 
 from tensortide.events.decoder import Reject
 from tensortide_services.kafka.clients import MESSAGE_BYTES
-from tensortide_services.kafka.offsets import end_offsets, first_offsets, read_range
+from tensortide_services.kafka.offsets import held_offsets, read_range
 from tensortide_services.kafka.topics import Topics
 from tensortide_services.kafka.writer import Writer
 from tensortide_services.runtime.lease import Lease
@@ -97,8 +97,6 @@ class DeadLetters:
 
     def _latest_letters(self) -> Iterator[int]:
         service, topic = self._service, self._topics.dead_letters
-        bounds = zip(first_offsets(service, topic), end_offsets(service, topic), strict=True)
-        for partition, (first, end) in enumerate(bounds):
-            latest = range(first, end)[-_LETTERS_REMEMBERED:]
-            for letter in read_range(service, topic, partition, latest):
+        for partition, held in enumerate(held_offsets(service, topic)):
+            for letter in read_range(service, topic, partition, held[-_LETTERS_REMEMBERED:]):
                 yield hash((letter.key(), letter.value(), *(letter.headers() or ())))

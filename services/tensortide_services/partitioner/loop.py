@@ -6,9 +6,8 @@ import time
 from contextlib import ExitStack, closing
 
 from tensortide.events.indexer import Indexer
-from tensortide.state import State
 from tensortide.store.redis_store import RedisStore
-from tensortide_services.kafka.offsets import end_offsets, first_offsets, has_commits
+from tensortide_services.kafka.offsets import has_commits, held_offsets
 from tensortide_services.kafka.topics import Cluster
 from tensortide_services.messages.manifest import Manifest, fingerprint
 from tensortide_services.messages.restart_point import (
@@ -35,22 +34,14 @@ log = logging.getLogger(__name__)
 def run_partitioner(
     service: Service, cluster: Cluster, resources: ExitStack, skip_gap: bool
 ) -> None:
-    config, events = service.config, cluster.topics.events
+    config = service.config
     store = resources.enter_context(closing(RedisStore(config.redis, config.name)))
     # Before the lease, so that wrong settings do not disturb a partitioner that is at work.
     if head := store.head():
         can_continue(config, head.meta)
     lease = Lease(service, store.connection)
     resources.enter_context(lease.held())
-    stored = store.load(("ids:", "table:windows"))
-    state = stored if stored and can_continue(config, stored.meta) else None
-    point = restart_point(state.meta if state else None)
-    held = list(map(range, first_offsets(service, events), end_offsets(service, events)))
-    was_read = stored is None and has_commits(service, "partitioner", events)
-    cutter = Cutter(resume_cursors(point, cluster.id, held, was_read, skip_gap), point.closed)
-    dead = resources.enter_context(closing(DeadLetters(service, cluster.topics, lease)))
-    partitioner = Partitioner(service, cluster, resources, store, state, cutter, dead)
-    log.info("at work from offsets %s", [cursor.replay for cursor in cutter.cursors()])
+    partitioner = Partitioner(service, cluster, resources, store, lease, skip_gap)
     service.health.started = True
     while True:
         service.tick()
@@ -64,25 +55,33 @@ class Partitioner:
         cluster: Cluster,
         resources: ExitStack,
         store: RedisStore,
-        state: State | None,
-        cutter: Cutter,
-        dead: DeadLetters,
+        lease: Lease,
+        skip_gap: bool,
     ) -> None:
         config, topics = service.config, cluster.topics
-        self._service, self._cluster, self._store, self._cutter = service, cluster, store, cutter
+        self._service, self._cluster, self._store = service, cluster, store
+        stored = store.load(("ids:", "table:windows"))
+        state = stored if stored and can_continue(config, stored.meta) else None
         self._settings, self._indexer = fingerprint(config), Indexer(config, state)
-        self._dead = dead
-        reader = Reader(service, topics.events, cutter, dead)
+        point = restart_point(state.meta if state else None)
+        self._flight = Flight(point)
+
+        held = held_offsets(service, topics.events)
+        was_read = stored is None and has_commits(service, "partitioner", topics.events)
+        cursors = resume_cursors(point, cluster.id, held, was_read, skip_gap)
+        self._cutter = cutter = Cutter(cursors, point.closed)
+        self._dead = resources.enter_context(closing(DeadLetters(service, topics, lease)))
+        reader = Reader(service, topics.events, cutter, self._dead)
         self._reader = resources.enter_context(closing(reader))
         self._shipper = Shipper(service, topics, resources)
-        self._flight = Flight(restart_point(state.meta if state else None))
         self._timekeeper = Timekeeper(service, topics.events, cutter, reader)
         self._notice = Notice()
         self._checkpoints, self._repeats = Pace(0.5), Pace(2.0)
         self._surveys, self._busy_looks, self._idle_looks = Pace(1.0), Pace(0.02), Pace(0.25)
         # Starting anywhere but at the restart point is a decision that has to be stored.
-        saved = [cursor.replay for cursor in self._flight.committed.cursors]
+        saved = [cursor.replay for cursor in point.cursors]
         self._has_moved = any(reader.positions) and reader.positions != saved
+        log.info("at work from offsets %s", reader.positions)
 
     def turn(self) -> None:
         self._follow_redis()

@@ -16,7 +16,7 @@ from tensortide.events.decoder import Decoded, Decoder, Reject
 from tensortide_services.kafka.clients import new_consumer
 from tensortide_services.kafka.offsets import EXACT_READING, is_end
 from tensortide_services.kafka.topics import Topic
-from tensortide_services.partitioner.cutter import Cutter
+from tensortide_services.partitioner.cutter import Cutter, as_selection
 from tensortide_services.partitioner.dead_letters import DeadLetters
 from tensortide_services.registry import translator
 from tensortide_services.runtime.metrics import Metric
@@ -102,8 +102,8 @@ class Reader:
         events = replace(events, sources=offsets[events.sources])
         heard = set()
         for partition in np.flatnonzero(np.bincount(partitions)).tolist():
-            chosen = np.flatnonzero(origins == partition)
-            if len(chosen):
+            if len(positions := np.flatnonzero(origins == partition)):
+                chosen = as_selection(positions)
                 heard.add(partition)
                 self._cutter.add(partition, events[chosen], passed[chosen])
             self._advance(partition, int(offsets[partitions == partition][-1]) + 1)

@@ -4,7 +4,6 @@ import logging
 import secrets
 from contextlib import ExitStack, closing
 
-from tensortide.partials.cpu import CpuBackend
 from tensortide.partials.interface import Backend
 from tensortide_services.kafka.inbox import Inbox
 from tensortide_services.kafka.outbox import Outbox
@@ -19,12 +18,12 @@ from tensortide_services.worker.computer import Computer
 log = logging.getLogger(__name__)
 
 
-def run_worker(service: Service, cluster: Cluster, resources: ExitStack) -> None:
+def run_worker(service: Service, cluster: Cluster, resources: ExitStack, backend: Backend) -> None:
     inbox = resources.enter_context(closing(Inbox(service, cluster, "workers", Shard | Request)))
     outbox = Outbox(service, cluster.topics.partials, "aggregator")
     resources.enter_context(closing(outbox))
     inbox.share(cluster.topics.work)
-    worker = Worker(service, inbox, outbox, CpuBackend())
+    worker = Worker(service, inbox, outbox, backend)
     service.health.started = True
     while True:
         service.tick()

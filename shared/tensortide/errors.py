@@ -11,3 +11,7 @@ class InputError(TensortideError, ValueError):
 
 class DivergedError(TensortideError, ArithmeticError):
     """A batch would have made the model non-finite. The model is as it was."""
+
+
+class DeviceError(TensortideError):
+    """The GPU is missing or cannot hold a batch. The model is as it was."""

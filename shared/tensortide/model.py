@@ -12,7 +12,7 @@ from tensortide.entries import Entries, gather_entries
 from tensortide.errors import InputError
 from tensortide.limits import MAX_IDS_PER_MODE
 from tensortide.losses import as_values
-from tensortide.partials.cpu import CpuBackend
+from tensortide.partials.devices import make_backend
 from tensortide.partials.interface import Backend
 from tensortide.settings import GcpSettings, Loss, Missing, Settings, parse_settings
 from tensortide.solvers.choice import make_solver
@@ -40,21 +40,22 @@ class StreamingCP(Decomposition):
         *,
         half_life: float | None = None,
         gcp: GcpSettings | dict[str, Any] | None = None,
+        device: str = "cpu",
     ) -> None:
         given = locals()
         checked = parse_settings({name: given[name] for name in Settings.__struct_fields__})
-        self._attach(State(meta={"settings": msgspec.to_builtins(checked), "batches": 0}))
+        self._attach(State(meta={"settings": msgspec.to_builtins(checked), "batches": 0}), device)
 
     @classmethod
-    def from_state(cls, state: State) -> Self:
+    def from_state(cls, state: State, device: str = "cpu") -> Self:
         """Go on from a stored state, which the model takes over."""
         model = cls.__new__(cls)
-        model._attach(state)
+        model._attach(state, device)
         return model
 
-    def _attach(self, state: State) -> None:
+    def _attach(self, state: State, device: str) -> None:
         super().__init__(state)
-        self.backend: Backend = CpuBackend()
+        self.backend: Backend = make_backend(device)
         """Where the passes over the entries run."""
         self.progress: Progress | None = None
         """The loss after each sweep of the last batch, and its fit."""
@@ -103,10 +104,10 @@ class StreamingCP(Decomposition):
         save_model(self.state, path)
 
     @classmethod
-    def load(cls, path: str | PathLike[str]) -> Self:
+    def load(cls, path: str | PathLike[str], device: str = "cpu") -> Self:
         from tensortide.store.model_file import load_model
 
-        return cls.from_state(load_model(path))
+        return cls.from_state(load_model(path), device)
 
     def _first_fit(self, entries: Entries, shape: tuple[int, ...]) -> Solver:
         state = self.state

@@ -30,14 +30,10 @@ def partition(block: Block, partitions: int, method: Method) -> list[Part]:
     """Exactly `partitions` parts, some perhaps empty. They share the block's entries."""
     counts = block.stops - block.starts
     longest = RUN * max(1, int(counts.sum()) // (partitions * _PIECES_PER_SHARE * RUN))
-    cuts = np.maximum(1, -(-counts // longest))
-    source = np.repeat(np.arange(len(counts)), cuts)
-    piece_number = np.arange(len(source)) - (np.cumsum(cuts) - cuts)[source]
-    starts = block.starts[source] + piece_number * longest
-    stops = np.minimum(starts + longest, block.stops[source])
+    source, starts, stops = cut_slices(block, longest)
 
     owners = (gtp if method == "gtp" else mtp)(stops - starts, partitions)
-    groups = 2 * owners + (cuts > 1)[source]
+    groups = 2 * owners + (counts > longest)[source]
     order = np.argsort(groups, kind="stable")
     members = np.split(order, np.cumsum(np.bincount(groups, minlength=2 * partitions))[:-1])
     blocks = [
@@ -45,3 +41,12 @@ def partition(block: Block, partitions: int, method: Method) -> list[Part]:
         for chosen in members
     ]
     return [Part(*blocks[i : i + 2]) for i in range(0, len(blocks), 2)]
+
+
+def cut_slices(block: Block, longest: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Pieces of at most `longest` entries: their places in `block.slices`, starts and stops."""
+    cuts = np.maximum(1, -((block.starts - block.stops) // longest))
+    source = np.repeat(np.arange(len(cuts)), cuts)
+    piece_number = np.arange(len(source)) - (np.cumsum(cuts) - cuts)[source]
+    starts = block.starts[source] + piece_number * longest
+    return source, starts, np.minimum(starts + longest, block.stops[source])

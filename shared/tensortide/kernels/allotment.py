@@ -17,9 +17,9 @@ WEIGHTS, OLD_SCALES, SCALES, SHARES = range(4)
 each component's share of all counts."""
 
 TINY = 1e-100
-_SMALLEST_VALUE = np.float32(1e-36)
+SMALLEST_VALUE = np.float32(1e-36)
 # EM never leaves zero. So this part of every count goes to all components, in their shares.
-_SPREAD = 1e-4
+SPREAD = 1e-4
 
 
 @kernel
@@ -71,7 +71,7 @@ def allot(
             for entry in range(run, min(run + RUN, stops[i])):
                 prefetch_ahead(others, indices, entry, lanes)
                 terms = row * product(others, indices, entry, lanes)
-                value, expected = values[np.uint64(entry)], total(terms) + _SMALLEST_VALUE
+                value, expected = values[np.uint64(entry)], total(terms) + SMALLEST_VALUE
                 run_sum += value * (terms * (np.float32(1) / expected))
                 if with_logs:
                     logs += value * np.log(expected)
@@ -104,7 +104,7 @@ def set_counts(
         allotted = load(sums, i, 0, lanes)
         added = total(allotted)
         counts = widen(load(prior, slices[i], 0, lanes)) + allotted
-        counts += _SPREAD * (added * shares - allotted)
+        counts += SPREAD * (added * shares - allotted)
         if haste:
             whole = total(counts)
             old = widen(load(own, slices[i], 0, lanes)) * old_scales

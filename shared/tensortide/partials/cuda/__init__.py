@@ -1,0 +1,1 @@
+"""Partials computed on an NVIDIA GPU. Needs the `cuda` extra."""

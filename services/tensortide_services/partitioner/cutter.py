@@ -14,13 +14,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensortide.events.batch import Events, Selection
+from tensortide.events.batch import Events
 from tensortide_services.messages.restart_point import NEVER, Cursor
 
 FOREVER = 2**63 - 1
 
 
-def as_selection(positions: np.ndarray) -> Selection:
+def as_selection(positions: np.ndarray) -> np.ndarray | slice:
     """Ascending positions, as a slice if they have no gaps, which saves copying the events."""
     first, stop = positions[0], positions[-1] + 1
     return slice(first, stop) if stop - first == len(positions) else positions

@@ -15,7 +15,7 @@ def windows(calendar, count):
 
 
 def forecast(calendar, starts, values, ahead):
-    return Forecast(calendar, starts, np.c_[values].astype(float), np.eye(1)).rows(ahead)[:, 0]
+    return Forecast(calendar, starts, np.c_[values].astype(float)).rows(ahead)[:, 0]
 
 
 @pytest.mark.parametrize(

@@ -24,12 +24,13 @@ def test_the_record_holds_each_pair_once_and_levels_off():
         recorder.record(rows, cells)
         pairs |= {(user * 10**6, item) for user, item in cells.tolist()}
         assert table.size == len(pairs)
+        partners.catch_up(100)
         _, places = partners.latest(np.array([7]), most=5)
         assert sorted(places) == np.flatnonzero(table.data[:, 1] == 7)[-5:].tolist()
         if window % 20 == 0:
             recorder = SeenRecorder(state, [0, 1])
     assert set(map(tuple, table.data.tolist())) == pairs
-    assert partners.counts(np.array([-1, 0, 99, 100])).tolist() == [0, 200, 200, 0]
+    assert partners.counts.tolist() == [200] * 100
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pytest
 from support.states import assert_same_state, change_at_random, sample_state
 from tensortide.config.connections import RedisConfig
 from tensortide.store import mirror, redis_store
+from tensortide.store.connection import Connection
 from tensortide.store.errors import (
     DamagedModelError,
     RolledBackError,
@@ -158,17 +159,17 @@ def test_a_full_server_takes_a_commit_whole_or_not_at_all(start_redis, open_stor
 def test_a_commit_whose_reply_was_lost_counts_once(open_store, either_upload, monkeypatch):
     store = open_store()
     state = committed(store, sample_state())
-    run = store.connection.run
+    run = Connection.run
 
-    def lose_reply(script, *arguments):
-        reply = run(script, *arguments)
+    def lose_reply(connection, script, *arguments):
+        reply = run(connection, script, *arguments)
         if script == "commit":
             raise StoreUnavailableError
         return reply
 
     state.ids[0].append("new")
     with monkeypatch.context() as patch, pytest.raises(StoreUnavailableError):
-        patch.setattr(store.connection, "run", lose_reply)
+        patch.setattr(Connection, "run", lose_reply)
         store.commit(state)
     store.flush()
     assert store.version == store.head().version == 2

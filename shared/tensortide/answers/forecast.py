@@ -17,11 +17,7 @@ _FADING = (0.7, 0.9, 0.98, 0.5, 0.2)
 
 
 class Forecast:
-    """`metric` (rank, rank) turns a difference of time rows into one of predicted cells."""
-
-    def __init__(
-        self, calendar: Calendar, starts: np.ndarray, rows: np.ndarray, metric: np.ndarray
-    ) -> None:
+    def __init__(self, calendar: Calendar, starts: np.ndarray, rows: np.ndarray) -> None:
         self._calendar = calendar
         self._rows = rows[-_HISTORY:]
         self._numbers = self._number(starts[-_HISTORY:])
@@ -30,8 +26,8 @@ class Forecast:
 
         def error(choice: tuple[int, float]) -> float:
             misses = self._means(self._numbers[trials], trials, *choice) - self._rows[trials]
-            # Without the root, one unusual window would decide.
-            return np.sqrt(np.abs(((misses @ metric) * misses).sum(axis=1))).sum()
+            # With squares, one unusual window would decide.
+            return np.linalg.norm(misses, axis=1).sum()
 
         cycles = _cycles(calendar)
         self._choice = min(((cycle, fading) for cycle in cycles for fading in _FADING), key=error)

@@ -13,7 +13,8 @@ from tensortide.answers.view import View
 
 # Only the newest pairs are read at each step, which bounds the work however large the record is.
 _OWN_ITEMS = 256
-_PAIRS_PER_STEP = 2**15
+_PAIRS_TO_FIND_NEIGHBOURS = 2**14
+_PAIRS_THAT_VOTE = 2**15
 _NEIGHBOURS = 1000
 _PAIRS_IN_TREND = 2**18
 # A pair counts a quarter once this share of the record is newer.
@@ -37,7 +38,7 @@ class Neighbours:
         users, likeness = self._nearest(user)
         if not len(users):
             return trend.copy()
-        owners, places = self._by_user.latest(users, 2 * _PAIRS_PER_STEP // len(users))
+        owners, places = self._by_user.latest(users, _PAIRS_THAT_VOTE // len(users))
         votes = likeness[owners] * self._freshness(places)
         shares = trend * _TREND_WEIGHT
         votes *= (1 - _TREND_WEIGHT) / votes.sum()
@@ -47,14 +48,14 @@ class Neighbours:
     def _nearest(self, user: int) -> tuple[np.ndarray, np.ndarray]:
         """Other users by the squared cosine of their items, of which rare ones count more."""
         items = np.sort(self._by_user.at(self._by_user.latest(np.array([user]), _OWN_ITEMS)[1]))
-        owners, places = self._by_item.latest(items, _PAIRS_PER_STEP // max(1, len(items)))
+        owners, places = self._by_item.latest(
+            items, _PAIRS_TO_FIND_NEIGHBOURS // max(1, len(items))
+        )
         users, again = np.unique(self._by_item.at(places), return_inverse=True)
-        overlaps = np.bincount(again, (self._by_item.counts(items) ** -0.5)[owners])
-        users, overlaps = users[users != user], overlaps[users != user]
-        closest = np.sort(largest(overlaps, 2 * _NEIGHBOURS))
-        likeness = overlaps[closest] ** 2 / self._by_user.counts(users[closest])
+        overlaps = np.bincount(again, (self._by_item.counts[items] ** -0.5)[owners])
+        likeness = np.where(users == user, -np.inf, overlaps**2 / self._by_user.counts[users])
         kept = np.sort(largest(likeness, _NEIGHBOURS))
-        return users[closest[kept]], likeness[kept]
+        return users[kept], likeness[kept]
 
     def _trend(self) -> np.ndarray:
         """Each item's share of everybody's recent first meetings."""

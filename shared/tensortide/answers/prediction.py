@@ -8,11 +8,9 @@ import numpy as np
 
 from tensortide.answers.modes import as_ids, as_list, find_mode
 from tensortide.answers.timeline import Timeline
-from tensortide.answers.view import View
+from tensortide.answers.view import View, pieces
 from tensortide.errors import InputError
 from tensortide.losses import expected_values
-
-_CELLS_AT_ONCE = 2**14
 
 
 class Prediction(msgspec.Struct):
@@ -63,8 +61,7 @@ class Cells:
 def predict(view: View, columns: Mapping[Any, Any]) -> Prediction:
     cells = Cells(view, columns)
     values = np.empty(cells.count)
-    for start in range(0, cells.count, _CELLS_AT_ONCE):
-        piece = slice(start, start + _CELLS_AT_ONCE)
+    for piece in pieces(cells.count):
         values[piece] = cells.products(piece).sum(axis=1)
     return Prediction(expected_values(view.settings.loss, values), cells.unknown())
 

@@ -11,11 +11,9 @@ from tensortide.answers.modes import Id, UnknownIdError, as_ids
 from tensortide.answers.neighbours import Neighbours
 from tensortide.answers.prediction import Cells
 from tensortide.answers.selection import largest
-from tensortide.answers.view import View
+from tensortide.answers.view import View, pieces
 from tensortide.errors import InputError
 from tensortide.losses import expected_values
-
-_ROWS_AT_ONCE = 2**13
 
 
 class Ranking(msgspec.Struct):
@@ -139,8 +137,8 @@ def _directions(view: View, mode: int) -> np.ndarray:
     # Ratings and log-odds all lie near one level, so compare how ids depart from the mean.
     centre = 0 if view.additive else view.mean_row(mode)[:, None]
     directions = np.empty_like(columns)
-    for start in range(0, columns.shape[1], _ROWS_AT_ONCE):
-        piece = root @ (columns[:, start : start + _ROWS_AT_ONCE] - centre)
-        norms = np.linalg.norm(piece, axis=0)
-        directions[:, start : start + _ROWS_AT_ONCE] = piece / np.where(norms > 0, norms, 1)
+    for piece in pieces(columns.shape[1]):
+        slices = root @ (columns[:, piece] - centre)
+        norms = np.linalg.norm(slices, axis=0)
+        directions[:, piece] = slices / np.where(norms > 0, norms, 1)
     return directions

@@ -53,14 +53,24 @@ class Partners:
     def __init__(self, table: Table, column: int) -> None:
         self._table, self._column = table, column
         self._places = _SortedRuns()
+        self.counts = np.zeros(0, np.int32)
+        """The number of pairs of each row."""
 
-    def counts(self, rows: np.ndarray) -> np.ndarray:
-        return np.sum([stops - starts for _, starts, stops in self._spans(rows)], axis=0)
+    def catch_up(self, rows: int) -> None:
+        """Index the pairs that were appended. The mode now has that many rows."""
+        indexed, size = self._places.count, self._table.size
+        if indexed < size:
+            new = self._table.data[indexed:, self._column]
+            self._places.add(np.sort(_keys(new, np.arange(indexed, size))))
+            self.counts = np.pad(self.counts, (0, rows - len(self.counts)))
+            np.add.at(self.counts, new, np.int32(1))
 
     def latest(self, rows: np.ndarray, most: int = _LOW_HALF) -> tuple[np.ndarray, np.ndarray]:
         """Up to `most` of the newest pairs of each row: its position in `rows`, and their place."""
         owners, places, room = [], [], np.full(len(rows), most)
-        for run, starts, stops in reversed(self._spans(rows)):
+        bounds = _keys(np.column_stack([rows, rows + 1]), 0)
+        for run in reversed(self._places.runs):
+            starts, stops = run.searchsorted(bounds).T
             counts = np.minimum(stops - starts, room)
             room -= counts
             owners.append(np.repeat(np.arange(len(rows)), counts))
@@ -71,14 +81,6 @@ class Partners:
     def at(self, places: np.ndarray) -> np.ndarray:
         """The other row of the pairs in these places."""
         return self._table.data.ravel().take(2 * places + (1 - self._column))
-
-    def _spans(self, rows: np.ndarray) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        indexed, size = self._places.count, self._table.size
-        if indexed < size:
-            new = _keys(self._table.data[indexed:, self._column], np.arange(indexed, size))
-            self._places.add(np.sort(new))
-        low, high = _keys(rows, 0), _keys(rows + 1, 0)
-        return [(run, run.searchsorted(low), run.searchsorted(high)) for run in self._places.runs]
 
 
 class _SortedRuns:

@@ -1,5 +1,6 @@
 """The time mode: which window a time means, and the row that stands for it."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -62,18 +63,13 @@ class Timeline:
         rows, absent = self.rows[positions], positions < 0
         if absent.any():
             fallback = self._view.factor(self._view.time_mode).fallback
-            rows[absent] = self._forecast().rows(starts[absent]) if fallback is None else fallback
+            rows[absent] = self._forecast.rows(starts[absent]) if fallback is None else fallback
         return rows
 
     def is_unknown(self, starts: np.ndarray) -> np.ndarray:
         """A mask of the past windows without a row: they were empty, or retention passed them."""
         return (starts < self.now) & (self.find(starts) < 0)
 
+    @cached_property
     def _forecast(self) -> Forecast:
-        view = self._view
-
-        def compute() -> Forecast:
-            metric = np.prod([view.gram(mode) for mode in range(view.time_mode)], axis=0)
-            return Forecast(self.calendar, self.starts, self.rows, metric)
-
-        return view.cached("forecast", compute)
+        return Forecast(self.calendar, self.starts, self.rows)

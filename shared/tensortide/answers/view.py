@@ -1,6 +1,7 @@
 """One state as the answers see it, with what they derive from it cached."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from functools import reduce
 from itertools import repeat
 from typing import Any, TypeVar
 
@@ -11,12 +12,18 @@ from tensortide.answers.seen import Partners, table_name
 from tensortide.decomposition import Decomposition
 from tensortide.errors import InputError
 from tensortide.state import State
+from tensortide.state.factor import true_rows
 
 PARTS = ("ids:", "table:factor/", "array:factor/", "table:windows")
 """All that a view reads, but for the record of seen pairs."""
 
 _T = TypeVar("_T")
-_MOST_CACHED = 256
+_ROWS_AT_ONCE = 4096
+
+
+def pieces(count: int) -> Iterator[slice]:
+    """So many rows at a time that their float64 copies stay in the processor's cache."""
+    return (slice(start, start + _ROWS_AT_ONCE) for start in range(0, count, _ROWS_AT_ONCE))
 
 
 class View(Decomposition):
@@ -42,8 +49,6 @@ class View(Decomposition):
 
     def cached(self, key: Hashable, compute: Callable[[], _T]) -> _T:
         if key not in self._cache:
-            if len(self._cache) > _MOST_CACHED:
-                self._cache.clear()
             self._cache[key] = compute()
         return self._cache[key]
 
@@ -74,17 +79,27 @@ class View(Decomposition):
         if (mode, other) not in self._partners:
             table = self.state.tables[table_name(mode, other)]
             self._partners[mode, other] = Partners(table, column=int(mode > other))
+        self._partners[mode, other].catch_up(self.factor(mode).table.size)
         return self._partners[mode, other]
 
     def columns(self, mode: int) -> np.ndarray:
         """The factor transposed, (rank, rows): the layout that is fastest to score."""
-        return self.cached(("columns", mode), lambda: self.factor(mode).dense().T.copy())
+
+        def compute() -> np.ndarray:
+            factor = self.factor(mode)
+            stored = factor.table.data
+            columns = np.empty((factor.rank, len(stored)), stored.dtype)
+            for piece in pieces(len(stored)):
+                columns[:, piece] = true_rows(stored[piece], factor.carries, factor.transform).T
+            return columns
+
+        return self.cached(("columns", mode), compute)
 
     def gram(self, mode: int) -> np.ndarray:
         def compute() -> np.ndarray:
             columns = self.columns(mode)
-            pieces = np.array_split(columns, 1 + columns.shape[1] // 2**14, axis=1)
-            return np.sum([(wide := piece.astype(np.float64)) @ wide.T for piece in pieces], axis=0)
+            wide = (columns[:, piece].astype(np.float64) for piece in pieces(columns.shape[1]))
+            return reduce(np.add, (part @ part.T for part in wide))
 
         return self.cached(("gram", mode), compute)
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -108,7 +109,7 @@ class Mirror:
             if f"ids:{mode}".startswith(self.parts):
                 state.ids[mode] += [""] * (count - len(state.ids[mode]))
 
-    def _fill(self, catalog: Catalog, part: str, runs: bytes, content: bytes) -> None:
+    def _fill(self, catalog: Catalog, part: str, runs: bytes, content: Any) -> None:
         kind, _, name = part.partition(":")
         if kind == "ids":
             start, stop = np.frombuffer(runs, "<i8")
@@ -116,7 +117,7 @@ class Mirror:
         elif kind == "table":
             table, rows = self.state.tables[name], decode_runs(runs)
             rows = rows[(rows >= table.first) & (rows < table.size)]
-            values = np.frombuffer(content, table.data.dtype)
+            values = np.frombuffer(b"".join(content), table.data.dtype)
             table.write(rows, values.reshape(len(rows), table.data.shape[1]))
         else:
             shape = catalog.arrays[name]
@@ -142,4 +143,5 @@ def _changed_rows(changes: list[bytes]) -> Iterator[tuple[str, np.ndarray]]:
     for part, written in zip(changes[::2], changes[1::2], strict=True):
         runs[part.decode()].add(written)
     for name, pieces in runs.items():
-        yield name, np.unique(decode_runs(b"".join(pieces)))
+        rows = np.sort(decode_runs(b"".join(pieces)))
+        yield name, rows[np.diff(rows, prepend=-1) > 0]

@@ -4,9 +4,11 @@ import secrets
 from collections import deque
 from itertools import chain
 
+from redis import Redis
+
 from tensortide.config.connections import RedisConfig
 from tensortide.state import State
-from tensortide.store.commits import Commit, CommitPlanner
+from tensortide.store.commits import Commit, CommitPlanner, Write
 from tensortide.store.connection import Connection
 from tensortide.store.layout import Head
 from tensortide.store.mirror import EVERYTHING, Mirror
@@ -14,6 +16,7 @@ from tensortide.store.mirror import EVERYTHING, Mirror
 # A larger commit is uploaded in requests of this size before the script applies it.
 _REQUEST_BYTES = 2**25
 _STAGED_SECONDS = 300
+_LEAST_BYTES_PER_SECOND = 1e6
 
 
 class RedisStore:
@@ -24,7 +27,7 @@ class RedisStore:
         self.version = 0
         """The version that this writer last loaded or committed."""
         self.bytes_committed = 0
-        self._writer = 0
+        self._config, self._writer = config, 0
         self._planner: CommitPlanner | None = None
         self._unsent: deque[Commit] = deque()
 
@@ -80,20 +83,23 @@ class RedisStore:
         if commit.size <= _REQUEST_BYTES:
             self.connection.run("commit", *header, 0, *chain(*commit.writes))
         elif (head := self.head()) is None or head.stamp != commit.stamp:
-            with self.connection.explained():
+            patience = 30 + commit.size / _LEAST_BYTES_PER_SECOND
+            patient = Connection(self._config, self.connection.name, patience)
+            with patient.explained(), patient.redis as redis:
                 try:
-                    self._stage(commit, staged)
-                    self.connection.run("commit", *header, 4 * len(commit.writes))
+                    _stage(redis, staged, commit.writes)
+                    patient.run("commit", *header, 4 * len(commit.writes))
                 finally:
-                    self.connection.redis.delete(staged)
+                    redis.delete(staged)
 
-    def _stage(self, commit: Commit, key: str) -> None:
-        pipeline, size = self.connection.redis.pipeline(transaction=False), 0
-        for write in commit.writes:
-            pipeline.rpush(key, *write)
-            size += len(write.content)
-            if size >= _REQUEST_BYTES or write is commit.writes[-1]:
-                # If this process dies, Redis frees the upload by itself.
-                pipeline.expire(key, _STAGED_SECONDS)
-                pipeline.execute()
-                size = 0
+
+def _stage(redis: Redis, key: str, writes: list[Write]) -> None:
+    pipeline, size = redis.pipeline(transaction=False), 0
+    for write in writes:
+        pipeline.rpush(key, *write)
+        size += len(write.content)
+        if size >= _REQUEST_BYTES or write is writes[-1]:
+            # If this process dies, Redis frees the upload by itself.
+            pipeline.expire(key, _STAGED_SECONDS)
+            pipeline.execute()
+            size = 0

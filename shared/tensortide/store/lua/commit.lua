@@ -23,7 +23,7 @@ for mode, count in ipairs(fields and cjson.decode(fields[4]).ids or {}) do
   check_ids(mode - 1, count)
 end
 staged_count = tonumber(staged_count)
-if redis.call('LLEN', staged) ~= staged_count then refuse('UNSTAGED', 'part of a commit was lost') end
+if redis.call('LLEN', staged) ~= staged_count then refuse('UNSTAGED', 'an upload was lost') end
 
 local tables, damaged = cjson.decode(catalog_json).tables, nil
 local write = {}
@@ -39,12 +39,10 @@ function write.block(name, block)
 end
 
 function write.table(name, runs, content)
-  local position, current, key, whole = 1, nil, nil, block_length(tables[name])
-  each_span(tables[name], runs, function(block, offset, length)
-    if block ~= current then current, key = block, block_key(name, block) end
-    if redis.call('SETRANGE', key, offset, content:sub(position, position + length - 1)) ~= whole then
-      damaged = key
-    end
+  local position, call, whole = 1, redis.call, block_length(tables[name])
+  each_span(name, tables[name], runs, function(key, offset, length)
+    local rows = content:sub(position, position + length - 1)
+    if call('SETRANGE', key, as_text[offset], rows) ~= whole then damaged = key end
     position = position + length
   end)
 end

@@ -25,8 +25,9 @@ end
 if #unknown > 0 then return {fields, unknown} end
 
 local arrays = prefix .. 'array:' .. name
-local rows = read_rows(name, shape, table.concat(runs))
-local transform = redis.call('GET', arrays .. '/transform') or refuse('DAMAGED', arrays .. '/transform')
+local rows = table.concat(read_rows(name, shape, table.concat(runs)))
+local transform = redis.call('GET', arrays .. '/transform')
+  or refuse('DAMAGED', arrays .. '/transform')
 local reply, sent = {fields, {}, rows, transform}, {}
 local size = shape.row_bytes / shape.columns
 for position = shape.row_bytes - size + 1, #rows, shape.row_bytes do

@@ -37,33 +37,44 @@ local function check_ids(mode, count)
   if redis.call('HLEN', index) ~= count then refuse('DAMAGED', index) end
 end
 
--- Calls visit(block, offset, length) for the bytes of those rows in `runs` that the table holds.
-local function each_span(shape, runs, visit)
+-- Redis is slow to turn a number into text, and offsets repeat.
+local as_text = setmetatable({}, {__index = function(known, number)
+  known[number] = string.format('%d', number)
+  return known[number]
+end})
+
+-- Calls visit(key, offset, length) for the bytes of those rows in `runs` that the table holds.
+local function each_span(name, shape, runs, visit)
   local block_rows, row_bytes = shape.block_rows, shape.row_bytes
+  local first, size = shape.first, shape.size
+  local unpack_run, block_start, key = struct.unpack, nil, nil
   for position = 1, #runs, 16 do
-    local row, stop = struct.unpack('<i8i8', runs, position)
-    if row < shape.first then row = shape.first end
-    if stop > shape.size then stop = shape.size end
+    local row, stop = unpack_run('<i8i8', runs, position)
+    if row < first then row = first end
+    if stop > size then stop = size end
     while row < stop do
       local inside = row % block_rows
+      if row - inside ~= block_start then
+        block_start = row - inside
+        key = block_key(name, block_start / block_rows)
+      end
       local count = stop - row
       if count > block_rows - inside then count = block_rows - inside end
-      visit((row - inside) / block_rows, inside * row_bytes, count * row_bytes)
+      visit(key, inside * row_bytes, count * row_bytes)
       row = row + count
     end
   end
 end
 
+-- A list of strings, which together hold the rows.
 local function read_rows(name, shape, runs)
-  local spans, current, key = {}, nil, nil
-  each_span(shape, runs, function(block, offset, length)
-    if block ~= current then
-      current, key = block, block_key(name, block)
-      if redis.call('STRLEN', key) ~= block_length(shape) then refuse('DAMAGED', key) end
-    end
-    spans[#spans + 1] = redis.call('GETRANGE', key, offset, offset + length - 1)
+  local spans, call, whole, checked = {}, redis.call, block_length(shape), nil
+  each_span(name, shape, runs, function(key, offset, length)
+    if key ~= checked and call('STRLEN', key) ~= whole then refuse('DAMAGED', key) end
+    checked = key
+    spans[#spans + 1] = call('GETRANGE', key, as_text[offset], as_text[offset + length - 1])
   end)
-  return table.concat(spans)
+  return spans
 end
 
 -- The parts and runs written after a version, as a flat list; nil if the log does not lead back

@@ -1,0 +1,43 @@
+import gzip
+import json
+
+import numpy as np
+import pytest
+
+from support.shop import learn, shop_rows
+from support.states import assert_same_state
+from support.stored_models import CELLS, DAYS, FAMILIES, FOLDER, family_config, load_keys
+from tensortide import Client
+from tensortide.store.layout import FORMAT
+from tensortide.store.model_file import load_model, save_model
+from tensortide.store.redis_store import RedisStore
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("format_version", range(1, FORMAT + 1))
+def test_a_model_from_any_release_opens_and_goes_on(format_version, family, name, redis_url):
+    folder = FOLDER / f"format-{format_version}"
+    stored = json.loads(gzip.decompress((folder / f"{family}.redis.gz").read_bytes()))
+    config = family_config(family, name, redis_url)
+    store = RedisStore(config.redis, name)
+    load_keys(store.connection, stored["keys"])
+    served = Client(redis_url, name)
+    for client in (served, Client.from_file(folder / f"{family}.npz")):
+        np.testing.assert_allclose(client.predict(CELLS).values, stored["predicted"], rtol=1e-5)
+
+    rows = shop_rows(range(DAYS, DAYS + 3))
+    learn(config, rows, store.claim(), store.commit)
+    assert_same_state(store.load(), learn(config, rows, load_model(folder / f"{family}.npz")))
+    assert served.status().windows == DAYS + 3
+    assert np.isfinite(served.predict(CELLS).values).all()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_model_resumes_exactly_from_redis_and_from_a_file(family, name, redis_url, tmp_path):
+    config = family_config(family, name, redis_url)
+    store = RedisStore(config.redis, name)
+    for days in (range(2), range(2, 15), range(15, 20)):
+        learn(config, shop_rows(days), store.claim(), store.commit)
+    save_model(store.load(), tmp_path / "model.npz")
+    resumed = learn(config, shop_rows(range(20, 24)), load_model(tmp_path / "model.npz"))
+    assert_same_state(resumed, learn(config, shop_rows(range(24))))

@@ -1,6 +1,7 @@
 """One batch on its way through OnlineGCP. Nothing here changes the state."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from tensortide.settings import GcpSettings, Settings
 from tensortide.solvers.gcp.active_rows import ActiveRows
 from tensortide.solvers.gcp.descent import Descent
 from tensortide.solvers.gcp.guesses import Guesses
-from tensortide.solvers.gcp.objective import Objective, Ridge, Term
+from tensortide.solvers.gcp.objective import ComponentRidge, Objective, Ridge, Term
 from tensortide.solvers.gcp.sampler import Sampler
 from tensortide.solvers.gcp.scores import per_squared_norm
 from tensortide.solvers.interface import Progress
@@ -39,16 +40,21 @@ class Batch:
         """From the active rows as they are now."""
         settings, active = self._settings, self.active
         sampler = Sampler(settings, self.entries, active, self.fresh, self._backend, self.rng)
-        gcp = settings.gcp or GcpSettings()
-        penalties, time_penalty = gcp.factor_penalty * active.weights, gcp.time_penalty
-        derived = self.guesses.time_penalties() * self.fresh
-        penalties[active.spans[-1]] = derived if time_penalty is None else time_penalty
-        ridge = [Ridge(active, penalties)] if penalties.any() else []
-        objective = Objective(active, sampler, [*history, *ridge])
+        objective = Objective(active, sampler, [*history, *self._regularisers()])
         descent = Descent(objective, settings.rank, *self.guesses.sizes())
         if not math.isfinite(descent.value):
             raise DivergedError(f"the batch's values overflow {settings.dtype}")
         return descent
+
+    def _regularisers(self) -> Iterator[Term]:
+        gcp, active = self._settings.gcp or GcpSettings(), self.active
+        if gcp.factor_penalty or gcp.time_penalty:
+            penalties = gcp.factor_penalty * active.weights
+            penalties[active.spans[-1]] = gcp.time_penalty or 0
+            yield Ridge(active, penalties)
+        derived = self.guesses.time_penalties() * self.fresh
+        if gcp.time_penalty is None and derived.any():
+            yield ComponentRidge(active, derived)
 
     def local_losses(self, descent: Descent) -> np.ndarray:
         return per_squared_norm(descent.slice_losses, self.entries)

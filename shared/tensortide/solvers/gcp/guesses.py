@@ -114,5 +114,5 @@ class Guesses:
         slices = self._entries.cells[:, mode]
         sums = np.bincount(slices, np.abs(self._entries.values))
         if self._settings.missing == "unknown":
-            sums /= np.bincount(slices)
+            sums = sums / np.bincount(slices)
         return np.maximum(sums / (sums.max() or 1), _FLOOR)

@@ -40,6 +40,33 @@ class Ridge:
         gradient[span] += self._penalties[span] * self._active.values[span]
 
 
+class ComponentRidge:
+    """½ Σ_t ν_t ‖w_t‖², with w as it would be if all other columns had norm 1.
+
+    A plain penalty on w alone is escaped by moving its scale into the other factors.
+    """
+
+    def __init__(self, active: ActiveRows, penalties: np.ndarray) -> None:
+        self._active = active
+        self._squares = np.empty((active.order, active.values.shape[1]))
+        self._weights = np.append(active.weights[: active.bounds[-2]], penalties)
+        self.moved(range(active.order))
+
+    def moved(self, modes: range) -> None:
+        for mode in modes:
+            squares = np.square(self._active.modes[mode], dtype=float)
+            self._squares[mode] = self._weights[self._active.spans[mode]] @ squares + 1e-20
+
+    def value(self) -> float:
+        return float(self._squares.prod(axis=0).sum()) / 2
+
+    def add_gradient(self, gradient: np.ndarray, modes: range) -> None:
+        others = self._squares.prod(axis=0) / self._squares
+        for mode in modes:
+            span = self._active.spans[mode]
+            gradient[span] += self._weights[span, None] * others[mode] * self._active.modes[mode]
+
+
 class Objective:
     def __init__(self, active: ActiveRows, sampler: Sampler, terms: list[Term]) -> None:
         self.active, self._sampler, self._terms = active, sampler, terms

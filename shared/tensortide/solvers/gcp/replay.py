@@ -23,7 +23,7 @@ class Replay:
         self._ids = batch.active.values[: batch.active.bounds[-2]]
         self._rows = np.vstack([self._ids, padded(past, settings.dtype)])
         self._previous = tuple(np.split(self._rows.copy(), batch.active.bounds[1:-1]))
-        self._model = self._rows, batch.active.bounds, lanes_of(self._rows), loss_code(self._loss)
+        self._code = loss_code(settings.loss)
         self._count = usual_samples(batch.active, 0)
         self._loss_samples = self._draw(LOSS_SAMPLES_PER_SAMPLE * self._count)
 
@@ -33,15 +33,18 @@ class Replay:
 
     def value(self) -> float:
         losses = np.zeros(len(self._previous[-1]))
+        rows, bounds = self._rows, self._batch.active.bounds
         for sample in self._loss_samples:
-            sampling.add_cell_losses(losses, *sample, *self._model)
+            sampling.add_cell_losses(losses, *sample, rows, bounds, lanes_of(rows), self._code)
         return float(losses.sum())
 
     def add_gradient(self, gradient: np.ndarray, modes: range) -> None:
         if modes.start == 0:
-            time = self._batch.active.order - 1
+            rows, bounds = self._rows, self._batch.active.bounds
             for sample in self._draw(self._count):
-                sampling.add_cell_gradients(gradient, 0, time, *sample, *self._model)
+                sampling.add_cell_gradients(
+                    gradient, 0, len(bounds) - 2, *sample, rows, bounds, lanes_of(rows), self._code
+                )
 
     def _draw(self, count: int) -> list[tuple[np.ndarray, np.ndarray, float]]:
         """Cells, their x̄ and their weight. Half of the term is over all ids, and half over those

@@ -106,6 +106,15 @@ def test_lateness_decides_whether_an_event_is_learnt_with_its_own_window():
     ]
 
 
+def test_a_window_that_trickles_in_is_held_in_few_pieces():
+    session = Session([[[5]] * 2000], lateness=0)
+    for _ in range(2000):
+        session.read(0, 1)
+    pieces = [events.sources for _, events in session.cutter.cut().parts]
+    assert len(pieces) < 32
+    assert np.concatenate(pieces).tolist() == list(range(2000))
+
+
 def test_a_quiet_stream_that_resumes_waits_for_every_partition_again():
     silence = Silence(3, timeout=1)
     silence.grow(0.5)

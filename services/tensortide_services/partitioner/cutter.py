@@ -6,7 +6,7 @@ That depends on the log alone, so neither the reading order nor a replay can cha
 """
 
 import heapq
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -16,6 +16,7 @@ import numpy as np
 
 from tensortide.events.batch import Events
 from tensortide_services.messages.restart_point import NEVER, Cursor
+from tensortide_services.partitioner.run import Run
 
 FOREVER = 2**63 - 1
 
@@ -32,28 +33,18 @@ class Batch(NamedTuple):
     """By partition. The events' sources are offsets."""
 
 
-@dataclass(slots=True)
-class _Mark:
-    """Where the first of some waiting events was read."""
-
-    offset: int
-    open: int
-    is_waiting: bool = True
-
-
 @dataclass
 class _Partition:
     start: Cursor
     read: int
     open: int
-    marks: deque[_Mark] = field(default_factory=deque)
+    runs: OrderedDict[int, Run] = field(default_factory=OrderedDict)
+    """By batch, in the order of their offsets."""
 
     def cursor(self) -> Cursor:
-        while self.marks and not self.marks[0].is_waiting:
-            self.marks.popleft()
-        if not self.marks:
-            return Cursor(self.read, self.read, self.open)
-        return Cursor(self.marks[0].offset, self.read, self.marks[0].open)
+        if first := next(iter(self.runs.values()), None):
+            return Cursor(first.offset, self.read, first.open)
+        return Cursor(self.read, self.read, self.open)
 
 
 class Cutter:
@@ -63,7 +54,6 @@ class Cutter:
         self.closed = self._closed_at_start = closed
         self.waiting_events = 0
         self._partitions = [_Partition(c, c.replay, c.open) for c in cursors]
-        self._batches: dict[int, list[tuple[int, Events, _Mark]]] = {}
         self._names: list[int] = []
 
     @property
@@ -107,12 +97,14 @@ class Cutter:
         edges = np.flatnonzero(np.diff(names[order])) + 1
         groups = [order[first:stop] for first, stop in pairwise([0, *edges, len(order)])]
         for group in sorted(groups, key=lambda group: group[0]):
-            offset = int(events.sources[group[0]])
-            # A replay begins with the first event of the message.
-            first = events.sources.searchsorted(offset)
-            mark = _Mark(offset, int(opens[first]))
-            state.marks.append(mark)
-            self._wait(int(names[group[0]]), partition, events[as_selection(group)], mark)
+            name, offset = int(names[group[0]]), int(events.sources[group[0]])
+            if name not in state.runs:
+                if not any(name in other.runs for other in self._partitions):
+                    heapq.heappush(self._names, name)
+                # A replay begins with the first event of the message.
+                state.runs[name] = Run(offset, int(opens[events.sources.searchsorted(offset)]))
+            state.runs[name].add(events[as_selection(group)])
+        self.waiting_events += len(order)
 
     def advance(self, partition: int, read: int) -> None:
         """Everything before this offset has been added or rejected."""
@@ -137,18 +129,14 @@ class Cutter:
     def cut(self) -> Batch:
         """Close the oldest batch."""
         self.closed = heapq.heappop(self._names)
-        parts = []
-        for partition, events, mark in self._batches.pop(self.closed):
-            mark.is_waiting = False
-            self.waiting_events -= len(events)
-            parts.append((partition, events))
+        parts = [
+            (number, events)
+            for number, partition in enumerate(self._partitions)
+            if self.closed in partition.runs
+            for events in partition.runs.pop(self.closed).pieces
+        ]
+        self.waiting_events -= sum(len(events) for _, events in parts)
         return Batch(self.closed, parts)
 
     def cursors(self) -> list[Cursor]:
         return [partition.cursor() for partition in self._partitions]
-
-    def _wait(self, name: int, partition: int, events: Events, mark: _Mark) -> None:
-        if name not in self._batches:
-            heapq.heappush(self._names, name)
-        self._batches.setdefault(name, []).append((partition, events, mark))
-        self.waiting_events += len(events)

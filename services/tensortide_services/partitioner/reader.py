@@ -24,7 +24,7 @@ from tensortide_services.runtime.pace import Pace
 from tensortide_services.runtime.service import Restart, Service
 
 _MESSAGES_PER_READ = 20_000
-_GATHERING_SECONDS = 0.005
+_GATHERING_SECONDS = 0.02
 _FAR_FUTURE = DAY
 
 

@@ -19,6 +19,7 @@ _NEWCOMERS = 500
 _DRIFT = 0.025
 _OUTWEIGHING = 4
 _FAR_LARGER = 100
+_RIDGE = 0.1
 
 
 @dataclass
@@ -49,9 +50,7 @@ class Outlook:
             support[mode] = weights.sum()
             population.mean[mode] = weights @ rows[:, MEAN] / support[mode]
 
-        swings = estimate.rows[-1][:, MEAN] - population.mean[-1]
-        products = (swings[1:] * swings[:-1]).sum(axis=0)
-        persistence = np.maximum(products, 0) / (np.square(swings).sum(axis=0) + 1e-300)
+        persistence = _persistence([rows[:, MEAN] for rows in estimate.rows], population.mean[-1])
         drift = _DRIFT * outcome.unexplained(scale.deviance) ** 3
         seen = scale.level, scale.deviance, scale.square, len(steps)
         return cls(population, support, persistence, drift, *seen)
@@ -97,6 +96,17 @@ class Outlook:
         del known["population"]
         state.arrays.update({f"completion/{name}": known.pop(name) for name in _ARRAYS})
         state.meta["completion"] = {name: float(value) for name, value in known.items()}
+
+
+def _persistence(factors: list[np.ndarray], mean: np.ndarray) -> np.ndarray:
+    """By least squares on the cells, not on each component alone, as components may cancel."""
+    swings = factors[-1] - mean
+    metric = np.prod([rows.T @ rows / len(rows) for rows in factors[:-1]], axis=0)
+    system, target = metric * (swings.T @ swings), (metric * (swings[:-1].T @ swings[1:])).sum(1)
+    # Each is shrunk toward the one that suits all.
+    shared = max(0.0, target.sum()) / (system.sum() + 1e-300)
+    ridge = np.diag(_RIDGE * system.diagonal() + 1e-300)
+    return (shared + np.linalg.solve(system + ridge, target - shared * system.sum(1))).clip(0, 1)
 
 
 _ARRAYS = ("columns", "mean", "variance", "correlation", "support", "persistence")

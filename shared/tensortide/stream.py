@@ -13,6 +13,7 @@ from tensortide.events.batch import Events
 from tensortide.events.compatibility import check_compatible
 from tensortide.events.indexer import Indexer, Window
 from tensortide.model import StreamingCP
+from tensortide.partials.interface import Backend
 from tensortide.solvers.interface import Progress
 from tensortide.state import State
 
@@ -80,10 +81,14 @@ class Stream:
 
 
 def fit_events(
-    config: Config, events: Events, advance: Callable[[int], None] = lambda _: None
+    config: Config,
+    events: Events,
+    advance: Callable[[int], None] = lambda _: None,
+    backend: Backend | None = None,
 ) -> Stream:
     """Learn events as the services would if none were late. `advance` is told of those done."""
     indexer, stream = Indexer(config, keep_all=True), Stream(config, keep_all=True)
+    stream.model.backend = backend or stream.model.backend
     for _, part in events.by_window():
         stream.apply(indexer.index(part))
         advance(len(part))

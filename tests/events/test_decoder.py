@@ -146,11 +146,12 @@ def test_arrow_batches_mix_with_json(write, compression, day):
         "ignored": [[1], [2], [3]],
     }
     batch = arrow(columns, write, compression=compression)
-    events, (reject,) = Decoder(COUNTS).decode([batch, message(**GOOD)])
-    assert listed(events) == [("7", "x", 86_400, 1), ("8", "x", 86_400, 3), ("a", "b", 5, 2)]
-    assert events.sources.tolist() == [0, 0, 1]
-    assert (reject.source, reject.row, reject.field) == (0, 1, "u")
-    assert json.loads(reject.payload)["i"] == "y"
+    other = arrow({name: [value] for name, value in GOOD.items()})
+    events, rejects = Decoder(COUNTS).decode([batch, message(**GOOD), batch, other])
+    assert listed(events) == [("7", "x", 86_400, 1), ("8", "x", 86_400, 3), ("a", "b", 5, 2)] * 2
+    assert events.sources.tolist() == [0, 0, 1, 2, 2, 3]
+    assert [(r.source, r.row, r.field) for r in rejects] == [(0, 1, "u"), (2, 1, "u")]
+    assert json.loads(rejects[0].payload)["i"] == "y"
 
 
 @pytest.mark.parametrize("write", ["write_ipc_stream", "write_ipc"])

@@ -34,18 +34,35 @@ def fit(
     ] = None,
     solver: Annotated[str | None, _model("auto, dtd or online-gcp. Default: auto.")] = None,
     half_life: Annotated[float | None, _model("Windows until old data counts half.")] = None,
+    forgetting: Annotated[float | None, _model("DTD's weight of the past. Default: 0.8.")] = None,
+    max_iters: Annotated[int | None, _model("The most sweeps over one window.")] = None,
+    tol: Annotated[float | None, _model("The gain below which sweeps stop.")] = None,
+    dtype: Annotated[str | None, _model("float32 or float64. Default: float32.")] = None,
     seed: Annotated[int | None, _model("Of the random starts. Default: 0.")] = None,
+    device: Annotated[str, _model("cpu or cuda. Default: cpu.")] = "cpu",
 ) -> None:
     """Decompose the events in a file, without servers."""
-    config = source.config(rank=rank, loss=loss, solver=solver, half_life=half_life, seed=seed)
+    config = source.config(
+        rank=rank,
+        loss=loss,
+        solver=solver,
+        half_life=half_life,
+        forgetting=forgetting,
+        max_iters=max_iters,
+        tol=tol,
+        dtype=dtype,
+        seed=seed,
+    )
     if out:
         _check_writable(out, source.file)
-    found = source.read(config)
 
+    from tensortide.partials.devices import make_backend
     from tensortide.stream import fit_events
 
+    backend = make_backend(device)
+    found = source.read(config)
     with progress_bar("Fitting", len(found.events)) as advance:
-        stream = fit_events(config, found.events, advance)
+        stream = fit_events(config, found.events, advance, backend)
     stream.count_rejected(found.rejected)
     if out:
         stream.model.save(out)

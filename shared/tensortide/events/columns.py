@@ -115,10 +115,12 @@ def _bad_names(names: pl.Series) -> Iterator[tuple[str, np.ndarray]]:
         ("is not a string or an integer", np.isnan(lengths)),
         ("is empty", lengths == 0),
         (f"is longer than {MAX_ID_BYTES} bytes", lengths > MAX_ID_BYTES),
-        ("holds a NUL character", names.str.contains("\0", literal=True).to_numpy() == 1),
     ):
         if bad.any():
             yield reason, bad
+    # One search through all the names is far quicker than one for each.
+    if "\0" in names.str.join().item():
+        yield "holds a NUL character", names.str.contains("\0", literal=True).to_numpy() == 1
 
 
 def _as_values(column: pl.Series) -> np.ndarray:

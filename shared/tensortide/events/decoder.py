@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from tensortide.config.root import Config
 from tensortide.errors import InputError
@@ -66,12 +68,12 @@ class Decoder:
         return self._one_by_one(payloads)
 
     def _one_by_one(self, payloads: Sequence[bytes | None]) -> Decoded:
-        rows, sources, parts, rejects = [], [], [], []
+        rows, sources, batches, rejects = [], [], [], []
         for source, payload in enumerate(payloads):
             try:
                 message = self._opened(payload)
                 if message.startswith(ARROW_MARKS):
-                    parts.append(self._from_arrow(message, source))
+                    batches.append((source, read_batch(message, self._fields)))
                 else:
                     rows.append(self._json.decode(message))
                     sources.append(source)
@@ -79,6 +81,8 @@ class Decoder:
                 rejects.append(Reject(source, "", str(error), payload))
             except JSON_ERRORS as error:
                 rejects.append(Reject(source, *self._json.explain(error), payload))
+        alike = groupby(batches, key=lambda batch: batch[1].dtypes)
+        parts = [self._from_arrow(dict(run)) for _, run in alike]
         if rows or not parts:
             parts.append(self._from_json(rows, np.array(sources, np.int64), payloads))
         events = concatenate([part.events for part in parts])
@@ -110,15 +114,18 @@ class Decoder:
         events = replace(events, sources=sources[events.sources])
         return Decoded(events, sorted(rejects, key=_position))
 
-    def _from_arrow(self, payload: bytes, source: int) -> Decoded:
-        frame = read_batch(payload, self._fields)
+    def _from_arrow(self, batches: dict[int, pl.DataFrame]) -> Decoded:
+        """Batches of one schema, by source. Read as one, they share the fixed costs."""
+        frame = pl.concat(batches.values())
+        sources = np.repeat(list(batches), [len(batch) for batch in batches.values()])
         events, faults = self._columns.read(frame)
-        rejects = [
-            Reject(source, field, reason, text, row)
-            for field, reason, faulty in faults
-            for row, text in zip(faulty.tolist(), rows_as_json(frame[faulty]), strict=True)
-        ]
-        return Decoded(replace(events, sources=np.full(len(events), source)), rejects)
+        rejects = []
+        for field, reason, faulty in faults:
+            origins = sources[faulty]
+            rows = faulty - sources.searchsorted(origins)
+            found = zip(origins.tolist(), rows_as_json(frame[faulty]), rows.tolist(), strict=True)
+            rejects += [Reject(source, field, reason, text, row) for source, text, row in found]
+        return Decoded(replace(events, sources=sources[events.sources]), rejects)
 
 
 def _position(reject: Reject) -> tuple[int, int]:

@@ -9,9 +9,9 @@ from tensortide.config.root import Config
 from tensortide.events.times import TimeReader
 from tensortide.files.reading import FileEvents
 
-_EVENTS_AT_ONCE = 8192
-# Well below Kafka's default limit of 1 MB a message.
-_ARROW_BYTES = 400_000
+_EVENTS_AT_ONCE = 2**15
+# Below Kafka's default limit of 1 MB a message.
+_ARROW_BYTES = 850_000
 
 
 def as_messages(
@@ -42,5 +42,5 @@ def _arrow_batches(frame: pl.DataFrame) -> list[bytes]:
     frame.write_ipc_stream(batch, compat_level=pl.CompatLevel.oldest())
     if batch.tell() <= _ARROW_BYTES or len(frame) == 1:
         return [batch.getvalue()]
-    half = len(frame) // 2
-    return _arrow_batches(frame[:half]) + _arrow_batches(frame[half:])
+    pieces = frame.iter_slices(-(-len(frame) // (batch.tell() // _ARROW_BYTES + 1)))
+    return [payload for piece in pieces for payload in _arrow_batches(piece)]

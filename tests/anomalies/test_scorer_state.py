@@ -96,9 +96,9 @@ def test_a_window_that_the_model_refuses_leaves_no_trace(monkeypatch):
         np.testing.assert_array_equal(table.data, before.tables[name].data)
 
 
-@pytest.mark.parametrize("missing", ["zero", "unknown"])
-def test_zeros_constants_and_huge_values_give_finite_scores(missing):
-    traffic = Traffic(value="amount", missing=missing)
+@pytest.mark.parametrize(("missing", "solver"), [("zero", "dtd"), ("unknown", "auto")])
+def test_zeros_constants_and_huge_values_give_finite_scores(missing, solver):
+    traffic = Traffic(value="amount", missing=missing, model={"solver": solver})
     for value in [0] * 12 + [5] * 20 + [1e6, 0, -1e-20, 5]:
         visits = traffic.visits(20)
         visits.values[:] = value

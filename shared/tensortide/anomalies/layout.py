@@ -42,4 +42,4 @@ Kind = Literal["surge", "drop", "empty", "mix", "high", "low", "values"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 ALERT_SCORE = 4.0
-"""Plain noise reaches this score less than once in 10,000 windows."""
+"""Plain noise reaches this score about once in 10,000 windows."""

@@ -48,7 +48,7 @@ class Scorer:
             self._cell_model = self._cell_model or CellModel(self._state, self._settings)
             id_rows = self._cell_model.id_rows(checked)
         sightings, slices = [], _last_slices(entries, len(window.new_starts))
-        for start, (time_row, cells, values) in zip(window.new_starts, slices, strict=True):
+        for start, (cells, values) in zip(window.new_starts, slices, strict=True):
             position, amounts = self._clock.position(start), self._measure.amounts(values)
             total, usual = float(amounts.sum()), None
             if self._cell_model:
@@ -57,7 +57,7 @@ class Scorer:
                 time_rows = rows + self._scores.first
                 usual = self._cell_model.closest(id_rows, time_rows, weights, scales, cells, values)
             sightings.append(
-                Sighting(time_row, start, position, checked, cells, values, amounts, total, usual)
+                Sighting(start, position, checked, cells, values, amounts, total, usual)
             )
         return sightings
 
@@ -90,7 +90,7 @@ class Scorer:
     def _learn_shares(self, seen: Sighting, weight: float) -> list[Tally]:
         slot = self._clock.slot(seen.position)
         return [
-            shares.learn(seen.checked[n], seen.sums(n, seen.amounts), weight, seen.time_row, slot)
+            shares.learn(seen.checked[n], seen.sums(n, seen.amounts), weight, slot)
             for n, shares in enumerate(self._shares)
         ]
 
@@ -128,16 +128,16 @@ def _append(table: Table, rows: np.ndarray) -> None:
     table.write(np.arange(table.size - len(rows), table.size), rows)
 
 
-def _last_slices(entries: Entries, count: int) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """The row, cells and values of each of the last time slices. Every cell's time becomes 0."""
-    time_rows = entries.rows[-1].tolist()
-    if len(time_rows) == 1:
-        yield time_rows[0], entries.cells, entries.values
+def _last_slices(entries: Entries, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The cells and values of each of the last time slices. Every cell's time becomes 0."""
+    slices = len(entries.rows[-1])
+    if slices == 1:
+        yield entries.cells, entries.values
         return
     order = entries.cells[:, -1].argsort(kind="stable")
-    bounds = entries.cells[order, -1].searchsorted(np.arange(len(time_rows) + 1))
-    for i in range(len(time_rows) - count, len(time_rows)):
+    bounds = entries.cells[order, -1].searchsorted(np.arange(slices + 1))
+    for i in range(slices - count, slices):
         chosen = order[bounds[i] : bounds[i + 1]]
         cells = entries.cells[chosen]
         cells[:, -1] = 0
-        yield time_rows[i], cells, entries.values[chosen]
+        yield cells, entries.values[chosen]

@@ -41,22 +41,20 @@ class Shares:
         watched = self._state.arrays.get(f"{self._name}/watched")
         return touched if watched is None else _append_missing(touched, watched)
 
-    def learn(
-        self, checked: np.ndarray, amounts: np.ndarray, weight: float, time_row: int, slot: int
-    ) -> Tally:
+    def learn(self, checked: np.ndarray, amounts: np.ndarray, weight: float, slot: int) -> Tally:
         """Compare the amounts of the checked rows with their shares, then move the shares."""
         arrays, columns = self._state.arrays, _AMOUNTS + self._clock.slots
         table = self._state.table(self._name, columns, np.float32)
         table.grow(len(self._state.ids[self._mode]))
         whole = arrays[self._name].copy() if self._name in arrays else np.zeros(columns)
-        decay = 0.5 ** (1 / self._clock.half_life)
-        profiles = table.data, checked, whole
-        tally = Tally(amounts, *np.empty((3, len(checked))))
-        _compare(*profiles, time_row, decay, slot, self._grain, *tally)
-        written, watched = _update(*profiles, time_row, decay, slot, self._grain, weight, *tally)
+        profiles = table.data, checked, whole, slot, self._grain
+        tally, fadings = np.empty((len(Tally._fields), len(checked))), np.empty(len(checked))
+        tally[0] = amounts
+        _compare(*profiles, 0.5 ** (1 / self._clock.half_life), tally, fadings)
+        written, watched = _update(*profiles, weight, tally, fadings)
         table.mark(written)
         arrays[self._name], arrays[f"{self._name}/watched"] = whole, watched
-        return tally
+        return Tally(*tally)
 
 
 @kernel
@@ -73,34 +71,29 @@ def _append_missing(touched: np.ndarray, watched: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _fading(profile: np.ndarray, time_row: int, decay: float) -> float:
-    return decay ** ((time_row - int(profile[_STAMP])) % _STAMPS)
-
-
-@kernel
 def _compare(
     profiles: np.ndarray,
     checked: np.ndarray,
     whole: np.ndarray,
-    time_row: int,
-    decay: float,
     slot: int,
     grain: float,
-    amounts: np.ndarray,
-    shares: np.ndarray,
-    spreads: np.ndarray,
-    deviations: np.ndarray,
+    decay: float,
+    tally: np.ndarray,
+    fadings: np.ndarray,
 ) -> None:
-    total, fading = amounts.sum(), _fading(whole, time_row, decay)
-    overall, in_slot = fading * whole[_AMOUNTS:].sum(), fading * whole[_AMOUNTS + slot]
-    # The share over all slots counts as one more window in this one.
-    prior = overall * (1 - decay)
-    squares = 0.0
+    """Ages `whole` by a window. Fills in the tally, and each profile's decay since its writing."""
+    amounts, shares, spreads, deviations = tally[0], tally[1], tally[2], tally[3]
+    whole[_STAMP] = (whole[_STAMP] + 1) % _STAMPS
+    for column in range(_AMOUNTS, len(whole)):
+        whole[column] *= decay
+    # The average over all slots counts as one more window in this one.
+    mass = whole[_AMOUNTS + slot] + (1 - decay) * whole[_AMOUNTS:].sum()
+    total, squares = amounts.sum(), 0.0
     for i, row in enumerate(checked):
-        profile, shares[i] = profiles[row], 0.0
-        if overall > 0:
-            amount = profile[_AMOUNTS + slot] + (1 - decay) * profile[_AMOUNTS:].sum()
-            shares[i] = _fading(profile, time_row, decay) * amount / (in_slot + prior)
+        profile = profiles[row]
+        fadings[i] = decay ** (int(whole[_STAMP] - profile[_STAMP]) % _STAMPS)
+        amount = profile[_AMOUNTS + slot] + (1 - decay) * profile[_AMOUNTS:].sum()
+        shares[i] = fadings[i] * amount / mass if mass else 0.0
         deviations[i] = root(amounts[i], grain) - root(shares[i] * total, grain)
         squares += deviations[i] ** 2
     typical = whole[_VARIANCE] or squares / len(checked)
@@ -115,51 +108,39 @@ def _update(
     profiles: np.ndarray,
     checked: np.ndarray,
     whole: np.ndarray,
-    time_row: int,
-    decay: float,
     slot: int,
     grain: float,
     weight: float,
-    amounts: np.ndarray,
-    shares: np.ndarray,
-    spreads: np.ndarray,
-    deviations: np.ndarray,
+    tally: np.ndarray,
+    fadings: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns the rows written, and the heaviest ones."""
+    amounts, shares, spreads, deviations = tally[0], tally[1], tally[2], tally[3]
     total, is_first = amounts.sum(), whole[_AMOUNTS:].sum() == 0
-    written, count, learnt, variances = np.empty_like(checked), 0, 0.0, 0.0
-    heaviest, watched = np.zeros(_WATCHED), np.zeros(_WATCHED, np.int32)
+    written, count, variances = np.empty(len(checked), np.int64), 0, 0.0
+    heaviest, watched, places = np.zeros(_WATCHED), np.zeros(_WATCHED, np.int32), 0
     for i, row in enumerate(checked):
-        profile = profiles[row]
-        fading = _fading(profile, time_row, decay)
+        profile, amount = profiles[row], amounts[i]
         variance = (spreads[i] * min(abs(deviations[i]), CLIP)) ** 2
         variances += variance
         # An id that was hardly expected costs no write for being absent.
-        if amounts[i] > 0 or abs(deviations[i]) > 1:
-            amount = amounts[i]
+        if amount > 0 or abs(deviations[i]) > 1:
             if not is_first:
                 before = profile[_VARIANCE] or spreads[i] ** 2
                 profile[_VARIANCE] = before + _VARIANCE_RATE * (variance - before)
-                most = root(shares[i] * total, grain) + CLIP * spreads[i]
-                amount = min(amount, most**2 / 4)
-            _add(profile, time_row, fading, slot, weight * amount)
-            written[count] = row
-            count, learnt, fading = count + 1, learnt + weight * amount, 1.0
-        place = keep_largest(heaviest, fading * profile[_AMOUNTS:].sum())
+                amount = min(amount, (root(shares[i] * total, grain) + CLIP * spreads[i]) ** 2 / 4)
+            for column in range(_AMOUNTS, len(profile)):
+                profile[column] *= fadings[i]
+            profile[_AMOUNTS + slot] += weight * amount
+            whole[_AMOUNTS + slot] += weight * amount
+            profile[_STAMP], fadings[i], written[count] = whole[_STAMP], 1.0, row
+            count += 1
+        place = keep_largest(heaviest, fadings[i] * profile[_AMOUNTS:].sum())
         if place < _WATCHED:
             for later in range(_WATCHED - 1, place, -1):
                 watched[later] = watched[later - 1]
-            watched[place] = row
+            watched[place], places = row, places + 1
     if not is_first:
         rate = _VARIANCE_RATE if whole[_VARIANCE] else 1.0
         whole[_VARIANCE] += rate * (variances / len(checked) - whole[_VARIANCE])
-    _add(whole, time_row, _fading(whole, time_row, decay), slot, learnt)
-    return written[:count], watched[: np.count_nonzero(heaviest)]
-
-
-@kernel
-def _add(profile: np.ndarray, time_row: int, fading: float, slot: int, amount: float) -> None:
-    for column in range(_AMOUNTS, len(profile)):
-        profile[column] *= fading
-    profile[_AMOUNTS + slot] += amount
-    profile[_STAMP] = time_row % _STAMPS
+    return written[:count], watched[:places]

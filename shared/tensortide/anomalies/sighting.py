@@ -47,7 +47,6 @@ class Measure(NamedTuple):
 
 
 class Sighting(NamedTuple):
-    time_row: int
     start: int
     position: float
     checked: list[np.ndarray]

@@ -13,10 +13,11 @@ COPY shared shared
 COPY services services
 
 FROM source AS build
+# Polars' usual runtime crashes on a CPU without AVX2.
 # hadolint ignore=DL3013
-RUN pip install --constraint requirements.lock ".[schema-registry]" \
-    && pip uninstall --yes pip setuptools \
-    && rm -rf /opt/tensortide/lib/python*/site-packages/numba/tests
+RUN pip install --constraint requirements.lock ".[schema-registry]" "polars[rtcompat]" \
+    && pip uninstall --yes pip setuptools polars-runtime-32 \
+    && find /opt/tensortide -name tests -not -path "*/numpy/*" -prune -exec rm -r {} +
 COPY docker/entrypoint docker/warm_up.py docker/
 RUN mkdir -p /opt/tensortide/kernels /cache \
     && cat /proc/sys/kernel/random/uuid > /opt/tensortide/build-id \

@@ -98,7 +98,7 @@ def test_gradient_of_given_cells_history_and_penalties_matches_finite_difference
         moved = full([*factors[:2], past]) - full([*previous[:2], past])
         history = (moved**2).sum() + (late * (full(factors) - full(previous)) ** 2).sum()
         ridge = penalties @ (np.vstack(factors) ** 2).sum(axis=1)
-        ridge += np.einsum("ir,jr,kr,k", *(f**2 for f in factors), [0.1, 0.4])
+        ridge += np.einsum("ir,jr,kr,k->", *(f**2 for f in factors), [0.1, 0.4])
         given = tensor != 0
         return summed_loss(loss, tensor[given], full(factors)[given]) + (history + ridge) / 2
 

@@ -33,9 +33,11 @@ def evaluate(
     seed: Annotated[int | None, typer.Option(help="As for fit.")] = None,
 ) -> None:
     """Score ranks and losses on a file, by predicting each window before learning it."""
+    losses: list[str | None] = [*_listed(loss)] or [None]
+    ranks: list[int | None] = [*_ranks(rank)] or [None]
     configs = [
         source.config(rank=size, loss=name, solver=solver, half_life=half_life, seed=seed)
-        for name, size in product(_listed(loss) or [None], _ranks(rank) or [None])
+        for name, size in product(losses, ranks)
     ]
 
     from tensortide.evaluation import run

@@ -8,9 +8,10 @@ from tensortide.entries import Entries
 from tensortide.settings import Settings
 from tensortide.state import State
 
-# Entries are let go once a review has seen enough of them, in enough time steps to tell the
-# components apart, or the most that are ever held, or some that have faded.
+# Entries are let go once a review has seen enough of them, in all and for each id, and enough time
+# steps to tell the components apart; or the most that are ever held; or some that have faded.
 ENOUGH_ENTRIES = 2**17
+_ENOUGH_PER_ID = 20
 _MOST_ENTRIES = 2**21
 _FADED_HALF_LIVES = 8
 # An entry that the model cannot explain brings a review nearer as this many others would.
@@ -61,16 +62,18 @@ class Recent:
         status["credit"] = min(status["credit"] + count, 2 * ENOUGH_ENTRIES)
         status["newest"] = max(status["newest"], int(entries.rows[-1][-1]))
 
-    def add_reviewed(self, entries: Entries, steps: np.ndarray, now: int) -> None:
-        """Add entries that were reviewed with those held, which together fill these time steps."""
+    def add_reviewed(self, entries: Entries, reviewed: Entries, now: int) -> None:
+        """Add entries that have been `reviewed` together with those held."""
         count = len(self.table.data) + len(entries.values)
         if len(entries.values) < self.status["wait"]:
             self.status["credit"] = max(0, self.status["credit"] - count)
-        is_enough = count >= ENOUGH_ENTRIES and len(steps) >= self.rank
+        *ids, steps = reviewed.rows
+        enough = max(ENOUGH_ENTRIES, _ENOUGH_PER_ID * sum(map(len, ids)))
+        is_enough = count >= enough and len(steps) >= self.rank
         is_faded = now - steps[0] >= _FADED_HALF_LIVES * self.half_life
         if is_enough or is_faded or count >= _MOST_ENTRIES:
             self.table.drop_before(self.table.size)
-            self.status.update(wait=ENOUGH_ENTRIES, reviewed=now, whole=False)
+            self.status.update(wait=min(enough, _MOST_ENTRIES), reviewed=now, whole=False)
         else:
             self.add(entries, 0)
             self.status.update(wait=min(count, _MOST_ENTRIES - count), reviewed=now)

@@ -114,7 +114,7 @@ class Completion:
         ended = set(start.population.columns) - {UNPLACED, *estimate.population.columns}
         place(estimate, [past.means for past in pasts])
         self._write(entries, estimate, weights, now, list(ended))
-        self.recent.add_reviewed(batch, entries.rows[-1], now)
+        self.recent.add_reviewed(batch, entries, now)
         return estimate, Outlook.from_review(estimate, entries, scale)
 
     def _sweeps(self, entries: Entries, now: int, backend: Backend) -> Sweeps:

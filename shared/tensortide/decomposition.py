@@ -52,9 +52,13 @@ class Decomposition:
             for mode in range(1, self.order):
                 product *= self.rows(mode, piece[:, mode])
             result[start : start + len(piece)] = product.sum(axis=1)
+        return self.expected(result)
+
+    def expected(self, model_values: np.ndarray) -> np.ndarray:
+        """Values of [[factors]] on the data's scale."""
         # Only an id or time step without events gives exactly 0, which not every link maps to 0.
-        empty = (result == 0) & (self.settings.missing == "zero")
-        return np.where(empty, 0.0, expected_values(self.settings.loss, result))
+        empty = (model_values == 0) & (self.settings.missing == "zero")
+        return np.where(empty, 0.0, expected_values(self.settings.loss, model_values))
 
     def to_pyttb(self) -> Any:
         return conversions.to_pyttb(self.factors)

@@ -94,7 +94,7 @@ def test_an_id_is_printed_as_text(cli, model, command):
 def test_cells_come_from_a_file_as_people_save_it(cli, state, model, tmp_path):
     path = tmp_path / "cells.csv"
     path.write_bytes(
-        "\ufeffDay;Note;User\r\n2024-01-02;a;cook1\r\n\r\n2024-01-06;b; hiker2\r\n".encode()
+        "\ufeffDay;Note;User\r\n2 Jan 2024;a;cook1\r\n\r\n6 Jan 2024;b; hiker2\r\n".encode()
     )
     command = "query", "predict", "item=pan0", "--cells", path, "--model", model, "--json"
     cells = {"user": ["cook1", "hiker2"], "item": "pan0", "day": ["2024-01-02", "2024-01-06"]}

@@ -55,11 +55,11 @@ def print_status(status: Any, json: bool) -> None:
     if json:
         return print_json(status)
     fields = msgspec.structs.asdict(status)
-    fields |= fields.pop("settings")
+    fields |= fields.pop("time") | fields.pop("settings")
     print_fields({name: value for name, value in fields.items() if value is not None})
 
 
-def sparkline(values: Any, width: int = 24) -> str:
+def sparkline(values: Any, width: int = 12) -> str:
     """The course of an array in a few characters."""
     count, width = len(values), min(width, len(values))
     means = [values[count * i // width : count * (i + 1) // width].mean() for i in range(width)]

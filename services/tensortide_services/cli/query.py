@@ -66,6 +66,7 @@ def predict(
     cells: Annotated[
         Path | None, typer.Option(help="A CSV file with a column for each mode that is not given.")
     ] = None,
+    time_format: Annotated[str | None, typer.Option(help="Of that file, such as %d/%m/%Y.")] = None,
     config: ConfigOption = None,
     model: ModelOption = None,
     json: JsonOption = False,
@@ -76,9 +77,7 @@ def predict(
     if cells:
         from tensortide.files.cell_lists import read_cells
 
-        *modes, time = client.status().modes
-        optional = [] if time in columns else [time]
-        columns |= read_cells(cells, [mode for mode in modes if mode not in columns], optional)
+        columns |= read_cells(cells, client.status(), list(columns), time_format)
     prediction = client.predict(columns)
     if json:
         return print_json(prediction)
@@ -152,7 +151,7 @@ def components(
         for c in found.components
     )
     span = f"{found.windows[0]} to {found.windows[-1]}"
-    print_table(["component", "weight", *client.status().modes[:-1], span], rows)
+    print_table(["component", "weight", *client.status().modes], rows, title=span)
 
 
 @query.command()

@@ -11,6 +11,8 @@ from tensortide.state import State
 
 PARTS = ("table:windows",)
 
+_STEPS = {"window": "1", "timezone": "UTC", "time_format": None}
+
 
 class Status(msgspec.Struct):
     version: int | None
@@ -24,6 +26,8 @@ class Status(msgspec.Struct):
     modes: list[str]
     shape: list[int]
     settings: dict[str, Any]
+    time: dict[str, Any]
+    """The window, timezone and time_format of [events]."""
 
 
 def find_status(state: State, sizes: dict[str, int], version: int | None) -> Status:
@@ -31,10 +35,20 @@ def find_status(state: State, sizes: dict[str, int], version: int | None) -> Sta
     meta, names = state.meta, mode_names(state.meta)
     shape = [sizes.get(f"factor/{mode}", 0) for mode in range(len(names))]
     counts = meta.get("counts", {"windows": shape[-1] if shape else 0})
-    latest = None
+    table = meta.get("events", _STEPS)
+    time, latest = {key: table[key] for key in _STEPS}, None
     if sizes.get("windows"):
         latest = Calendar.of(meta).label(int(np.max(state.tables["windows"].data)))
     events, rejected, late = (counts.get(name) for name in ("events", "rejected", "late"))
     return Status(
-        version, events, rejected, late, counts["windows"], latest, names, shape, meta["settings"]
+        version,
+        events,
+        rejected,
+        late,
+        counts["windows"],
+        latest,
+        names,
+        shape,
+        dict(meta["settings"]),
+        time,
     )

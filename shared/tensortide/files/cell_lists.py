@@ -1,35 +1,69 @@
 """A CSV file of cells to predict."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import polars as pl
 
+from tensortide.answers.status import Status
 from tensortide.errors import InputError
+from tensortide.events.calendar import Calendar
+from tensortide.events.times import NO_TIME
 from tensortide.files.content import Content
+from tensortide.files.dates import read_dates
 from tensortide.files.delimited import find_layout, read_delimited
 from tensortide.files.names import candidates
-from tensortide.files.options import FileOptions
+from tensortide.files.options import FileOptions, Rows
 
 
-def read_cells(path: Path, modes: list[str], optional: list[str]) -> dict[str, list[str]]:
-    """A column for each of `modes`, and for those `optional` ones that the header names."""
-    options = FileOptions()
+def read_cells(
+    path: Path, model: Status, given: list[str], time_format: str | None
+) -> dict[str, list[str]]:
+    """A column for each mode that is not `given`. The file may leave time out."""
+    time = model.time | ({"time_format": time_format} if time_format else {})
     try:
-        content = Content(path, options.encoding)
-        if content.is_parquet or not any(line.strip() for line in content.head()):
-            raise InputError("expected delimited text with a header")
-        layout = find_layout(content.head(), modes + optional, options)
-        fields = modes + [mode for mode in optional if candidates(mode, layout.names)]
-        rows = read_delimited(content, layout, fields or optional, options, lambda _: None)
+        rows = _read_rows(
+            path, [mode for mode in model.modes if mode not in given], model.modes[-1]
+        )
         kept = np.ones(len(rows.frame), bool)
         for fault in rows.faults:
             if fault.reason and len(fault.rows):
                 raise InputError(f"line {rows.first_line + fault.rows[0]}: {fault.reason}")
             kept[fault.rows] = False
-        columns = {column.name: column.str.strip_chars().fill_null("") for column in rows.frame}
-        for mode, column in columns.items():
-            if (empty := kept & (column == "").to_numpy()).any():
-                raise InputError(f"line {rows.first_line + empty.argmax()} has no {mode}")
+        columns = {}
+        for column in rows.frame:
+            is_time = column.name == model.modes[-1]
+            texts = _times(column, time, rows.first_line) if is_time else column.str.strip_chars()
+            if (absent := kept & (texts.fill_null("") == "").to_numpy()).any():
+                raise InputError(f"line {rows.first_line + absent.argmax()} has no {column.name}")
+            columns[column.name] = texts.filter(kept).to_list()
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    return {mode: column.filter(kept).to_list() for mode, column in columns.items()}
+    return columns
+
+
+def _read_rows(path: Path, modes: list[str], optional: str) -> Rows:
+    options = FileOptions()
+    content = Content(path, options.encoding)
+    if content.is_parquet or not any(line.strip() for line in content.head()):
+        raise InputError("expected delimited text with a header")
+    layout = find_layout(content.head(), modes, options)
+    fields = [mode for mode in modes if mode != optional or candidates(mode, layout.names)]
+    if not fields:
+        raise InputError("it has no column for a mode that is not given already")
+    return read_delimited(content, layout, fields, options, lambda _: None)
+
+
+def _times(column: pl.Series, time: dict[str, Any], first_line: int) -> pl.Series:
+    """In ISO 8601, from any spelling of dates that a file of events may have."""
+    calendar = Calendar(time["window"], time["timezone"])
+    times = pl.Series(read_dates(column, calendar, time["time_format"], first_line))
+    times = times.set(times == NO_TIME, None)
+    if calendar.counts_steps:
+        return times.cast(pl.String)
+    return (
+        times.cast(pl.Datetime("us", "UTC"))
+        .dt.convert_time_zone(time["timezone"])
+        .dt.to_string("%+")
+    )

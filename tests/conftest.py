@@ -15,6 +15,9 @@ from tensortide_services.local.kafka_cluster import KafkaCluster
 from tensortide_services.local.process import start_tensortide
 from tensortide_services.local.redis_server import RedisServer
 
+# numba reads this when it is imported, which nothing above does.
+os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1")
+
 settings.register_profile(
     "quick",
     derandomize=True,

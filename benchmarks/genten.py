@@ -3,6 +3,7 @@
 Each run gets its own process, as GenTen fixes its thread count when it is imported.
 """
 
+import gc
 import os
 import time
 from collections.abc import Callable
@@ -45,7 +46,14 @@ def stream(tensor: Tensor, rank: int, loss: str, seed: int = 0, threads: int = 1
 
 def _apart(threads: int, work: Callable[..., Result], *arguments: Any) -> Result:
     with ProcessPoolExecutor(1, get_context("spawn"), _prepare, (threads,)) as pool:
-        return pool.submit(work, *arguments).result()
+        return pool.submit(_tidily, work, *arguments).result()
+
+
+def _tidily(work: Callable[..., Result], *arguments: Any) -> Result:
+    result = work(*arguments)
+    # GenTen aborts if one of its objects outlives its exit handler.
+    gc.collect()
+    return result
 
 
 def _prepare(threads: int) -> None:

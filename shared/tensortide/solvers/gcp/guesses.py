@@ -112,7 +112,6 @@ class Guesses:
     def _activity(self, mode: int) -> np.ndarray:
         """How large each slice's values are, relative to those of the largest."""
         slices = self._entries.cells[:, mode]
-        sums = np.bincount(slices, np.abs(self._entries.values))
-        if self._settings.missing == "unknown":
-            sums = sums / np.bincount(slices)
+        cells = np.bincount(slices) if self._settings.missing == "unknown" else 1
+        sums = np.bincount(slices, np.abs(self._entries.values)) / cells
         return np.maximum(sums / (sums.max() or 1), _FLOOR)

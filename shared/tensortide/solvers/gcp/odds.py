@@ -59,8 +59,10 @@ class Odds:
         """Odds for a first batch, from models of it that are then thrown away."""
         ones = entries.values.sum(dtype=np.float64)
         odds = ones / max(math.prod(float(len(rows)) for rows in entries.rows) - ones, 0.5)
+        # A tolerance of 0 leaves out the search for components.
+        quick = replace(self.settings, tol=0)
         for _ in range(_REHEARSALS):
-            trial = Odds(self.settings, State(meta={"order": len(shape), "batches": 0}))
+            trial = Odds(quick, State(meta={"order": len(shape), "batches": 0}))
             trial._poisson.fit(_counted(entries, odds), shape, backend)
             odds = trial._odds(entries, trial._factors[-1].read(entries.rows[-1]))
         return odds

@@ -21,6 +21,8 @@ from tensortide.solvers.interface import Progress
 from tensortide.state import State
 
 _EPOCHS, _STATIC_EPOCHS, _REVIEW_EPOCHS, _PROVISIONAL_EPOCHS = 2, 25, 12, 3
+# A static fit of very many rows gets fewer epochs, down to this many rows over all of them.
+_STATIC_ROWS = 2**22
 # Reviews finish what a step leaves undone.
 _AUTO = GcpSettings(epoch_steps=10)
 # A static fit has far to go, and the gain of a short epoch would drown in the sampling noise.
@@ -99,6 +101,7 @@ class OnlineGcp:
     def _fit_all(self, batch: Batch, history: list[Term], epochs: int) -> Descent:
         """A static fit, of all modes at once."""
         descent = batch.descent(history)
+        epochs = min(epochs, max(_PROVISIONAL_EPOCHS, _STATIC_ROWS // len(batch.active.values)))
         schedule = self._schedule(epochs, max(_STATIC_EPOCH_STEPS, self.gcp.epoch_steps))
         descent.run(range(batch.active.order), self.gcp.time_rate / (2 if history else 1), schedule)
         return descent

@@ -12,7 +12,7 @@ from tensortide.kernels.losses import loss_code
 from tensortide.kernels.rows import lanes_of, padded
 from tensortide.settings import Settings
 from tensortide.solvers.gcp.batch import Batch
-from tensortide.solvers.gcp.sampler import LOSS_SAMPLES_PER_SAMPLE, random_key, usual_samples
+from tensortide.solvers.gcp.sampler import loss_samples, random_key, usual_samples
 
 
 class Replay:
@@ -25,7 +25,7 @@ class Replay:
         self._previous = tuple(np.split(self._rows.copy(), batch.active.bounds[1:-1]))
         self._code = loss_code(settings.loss)
         self._count = usual_samples(batch.active, 0)
-        self._loss_samples = self._draw(LOSS_SAMPLES_PER_SAMPLE * self._count)
+        self._loss_samples = self._draw(loss_samples(self._count))
 
     def moved(self, modes: range) -> None:
         if modes.start == 0:

@@ -13,11 +13,11 @@ from tensortide.partials.steps import step
 from tensortide.settings import GcpSettings, Settings
 from tensortide.solvers.gcp.active_rows import ActiveRows
 
-_FEWEST_SAMPLES = 1000
+_FEWEST_SAMPLES, _MANY_SAMPLES = 1000, 2**16
 _SAMPLES_PER_ROW = 4
 _ENTRIES_PER_SAMPLE = 32
 _SAMPLES_PER_CELL = 16
-LOSS_SAMPLES_PER_SAMPLE = 10
+_LOSS_SAMPLES_PER_SAMPLE = 10
 
 
 @step
@@ -74,13 +74,12 @@ class Sampler:
         self.moved(range(active.order))
 
         usual = usual_samples(active, count)
-        more = LOSS_SAMPLES_PER_SAMPLE
         self._gradient_share = min(1.0, (gcp.gradient_nonzeros or usual) / count)
         self._gradient_zeros = gcp.gradient_zeros or usual
         # Losses are compared with one another, so they all use the same sample.
-        loss_share = min(1.0, (gcp.loss_nonzeros or more * usual) / count)
+        loss_share = min(1.0, (gcp.loss_nonzeros or loss_samples(usual)) / count)
         self._loss_entries = self._entries(False, loss_share)
-        self._loss_cells = self._draw(gcp.loss_zeros or more * usual)
+        self._loss_cells = self._draw(gcp.loss_zeros or loss_samples(usual))
 
     def moved(self, modes: range) -> None:
         """To be called when these modes' rows have changed."""
@@ -127,10 +126,14 @@ class Sampler:
 
 def usual_samples(active: ActiveRows, entries: int) -> int:
     """Per stratum and gradient. ADAM's step costs about as much, and a tiny tensor needs few."""
-    count = max(
-        _FEWEST_SAMPLES, _SAMPLES_PER_ROW * len(active.values), entries // _ENTRIES_PER_SAMPLE
-    )
+    rows = len(active.values)
+    for_rows = max(rows, min(_SAMPLES_PER_ROW * rows, _MANY_SAMPLES))
+    count = max(_FEWEST_SAMPLES, for_rows, entries // _ENTRIES_PER_SAMPLE)
     return int(min(count, _SAMPLES_PER_CELL * active.slice_size * len(active.modes[-1])))
+
+
+def loss_samples(gradient_samples: int) -> int:
+    return max(gradient_samples, _LOSS_SAMPLES_PER_SAMPLE * min(gradient_samples, _MANY_SAMPLES))
 
 
 def random_key(rng: np.random.Generator) -> int:

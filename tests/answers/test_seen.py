@@ -3,6 +3,7 @@ import pytest
 
 from support.shop import learn, shop_config, shop_rows
 from tensortide import Client
+from tensortide.answers import neighbours
 from tensortide.answers.seen import Partners, SeenRecorder
 from tensortide.errors import InputError
 from tensortide.state import State
@@ -80,3 +81,13 @@ def test_the_record_can_be_turned_off_but_not_changed_later():
         Client.from_state(state).top("item", {"user": "cook1"}, exclude_seen=True)
     with pytest.raises(InputError, match="seen is"):
         learn(shop_config(), ROWS, state)
+
+
+def test_predictions_order_what_the_record_does_not_reach(monkeypatch):
+    monkeypatch.setattr(neighbours, "_PAIRS_IN_TREND", 3)
+    client = Client.from_state(learn(shop_config(), ROWS))
+    ranking = client.top("item", {"user": "nobody"}, 10, exclude_seen=True)
+    reached = [id for id, share in zip(ranking.ids, ranking.scores, strict=True) if share]
+    rest = client.top("item", {"user": "nobody"}, 10 - len(reached), deny=reached)
+    assert 0 < len(reached) <= 3
+    assert ranking.ids == reached + rest.ids

@@ -10,7 +10,6 @@ from tensortide.answers.modes import as_ids, as_list, find_mode
 from tensortide.answers.timeline import Timeline
 from tensortide.answers.view import View, pieces
 from tensortide.errors import InputError
-from tensortide.losses import expected_values
 
 
 class Prediction(msgspec.Struct):
@@ -63,7 +62,7 @@ def predict(view: View, columns: Mapping[Any, Any]) -> Prediction:
     values = np.empty(cells.count)
     for piece in pieces(cells.count):
         values[piece] = cells.products(piece).sum(axis=1)
-    return Prediction(expected_values(view.settings.loss, values), cells.unknown())
+    return Prediction(view.expected(values), cells.unknown())
 
 
 def _cut(column: np.ndarray, piece: slice) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The best ids of a mode: by predicted value, or by likeness to one of them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, Literal
 
 import msgspec
@@ -13,7 +14,6 @@ from tensortide.answers.prediction import Cells
 from tensortide.answers.selection import largest
 from tensortide.answers.view import View, pieces
 from tensortide.errors import InputError
-from tensortide.losses import expected_values
 
 
 class Ranking(msgspec.Struct):
@@ -41,27 +41,19 @@ def top(
     if cells.count != 1:
         raise InputError("top takes one id for each given mode")
     allowed, denied = _filters(view, target, allow, deny)
-    unknown = list(cells.unknown())
+    predicted, unknown = partial(_predicted, view, target, cells), list(cells.unknown())
     if exclude_seen:
         seer = _seer(view, target, list(cells.rows), exclude_seen)
         neighbours, row = Neighbours(view, seer, target), int(cells.rows[seer][0])
         denied = np.append(denied, neighbours.seen_by(row))
         if len(given) == 1 and _counts_events(view):
             shares = neighbours.shares(row)
-            rows = _choose(shares, k, allowed, denied)
-            rows = rows[shares[rows] > 0]
-            if len(rows) < k:
-                # Predictions order the ids of which the record says nothing.
-                others = _choose(
-                    _predicted(view, target, cells), k, allowed, np.append(denied, rows)
-                )
-                rows = np.append(rows, others)[:k]
-            return Ranking(
-                view.ids(target, rows), shares[rows].astype(np.float64), "share", unknown
-            )
-    scores = _predicted(view, target, cells)
+            rows = _choose_by_share(shares, predicted, k, allowed, denied)
+            values = shares[rows].astype(np.float64)
+            return Ranking(view.ids(target, rows), values, "share", unknown)
+    scores = predicted()
     rows = _choose(scores, k, allowed, denied)
-    values = expected_values(view.settings.loss, scores[rows].astype(np.float64))
+    values = view.expected(scores[rows].astype(np.float64))
     return Ranking(view.ids(target, rows), values, "predicted", unknown)
 
 
@@ -92,6 +84,21 @@ def _choose(
 ) -> np.ndarray:
     scores[denied] = -np.inf
     return largest(scores, k) if allowed is None else allowed[largest(scores[allowed], k)]
+
+
+def _choose_by_share(
+    shares: np.ndarray,
+    predicted: Callable[[], np.ndarray],
+    k: int,
+    allowed: np.ndarray | None,
+    denied: np.ndarray,
+) -> np.ndarray:
+    """Predictions order the ids of which the record says nothing."""
+    rows = _choose(shares, k, allowed, denied)
+    rows = rows[shares[rows] > 0]
+    if len(rows) == k:
+        return rows
+    return np.append(rows, _choose(predicted(), k - len(rows), allowed, np.append(denied, rows)))
 
 
 def _filters(

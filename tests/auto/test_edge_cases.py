@@ -65,6 +65,15 @@ def test_a_stream_that_starts_with_zeros_still_learns(loss, half_life):
             assert model.predict([[0, 0, step], [1, 1, step]]) == pytest.approx([3, 3], rel=0.1)
 
 
+def test_zeros_on_ever_new_ids_leave_no_trace(loss):
+    for seed in range(30):
+        rng, model = np.random.default_rng(seed), StreamingCP(4, loss=loss, seed=seed)
+        for step in range(13):
+            coords = np.column_stack([rng.integers(0, 10 + 2 * step, (20, 2)), np.full(20, step)])
+            model.partial_fit(coords, np.full(20, 5 * (step == 12)))
+        assert 0 < model.predict(coords).mean() < 10
+
+
 @pytest.mark.parametrize("streamed", [False, True])
 def test_counts_of_very_different_sizes(loss, streamed):
     coords, values = np.array([[0, 0, 0], [1, 1, 1], [2, 2, 2]]), np.array([1, 2, 1_000_000])

@@ -20,11 +20,14 @@ TINY = 1e-100
 SMALLEST_VALUE = np.float32(1e-36)
 # EM never leaves zero. So this part of every count goes to all components, in their shares.
 SPREAD = 1e-4
+# A mass that could fall without bound would take the weights out of float32's range.
+_LEAST_SHARE = 1e-6
+LEAST_MASS = SPREAD * _LEAST_SHARE
 
 
 @kernel
 def plan_allotment(
-    masses: np.ndarray, scales: np.ndarray, mode: int, latest: int
+    masses: np.ndarray, scales: np.ndarray, rank: int, mode: int, latest: int
 ) -> tuple[np.ndarray, float]:
     """The plan for a mode, and the log of the unit of its weights. Updates the mode's scales.
 
@@ -42,7 +45,7 @@ def plan_allotment(
         plan[SCALES, r] = scales[mode, r] = masses[latest, r] + TINY
     for r in range(width):
         plan[WEIGHTS, r] /= unit
-        plan[SHARES, r] = masses[latest, r] / whole
+        plan[SHARES, r] = masses[latest, r] / whole + (_LEAST_SHARE if r < rank else 0)
     return plan, np.log(unit)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -36,6 +37,11 @@ class LeastSquaresUpdate:
         return least_squares.solve_rows(self.plan, self.rank, slices, sums, own, prior)
 
 
+@cache
+def _identity(width: int) -> np.ndarray:
+    return np.eye(width)
+
+
 class Als:
     """The rows that a batch touches, on their way from `starts` to the solution."""
 
@@ -53,7 +59,7 @@ class Als:
         self.rank, self.forgetting = settings.rank, settings.forgetting
         self.shrinkage = 0.0
         self.priors = [prior for _, prior in starts]
-        self.steps: dict[int, np.ndarray] = {}
+        self.steps = [_identity(grams.shape[2])] * len(grams)
         """Each mode's T, which takes its untouched rows along."""
         weighted, self._data_norm, late_overlap = self._weigh_late()
         history = least_squares.squared_norm(grams, OLD)

@@ -1,13 +1,25 @@
 """What a loss provides so that the search for better components can run on it."""
 
 from collections.abc import Callable
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from tensortide.entries import Entries
 from tensortide.partials.interface import Backend
+from tensortide.solvers.auto.mortality import Prognosis
 from tensortide.solvers.interface import Progress
+
+
+class Effort(NamedTuple):
+    """The most sweeps for a batch, and for each stage of a search."""
+
+    batch: int
+    before: int
+    """With none, there is nothing to compare with, and the first round stands."""
+    with_spares: int
+    after: int
+    rounds: int = 1
 
 
 class Draft(Protocol):
@@ -36,10 +48,10 @@ class Draft(Protocol):
     def overlaps(self) -> np.ndarray:
         """From 0 to 1, how alike each two components are in their ids."""
 
-    def prune(self, rank: int, discounts: np.ndarray) -> bool:
+    def prune(self, rank: int, outlook: Prognosis) -> bool:
         """Give up the components that cost least, each at its discount.
 
-        Returns whether a discounted one was among them. Its history is then forgotten.
+        Returns whether a dead one was among them. Its history is then forgotten.
         """
 
     def likeness(self) -> np.ndarray:
@@ -55,8 +67,10 @@ _Draft = TypeVar("_Draft", bound=Draft)
 class Learner(Protocol[_Draft]):
     """Makes drafts from the state, and writes them back."""
 
-    def sweeps(self, entries: Entries) -> int:
-        """How many are enough for a batch that follows others."""
+    effort: Effort
+    """What is enough once there is a model to start from."""
+    outsize_effort: Effort
+    """For the search that a batch far larger than usual gets before anything else."""
 
     def draft(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> _Draft:
         """A draft for entries that the model has not seen."""

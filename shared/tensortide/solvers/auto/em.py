@@ -53,16 +53,18 @@ class History(NamedTuple):
 class Em:
     """The rows that a batch touches. Call `start` or `retract` first."""
 
-    def __init__(self, entries: Entries, histories: list[History], backend: Backend) -> None:
-        self.entries, self.histories, self.stored = entries, histories, tuple(histories)
+    def __init__(
+        self, entries: Entries, histories: list[History], id_cells: int, backend: Backend
+    ) -> None:
+        """A time step has `id_cells` cells, over which the null model is flat."""
+        self.entries, self.histories = entries, histories
         self.added = [np.bincount(column, entries.values) for column in entries.cells.T]
         """The batch's total in each slice of each mode."""
         self._count = count = float(self.added[-1].sum())
         self._workspace = backend.open(entries)
         logs = np.log(entries.values + np.finfo(entries.values.dtype).tiny)
         self._exact_loss = count - float(np.einsum("i,i", entries.values, logs, dtype=np.float64))
-        # The null model is flat over the slices that the batch touches.
-        cells = math.prod(len(rows) for rows in entries.rows)
+        cells = id_cells * len(entries.rows[-1])
         self.loss = self.null_loss = count * (1 + math.log(cells) - math.log(count + TINY))
 
     def start(self, allotted: list[np.ndarray]) -> None:
@@ -77,12 +79,13 @@ class Em:
             self.masses[mode, :rank] = (counts + allotted[mode]).sum(axis=0)
             self._totals.append(counts.sum(axis=1) + self.added[mode])
         self.masses += self.rests
+        self.masses[:, :rank] += allotment.LEAST_MASS * self._count
         self._scales = self.masses + TINY
         for mode, history in enumerate(self.histories):
             prior = padded(history.counts, dtype)
             rows, sums = new_rows(len(prior), width, dtype), np.zeros((len(prior), width + 1))
             sums[:, :rank] = allotted[mode]
-            plan, _ = allotment.plan_allotment(self.masses, self._scales, mode, mode)
+            plan, _ = allotment.plan_allotment(self.masses, self._scales, self.rank, mode, mode)
             summary = Allotment(plan, 0.0, False).finish(np.arange(len(rows)), sums, rows, prior)
             self._row_logs[mode] = summary[-2]
             self._workspace.set_rows(mode, rows, prior)
@@ -92,7 +95,7 @@ class Em:
         self.start([np.zeros_like(history.counts) for history in self.histories])
         allotted = []
         for mode, history in enumerate(self.histories):
-            plan, _ = allotment.plan_allotment(self.masses, self._scales.copy(), mode, 0)
+            plan, _ = allotment.plan_allotment(self.masses, self._scales.copy(), self.rank, mode, 0)
             allotted.append(self._workspace.sums(mode, Allotment(plan, 0.0, False))[:, : self.rank])
             # How they were allotted then is not known, but the total of each row is.
             totals = np.maximum(history.counts.sum(axis=1) - self.added[mode], 0)
@@ -124,7 +127,9 @@ class Em:
         time = len(self.masses) - 1
         latest = time - 1
         for mode in (time, *range(time)):
-            plan, unit = allotment.plan_allotment(self.masses, self._scales, mode, latest)
+            plan, unit = allotment.plan_allotment(
+                self.masses, self._scales, self.rank, mode, latest
+            )
             summary = self._workspace.update(mode, Allotment(plan, haste, mode == time - 1))
             if mode == time - 1:
                 self.loss = float(self._count * (1 - unit) - summary[-1] - self._row_logs.sum())

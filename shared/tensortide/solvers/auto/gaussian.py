@@ -8,12 +8,13 @@ from tensortide.kernels.least_squares import ALL, CROSS, OLD, UNTOUCHED, normali
 from tensortide.partials.interface import Backend
 from tensortide.settings import Settings
 from tensortide.solvers.auto.ageing import weight, weighted
+from tensortide.solvers.auto.drafts import Effort
 from tensortide.solvers.auto.gaussian_draft import GaussianDraft
 from tensortide.solvers.dtd import Dtd
 from tensortide.state import State
 
 _AGED_GRAM = "gaussian/aged_gram"
-_SWEEPS = 1
+_LEAST_SQUARED_NORM = 1e-60
 
 
 class Gaussian:
@@ -22,14 +23,15 @@ class Gaussian:
     The Gram of the time rows so weighted is kept beside the plain one.
     """
 
+    effort = Effort(batch=1, before=2, with_spares=8, after=4)
+    # A single sweep without spares would bend every component toward a huge value.
+    outsize_effort = effort._replace(before=0)
+
     def __init__(self, settings: Settings, state: State) -> None:
         self._settings, self._arrays, self._dtd = settings, state.arrays, Dtd(settings, state)
         self._time = self._dtd.factors[-1]
         if settings.half_life:
             state.arrays.setdefault(_AGED_GRAM, np.zeros_like(self._time.gram))
-
-    def sweeps(self, entries: Entries) -> int:
-        return _SWEEPS
 
     def draft(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> GaussianDraft:
         return self._draft(entries, shape[-1], self._time.table.size, backend)
@@ -40,6 +42,8 @@ class Gaussian:
     def keep(self, draft: GaussianDraft, shape: tuple[int, ...]) -> None:
         time, steps = len(shape) - 1, draft.entries.rows[-1]
         scales = normalising_scales(draft.grams)
+        # Rows this small round to zero, and would no longer match their Gram.
+        draft.steps[time][:, draft.grams[time, ALL].diagonal() < _LEAST_SQUARED_NORM] = 0
         if len(draft.buried):
             draft.steps[time][draft.buried] = 0
         if self._settings.half_life:

@@ -9,9 +9,10 @@ from tensortide.kernels.least_squares import ALL, CROSS, OLD, UNTOUCHED, squared
 from tensortide.kernels.mttkrp import model_values
 from tensortide.kernels.rows import lanes_of, padded, padded_width
 from tensortide.solvers.als import Als
+from tensortide.solvers.auto.mortality import Prognosis
 
 # While there are spares, this keeps components from growing large in order to cancel each other.
-_SHRINKAGE = 0.02
+_SHRINKAGE = 0.04
 
 _Factor = tuple[np.ndarray, np.ndarray]
 """A mode's touched rows and its T, without padding. Both have a column per component."""
@@ -37,15 +38,21 @@ class GaussianDraft(Als):
 
     def add(self, anchors: np.ndarray, rng: np.random.Generator) -> None:
         count, factors = len(anchors), []
+        # An anchor that dwarfs all other values must start alone, or every component bends to it.
+        squares = np.square(self.entries.values[anchors], dtype=np.float64)
+        others = np.maximum(1 - squares / self._data_norm, 1e-12)
         for (rows, step), slices in zip(
             self._factors(), self.entries.cells[anchors].T, strict=True
         ):
-            spares = rng.random((len(rows), count), np.float32) * (3 / len(rows)) ** 0.5
+            spares = rng.random((len(rows), count), np.float32)
+            spares *= np.sqrt(others * 3 / len(rows), dtype=np.float32)
             spares[slices, np.arange(count)] = 1
             factors.append((np.hstack([rows, spares]), np.pad(step, ((0, 0), (0, count)))))
+        # Scaled by the residual, or it would leave one of its own for the spares to fit.
+        residual = np.clip(1 - self.explained() / self._empty_loss, 0, others.min())
+        self.shrinkage = _SHRINKAGE * float(residual)
         self._replace(factors)
-        time = len(factors) - 1
-        self.order, self.shrinkage = [time, *range(time)], _SHRINKAGE
+        self.order = [len(factors) - 1, *range(len(factors) - 1)]
 
     def activity(self) -> tuple[np.ndarray, np.ndarray]:
         norms = self._norms()
@@ -55,16 +62,18 @@ class GaussianDraft(Als):
     def overlaps(self) -> np.ndarray:
         return np.abs(self._cosines())
 
-    def prune(self, rank: int, discounts: np.ndarray) -> bool:
+    def prune(self, rank: int, outlook: Prognosis) -> bool:
         """Backward elimination: the others take over what they can, through their time rows."""
         sizes = self._norms()[:-1].prod(axis=0)
         time = self.grams[-1, ALL, : self.rank, : self.rank] * np.outer(sizes, sizes)
         inverse = np.linalg.inv(self._cosines() + 1e-4 * np.eye(self.rank))
         # Among components that cost next to nothing, the last goes first.
-        tilt = 1e-5 * time.trace() * np.linspace(1, 0, self.rank)
+        tilt = (1e-4 * np.median(time.diagonal()) + 1e-10 * time.trace()) * np.linspace(
+            1, 0, self.rank
+        )
         mixing, kept = np.eye(self.rank), np.ones(self.rank, bool)
         for _ in range(self.rank - rank):
-            costs = discounts * (mixing * (time @ mixing)).sum(axis=0)
+            costs = outlook.discounts * (mixing * (time @ mixing)).sum(axis=0)
             candidates = np.flatnonzero(kept)
             worst = candidates[(costs[kept] / inverse.diagonal()[kept] + tilt[kept]).argmin()]
             takeover = inverse[worst] / inverse[worst, worst]
@@ -73,7 +82,7 @@ class GaussianDraft(Als):
             kept[worst] = False
 
         # Left in the history, a dead pattern would pull its successor back.
-        dead = np.flatnonzero((~kept & (discounts < 1))[:rank])
+        dead = np.flatnonzero((~kept & outlook.dead)[:rank])
         self.buried = np.append(self.buried, dead)
         mixing[dead] = self.priors[-1][:, dead] = 0
         mixing *= sizes[:, None] / sizes

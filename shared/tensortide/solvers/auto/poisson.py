@@ -1,5 +1,9 @@
 """Poisson CP by incremental EM, with the history kept as counts."""
 
+import math
+from collections.abc import Iterator
+from functools import partial
+
 import numpy as np
 
 from tensortide.entries import Entries
@@ -8,13 +12,14 @@ from tensortide.kernels.random import fill_uniform
 from tensortide.partials.interface import Backend
 from tensortide.settings import Settings
 from tensortide.solvers.auto.ageing import weight, weighted
+from tensortide.solvers.auto.drafts import Effort
 from tensortide.solvers.auto.em import History
 from tensortide.solvers.auto.poisson_draft import PoissonDraft
 from tensortide.solvers.lazy_factor import LazyFactor
 from tensortide.state import State
 
 _MASSES = "poisson/masses"
-_SWEEPS = 5
+_SAMPLED_ROWS = 8192
 
 
 class Poisson:
@@ -24,6 +29,8 @@ class Poisson:
     that a batch leaves out only changes by the ratio of the masses.
     """
 
+    effort = outsize_effort = Effort(batch=3, before=3, with_spares=15, after=10)
+
     def __init__(self, settings: Settings, state: State) -> None:
         self._settings, self._arrays = settings, state.arrays
         order = state.meta["order"]
@@ -31,16 +38,13 @@ class Poisson:
         self._time = self._factors[-1]
         state.arrays.setdefault(_MASSES, np.zeros((order, settings.rank)))
 
-    def sweeps(self, entries: Entries) -> int:
-        return _SWEEPS
-
     def draft(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> PoissonDraft:
-        draft = self._draft(entries, shape[-1], backend)
+        draft = self._draft(entries, shape, backend)
         draft.start([self._guess(mode, added) for mode, added in enumerate(draft.added)])
         return draft
 
     def redraft(self, entries: Entries, backend: Backend) -> PoissonDraft:
-        draft = self._draft(entries, self._time.table.size, backend)
+        draft = self._draft(entries, tuple(factor.table.size for factor in self._factors), backend)
         draft.retract()
         return draft
 
@@ -62,24 +66,36 @@ class Poisson:
         self._arrays[_MASSES] = masses
 
     def activity(self, steps: np.ndarray, size: int) -> np.ndarray:
-        return self._time.read(steps)[:, : self._time.rank] * self._weights(steps, size)[:, None]
+        return self._counts(len(self._factors) - 1, steps, size)
 
     def retire(self, first: int) -> None:
         self._time.drop_before(first)
 
-    def _draft(self, entries: Entries, size: int, backend: Backend) -> PoissonDraft:
-        rank, histories = self._settings.rank, []
-        weights = self._weights(entries.rows[-1], size)
-        for factor, rows, masses in zip(
-            self._factors, entries.rows, self._masses(size), strict=True
-        ):
-            scales = weights[:, None] if factor is self._time else masses
-            counts = factor.read(rows)[:, :rank] * scales
+    def _draft(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> PoissonDraft:
+        size, histories, lineage = shape[-1], [], np.eye(self._settings.rank)
+        for mode, masses in enumerate(self._masses(size)):
+            counts = self._counts(mode, entries.rows[mode], size)
             rest = masses - counts.sum(axis=0)
             # That little is rounding error, which would add up over the batches.
             rest[rest < 1e-6 * masses] = 0
-            histories.append(History(counts, rest, np.eye(rank)))
-        return PoissonDraft(weighted(entries, weights), histories, backend)
+            histories.append(History(counts, rest, lineage))
+        entries = weighted(entries, self._weights(entries.rows[-1], size))
+        others = partial(self._sample_others, entries.rows, size)
+        return PoissonDraft(entries, histories, math.prod(shape[:-1]), backend, others)
+
+    def _sample_others(self, touched: tuple[np.ndarray, ...], size: int) -> Iterator[np.ndarray]:
+        for mode, factor in enumerate(self._factors):
+            table = factor.table
+            stride = 1 + len(table.data) // _SAMPLED_ROWS
+            rows = np.setdiff1d(np.arange(table.first, table.size, stride), touched[mode], True)
+            yield np.maximum(self._counts(mode, rows, size), 0) * stride
+
+    def _counts(self, mode: int, rows: np.ndarray, size: int) -> np.ndarray:
+        """The stored counts of these rows, aged to when there are `size` time steps."""
+        factor = self._factors[mode]
+        is_time = factor is self._time
+        scales = self._weights(rows, size)[:, None] if is_time else self._masses(size)[mode]
+        return factor.read(rows)[:, : factor.rank] * scales
 
     def _guess(self, mode: int, added: np.ndarray) -> np.ndarray:
         """A first allotment of each slice's total: by the masses so far, or else at random."""
@@ -95,5 +111,5 @@ class Poisson:
 
     def _masses(self, size: int) -> np.ndarray:
         """The stored masses (order, rank), aged to when there are `size` time steps."""
-        fading = weight(size - self._time.table.size, self._settings.half_life)
-        return self._arrays[_MASSES] * fading
+        masses, half_life = self._arrays[_MASSES], self._settings.half_life
+        return masses * weight(size - self._time.table.size, half_life) if half_life else masses

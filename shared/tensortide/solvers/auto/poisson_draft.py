@@ -1,12 +1,16 @@
 """EM whose components can be added, merged and reordered."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import cached_property
 
 import numpy as np
 
+from tensortide.entries import Entries
 from tensortide.kernels.allotment import TINY
+from tensortide.partials.interface import Backend
 from tensortide.solvers.auto.em import Em, History, with_totals
 from tensortide.solvers.auto.merging import Merger
+from tensortide.solvers.auto.mortality import Prognosis
 
 # When spares come in, each row's allotment is mixed from these parts: what it was, all components
 # alike, the spares at random, and a spare anchored in that row. EM hardly ever leaves a sharp
@@ -15,8 +19,19 @@ _KEPT, _BLURRED, _SPARE, _ANCHORED = 1.0, 2.0, 0.2, 1.0
 
 
 class PoissonDraft(Em):
-    _merged = 0.0
-    """What merges have added to the history's loss."""
+    def __init__(
+        self,
+        entries: Entries,
+        histories: list[History],
+        id_cells: int,
+        backend: Backend,
+        sample_others: Callable[[], Iterable[np.ndarray]],
+    ) -> None:
+        """`sample_others` gives, per mode, counts that stand for the rows that are not touched."""
+        super().__init__(entries, histories, id_cells, backend)
+        self._stored, self._sample_others = tuple(histories), sample_others
+        self._merged = 0.0
+        """What merges have added to the history's loss."""
 
     def explained(self) -> float:
         return self.null_loss - self.loss - self._drift() - self._merged
@@ -67,10 +82,10 @@ class PoissonDraft(Em):
     def overlaps(self) -> np.ndarray:
         return self._merger().overlaps()[:-1].prod(axis=0)
 
-    def prune(self, rank: int, discounts: np.ndarray) -> bool:
+    def prune(self, rank: int, outlook: Prognosis) -> bool:
         merger = self._merger()
         past = self.histories[-1].counts.sum(axis=0) + self.rests[-1, : self.rank]
-        mixing, fading, cost = merger.merge_down(rank, discounts, past)
+        mixing, fading, cost = merger.merge_down(rank, outlook, past)
         self._merged += cost
         self._mix(mixing, fading)
         return bool(fading.min() < 1)
@@ -79,7 +94,7 @@ class PoissonDraft(Em):
         """Bhattacharyya coefficients."""
         result = np.ones((self.rank, self.rank))
         for mode, counts in enumerate(self._counts()[:-1]):
-            stored = self.stored[mode]
+            stored = self._stored[mode]
             overlap = np.sqrt(np.maximum(stored.counts, 0)).T @ np.sqrt(counts)
             overlap += stored.rest[:, None] * np.sqrt(self.histories[mode].lineage)
             masses = stored.counts.sum(axis=0) + stored.rest, self.masses[mode, : self.rank]
@@ -116,4 +131,14 @@ class PoissonDraft(Em):
         return [with_totals(counts - history.counts, added) for counts, history, added in parts]
 
     def _merger(self) -> Merger:
-        return Merger(self._counts(), self.rests[:, : self.rank])
+        parts = zip(self._counts(), self._other_rows, self.histories, strict=True)
+        counts = [np.vstack([touched, others @ past.lineage]) for touched, others, past in parts]
+        return Merger(counts, self.masses[:, : self.rank])
+
+    @cached_property
+    def _other_rows(self) -> list[np.ndarray]:
+        samples = zip(self._sample_others(), self._stored, strict=True)
+        return [
+            counts * np.minimum(1, stored.rest / (counts.sum(axis=0) + TINY))
+            for counts, stored in samples
+        ]

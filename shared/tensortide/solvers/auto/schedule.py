@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from tensortide.solvers.auto.recent import MAX_BATCHES
 
-_LONGEST_GAP = 256
+# The longest gap follows the cost of a search, so cheap ones stay frequent.
+_ENTRIES_PER_GAP, _CHEAPEST_GAP, _LONGEST_GAP = 512, 24, 256
 _GROWTH, _FRUITLESS_GROWTH = 1.5, 3
 # After an alarm: the batches that a new pattern gets to show itself, the gap from there to the
 # next search, and the batches until another alarm may come, which bounds the cost.
@@ -18,7 +19,7 @@ _SLACK, _LARGEST_DROP, _ALARM = 1, 4, 4
 _LEAST_DEVIATION = 0.002
 _MEMORY = 32
 # A batch this many times the usual size would bend every component, so it cannot wait.
-_OUTSIZE = 8
+_OUTSIZE = 16
 
 
 class Schedule(Struct, frozen=True):
@@ -26,7 +27,7 @@ class Schedule(Struct, frozen=True):
     """The next batch to search after."""
     gap: float = 1.0
     size: float = 0.0
-    """The usual sum of a batch's absolute values."""
+    """The usual sum of a batch's squared values."""
     fit: float = 0.0
     """The usual fit of a batch."""
     variance: float = 0.01
@@ -34,12 +35,14 @@ class Schedule(Struct, frozen=True):
     """A cumulative sum of the fit's shortfalls (CUSUM)."""
     calm_until: int = 8
 
+    def is_outsize(self, size: float) -> bool:
+        return size > _OUTSIZE * self.size > 0
+
     def after_batch(self, batch: int, fit: float, size: float) -> Self:
         drop, rate = self.fit - fit, 1 / min(batch + 1, _MEMORY)
         deviations = min(drop / (self.variance**0.5 + _LEAST_DEVIATION), _LARGEST_DROP)
         updated = replace(
             self,
-            due=batch if size > _OUTSIZE * self.size else self.due,
             size=self.size + rate * (size - self.size),
             fit=self.fit - rate * drop,
             variance=self.variance + rate * (drop**2 - self.variance) if batch else self.variance,
@@ -47,11 +50,12 @@ class Schedule(Struct, frozen=True):
         )
         if updated.drops < _ALARM or batch < self.calm_until:
             return updated
-        due, gap = min(updated.due, batch + _DELAY), min(self.gap, _GAP_AFTER_ALARM)
+        due, gap = min(self.due, batch + _DELAY), min(self.gap, _GAP_AFTER_ALARM)
         return replace(updated, due=due, gap=gap, drops=0.0, calm_until=batch + _CALM)
 
-    def after_search(self, batch: int, fruitful: bool) -> Self:
+    def after_search(self, batch: int, entries: int, fruitful: bool) -> Self:
+        affordable = min(max(entries / _ENTRIES_PER_GAP, _CHEAPEST_GAP), _LONGEST_GAP)
         # While searches pay, every batch takes part in one.
-        growth, longest = (_GROWTH, MAX_BATCHES) if fruitful else (_FRUITLESS_GROWTH, _LONGEST_GAP)
-        gap = min(self.gap * growth, longest, max(batch, 1))
+        growth, longest = (_GROWTH, MAX_BATCHES) if fruitful else (_FRUITLESS_GROWTH, affordable)
+        gap = min(self.gap * growth, longest, affordable, max(batch, 1))
         return replace(self, due=batch + round(gap), gap=gap)

@@ -1,11 +1,13 @@
 """Escaping a local optimum: fit with spare components, then give up the least useful ones."""
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
-from tensortide.solvers.auto.drafts import Draft
-from tensortide.solvers.auto.mortality import discounts
+from tensortide.solvers.auto.drafts import Draft, Effort
+from tensortide.solvers.auto.mortality import prognosis
 
-_SWEEPS_BEFORE, _SWEEPS_WITH_SPARES, _SWEEPS_AFTER = 3, 15, 10
 _TOLERANCE = 1e-5
 _ANCHOR_SAMPLE = 2048
 # Shares of the explained loss. A round is undone below the first, which is well above rounding,
@@ -13,28 +15,38 @@ _ANCHOR_SAMPLE = 2048
 _LEAST_GAIN, _GOOD_GAIN = 2e-6, 1e-3
 
 
-def search(draft: Draft, rounds: int, earlier: np.ndarray, rng: np.random.Generator) -> bool:
-    """Improve the draft, and tell whether that was worth it. Components keep their places.
+class Outcome(NamedTuple):
+    fruitful: bool
+    """Whether the search paid, or the next one is likely to."""
+    buried: bool
+    """Whether a dead component made room for a new one."""
+
+
+def search(draft: Draft, effort: Effort, earlier: np.ndarray, rng: np.random.Generator) -> Outcome:
+    """Improve the draft. Components keep their places.
 
     `earlier` is the components' activity in the time steps before the draft's.
     """
-    rank, fruitful = draft.rank, False
-    draft.converge(_SWEEPS_BEFORE, _TOLERANCE)
-    best = draft.explained()
-    for _ in range(rounds):
+    rank, fruitful, buried, best = draft.rank, False, False, None
+    if effort.before:
+        draft.converge(effort.before, _TOLERANCE)
+        best = draft.explained()
+    for _ in range(effort.rounds if draft.entries.values.any() else 0):
         undo = draft.checkpoint()
-        draft.add(_anchors(draft, max(2, rank // 2), rng), rng)
-        draft.converge(_SWEEPS_WITH_SPARES, _TOLERANCE)
-        buried = draft.prune(rank, discounts(earlier, *draft.activity(), draft.overlaps()))
-        draft.converge(_SWEEPS_AFTER, _TOLERANCE)
-        gain = draft.explained() - best
-        fruitful |= buried or gain > _GOOD_GAIN * abs(best)
-        if buried or gain > _LEAST_GAIN * abs(best):
-            best += gain
+        draft.add(_anchors(draft, max(4, rank // 2), rng), rng)
+        draft.converge(effort.with_spares, _TOLERANCE)
+        outlook = prognosis(earlier, *draft.activity(), draft.overlaps())
+        burial = draft.prune(rank, outlook)
+        draft.converge(effort.after, _TOLERANCE)
+        explained = draft.explained()
+        gain = (explained - best) / abs(best) if best else math.inf
+        fruitful |= gain > _GOOD_GAIN or bool(outlook.discounts.min() < 1)
+        if burial or gain > _LEAST_GAIN:
+            best, buried = explained, buried or burial
         else:
             undo()
     draft.arrange(match(draft.likeness()))
-    return fruitful
+    return Outcome(fruitful, buried)
 
 
 def match(likeness: np.ndarray) -> np.ndarray:

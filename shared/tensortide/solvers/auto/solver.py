@@ -7,17 +7,17 @@ from tensortide.entries import Entries
 from tensortide.partials.cpu import CpuBackend
 from tensortide.partials.interface import Backend
 from tensortide.settings import Settings
-from tensortide.solvers.auto.drafts import Draft, Learner
+from tensortide.solvers.auto.drafts import Draft, Effort, Learner
 from tensortide.solvers.auto.recent import Recent
 from tensortide.solvers.auto.schedule import Schedule
-from tensortide.solvers.auto.search import search
+from tensortide.solvers.auto.search import Outcome, search
 from tensortide.solvers.interface import Progress
 from tensortide.state import State
 
-_FIRST_SWEEPS = 10
-# A first batch is a static decomposition. It gets as many rounds as fit this many entries.
-_STATIC_ROUNDS, _STATIC_ENTRIES, _STATIC_SWEEPS = 4, 4_000_000, 20
-_STEPS_LOOKED_BACK = 1024
+# A first batch is a static decomposition. A large one gets fewer rounds, to this many entries.
+_STATIC = Effort(batch=10, before=3, with_spares=15, after=10, rounds=4)
+_STATIC_ENTRIES = 4_000_000
+_STEPS_LOOKED_BACK, _STEPS_AFTER_BURIAL = 1024, 8
 
 
 class Auto:
@@ -30,23 +30,29 @@ class Auto:
         self._tolerance = 1e-4 if settings.tol is None else settings.tol
 
     def fit(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> Progress:
-        settings, learner, batch = self._settings, self._learner, self._meta["batches"]
-        draft = learner.draft(entries, shape, backend)
-        sweeps = settings.max_iters or (learner.sweeps(entries) if batch else _FIRST_SWEEPS)
-        progress = draft.converge(sweeps, self._tolerance)
+        learner, batch = self._learner, self._meta["batches"]
+        effort = learner.effort if batch else _static_effort(entries)
+        sweeps = self._settings.max_iters or effort.batch
         schedule = Schedule(**self._meta.get("schedule", {}))
-        schedule = schedule.after_batch(batch, progress.fit, float(np.abs(entries.values).sum()))
+        size = float(np.einsum("i,i", entries.values, entries.values, dtype=np.float64))
+        draft = learner.draft(entries, shape, backend)
+        if schedule.is_outsize(size):
+            self._search(draft, learner.outsize_effort, shape)
+        progress = draft.converge(sweeps, self._tolerance)
+        schedule = schedule.after_batch(batch, progress.fit, size)
+
         # On a first batch, a tolerance of 0 asks for exactly those sweeps.
         due = batch >= schedule.due and bool(batch or self._tolerance)
         if due and not (batch and self._recent.takes(entries)):
-            schedule, due = schedule.after_search(batch, self._search(draft, shape)), False
-            progress = draft.converge(sweeps if batch else _STATIC_SWEEPS, self._tolerance / 10)
+            fruitful = self._search(draft, effort, shape).fruitful
+            schedule = schedule.after_search(batch, len(entries.values), fruitful)
+            progress, due = draft.converge(sweeps, self._tolerance / 10), False
         learner.keep(draft, shape)
         self._recent.add(entries)
         if due and (recent := self._recent.entries()):
-            draft = learner.redraft(recent, CpuBackend())
-            schedule = schedule.after_search(batch, self._search(draft, shape))
-            learner.keep(draft, shape)
+            schedule = schedule.after_search(
+                batch, len(recent.values), self._relearn(recent, shape)
+            )
         self._meta["schedule"] = asdict(schedule)
         return progress
 
@@ -54,10 +60,22 @@ class Auto:
         self._learner.retire(first)
         self._recent.forget_before(first)
 
-    def _search(self, draft: Draft, shape: tuple[int, ...]) -> bool:
-        batch, first = self._meta["batches"], draft.entries.rows[-1].item(0)
+    def _relearn(self, recent: Entries, shape: tuple[int, ...]) -> bool:
+        draft = self._learner.redraft(recent, CpuBackend())
+        outcome = self._search(draft, self._learner.effort, shape)
+        self._learner.keep(draft, shape)
+        if outcome.buried:
+            # The next search can then forget the dead pattern's last entries too.
+            self._recent.forget_before(shape[-1] - _STEPS_AFTER_BURIAL)
+        return outcome.fruitful
+
+    def _search(self, draft: Draft, effort: Effort, shape: tuple[int, ...]) -> Outcome:
+        first = draft.entries.rows[-1].item(0)
         earlier = np.arange(max(0, first - _STEPS_LOOKED_BACK), first)
-        affordable = _STATIC_ENTRIES // len(draft.entries.values)
-        rounds = 1 if batch else max(1, min(affordable, _STATIC_ROUNDS))
-        rng = np.random.default_rng([self._settings.seed, batch])
-        return search(draft, rounds, self._learner.activity(earlier, shape[-1]), rng)
+        rng = np.random.default_rng([self._settings.seed, self._meta["batches"]])
+        return search(draft, effort, self._learner.activity(earlier, shape[-1]), rng)
+
+
+def _static_effort(entries: Entries) -> Effort:
+    affordable = max(1, _STATIC_ENTRIES // len(entries.values))
+    return _STATIC._replace(rounds=min(affordable, _STATIC.rounds))

@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+
+from support.patterns import full
+from tensortide import StreamingCP
+from tensortide.kernels.allotment import TINY
+from tensortide.solvers.auto.merging import Merger
+
+
+def dense_counts(seed, steps):
+    rng = np.random.default_rng(seed)
+    factors = [rng.gamma(0.5, size=(size, 3)) for size in (12, 9, steps)]
+    return rng.poisson(3 * np.einsum("ir,jr,kr->ijk", *factors))
+
+
+def fitted(counts, rank, **settings):
+    model = StreamingCP(rank, loss="poisson", **settings)
+    return model.partial_fit(np.argwhere(counts >= 0), counts.ravel())
+
+
+def test_a_static_fit_is_a_stationary_point_of_the_dense_loss():
+    counts = dense_counts(0, 10)
+    model = fitted(counts, 3, max_iters=500, tol=1e-9)
+    means, factors = full(model), model.factors
+    for mode, axes in enumerate(["ijk,jr,kr->ir", "ijk,ir,kr->jr", "ijk,ir,jr->kr"]):
+        gradient = np.einsum(
+            axes, 1 - counts / (means + TINY), *factors[:mode], *factors[mode + 1 :]
+        )
+        assert np.abs(gradient * factors[mode]).max() < 1e-4 * counts.sum()
+    loss = means.sum() - (counts * np.log(means + TINY)).sum()
+    assert model.progress.losses[-1] == pytest.approx(loss, rel=1e-4)
+    assert 0.5 < model.progress.fit < 1
+
+
+def test_rank_one_streams_to_the_product_of_the_margins():
+    counts, model = dense_counts(1, 90), StreamingCP(1, loss="poisson")
+    for step in range(90):
+        cells = np.argwhere(counts[:, :, step] >= 0)
+        model.partial_fit(np.c_[cells, np.full(len(cells), step)], counts[:, :, step].ravel())
+    margins = counts.sum((1, 2)), counts.sum((0, 2)), counts.sum((0, 1))
+    expected = np.einsum("i,j,k->ijk", *margins) / float(counts.sum()) ** 2
+    np.testing.assert_allclose(full(model), expected, rtol=1e-3)
+
+
+def test_no_cell_of_known_ids_is_impossible():
+    model = StreamingCP(2, loss="poisson")
+    for step in range(20):
+        model.partial_fit([[0, 0, step], [1, 1, step]], [5, 5])
+    assert 0 < model.predict([[0, 1, 19]])[0] < 0.01
+
+
+def test_overlaps_are_bhattacharyya_coefficients():
+    counts = np.array([[4.0, 1.0, 0.0], [4.0, 1.0, 0.0], [0.0, 2.0, 7.0]])
+    overlaps = Merger([counts], counts.sum(axis=0)[None]).overlaps()[0]
+    np.testing.assert_allclose(overlaps[0], [1, 0.5**0.5, 0])

@@ -98,3 +98,22 @@ def test_a_later_pattern_takes_the_place_of_one_that_ended(monkeypatch, held):
     for lasting in factors[0].T[:2]:
         column = np.abs(lasting @ before).argmax()
         assert np.corrcoef(before[:, column], model.factors[0][:, column])[0, 1] > 0.99
+
+
+def test_sparse_ratings_are_not_counted_twice_by_later_reviews(monkeypatch):
+    rng = np.random.default_rng(0)
+    truth = 3 + 0.5 * rng.standard_normal((600, 1, 1)) + 0.5 * rng.standard_normal((300, 1))
+    coords = rng.integers([600, 300, 100], size=(12_000, 3))
+    values = rng.normal(truth[coords[:, 0], coords[:, 1], 0])
+    tomorrow = np.argwhere(truth) + np.array([0, 0, 100])
+
+    def error():
+        model = completion(
+            (coords[coords[:, 2] == t], values[coords[:, 2] == t]) for t in range(100)
+        )
+        return np.std(model.predict(tomorrow) - truth.ravel())
+
+    holding_all = error()
+    monkeypatch.setattr(recent, "ENOUGH_ENTRIES", 1000)
+    monkeypatch.setattr(recent, "_ENOUGH_PER_ID", 0)
+    assert error() < 1.1 * holding_all < 0.35

@@ -1,4 +1,8 @@
-"""What is known of each row of one mode, between batches."""
+"""What is known of each row of one mode, between batches.
+
+An epoch lasts as long as its entries are held. A review counts those again, so it must start from
+what was known before them. A row takes that snapshot when it is first touched in an epoch.
+"""
 
 import math
 from typing import NamedTuple
@@ -7,39 +11,36 @@ import numpy as np
 
 from tensortide.entries import Entries
 from tensortide.settings import Settings
-from tensortide.solvers.completion.estimate import (
-    CENTRE,
-    MEAN,
-    PULL,
-    ROOT,
-    VARIANCE,
-    Estimate,
-    Population,
-)
+from tensortide.solvers.completion.estimate import CENTRE, MEAN, PULL, ROOT, VARIANCE, Population
 from tensortide.solvers.lazy_factor import LazyFactor
 from tensortide.state import State
 
-_WEIGHT, _STEP, _ROOTS = range(3)
-"""Beside its factor row, a row has the weight of its entries, the time step as of which that holds,
-and for each column the square root of the precision that the entries gave."""
+_EPOCH, _STEP, _COLUMNS = range(3)
+"""Beside its factor row, a row has the epoch (from 1) and the time step of its last batch, and then
+the roots, the earlier centres and the earlier roots of `Past`."""
 
 _LEAST_WEIGHT = 1e-9
-_FARTHEST_PULL = 4
+_MOST_UNDONE = 4
 
 
 def fading(steps: np.ndarray, now: int, half_life: float | None) -> np.ndarray:
     """The weight that entries from these time steps have now."""
-    return np.maximum(np.exp2(np.minimum(steps - now, 0) / (half_life or math.inf)), _LEAST_WEIGHT)
+    weights = np.exp2(np.minimum(steps - now, 0) / (half_life or math.inf))
+    return np.maximum(weights, _LEAST_WEIGHT)
 
 
 class Past(NamedTuple):
-    """Some rows as the model holds them. Those that it does not hold are zero."""
+    """Some rows as the model holds them, for the components in use. Others are the mean row."""
 
     means: np.ndarray
     roots: np.ndarray
-    weights: np.ndarray
+    """The square root of the precision that entries gave."""
+    earlier_centres: np.ndarray
+    earlier_roots: np.ndarray
+    """What entries before this epoch told, in the terms of `kernels.posteriors`."""
     fading: np.ndarray
-    """The share of each row's evidence that is left, which `weights` already allow for."""
+    """The share of each row's evidence that is left, as a column."""
+    is_new: np.ndarray
 
 
 class Knowledge:
@@ -48,67 +49,73 @@ class Knowledge:
         # What is known of a time step does not fade.
         self.half_life = settings.half_life if mode < state.meta["order"] - 1 else None
         self.factor = LazyFactor(state, mode, settings.rank, settings.dtype)
-        self.table = state.table(f"completion/{mode}", _ROOTS + settings.rank, settings.dtype)
+        self.table = state.table(f"completion/{mode}", _COLUMNS + 3 * self.rank, settings.dtype)
 
-    def read(self, entries: Entries, now: int) -> Past:
-        rows = entries.rows[self.mode]
-        stored = np.zeros((len(rows), _ROOTS + self.rank))
+    def read(self, entries: Entries, population: Population, epoch: int, now: int) -> Past:
+        rows, columns = entries.rows[self.mode], population.columns
+        stored = np.zeros((len(rows), self.table.data.shape[1]), self.table.data.dtype)
         start, stop = rows.searchsorted((self.table.first, self.table.size))
         stored[start:stop] = self.table.read(rows[start:stop])
-        left = fading(stored[:, _STEP], now, self.half_life)
-        means = self.factor.read(rows)[:, : self.rank].astype(np.float64)
-        return Past(means, stored[:, _ROOTS:], stored[:, _WEIGHT] * left, left)
-
-    def weigh(self, past: Past, slices: np.ndarray, steps: np.ndarray, now: int) -> np.ndarray:
-        """What entries with these slices and time steps add to the weight of each row."""
-        return np.bincount(slices, fading(steps, now, self.half_life), len(past.weights))
-
-    def beliefs(
-        self, past: Past, population: Population, shares: np.ndarray, drift: float
-    ) -> np.ndarray:
-        """The rows of an estimate that starts from these shares of each row's evidence.
-
-        Each row may have moved by `drift` times the population's variance.
-        """
-        columns, mean = population.columns, population.mean[self.mode]
-        shrinkage, shares = population.shrinkage[self.mode], shares[:, None]
-        means = past.means[:, columns]
+        parts = stored[:, _COLUMNS:].reshape(len(rows), 3, self.rank)[:, :, columns]
+        roots, earlier_centres, earlier_roots = parts.astype(np.float64).swapaxes(0, 1)
+        means = self.factor.read(rows)[:, columns].astype(np.float64)
         # A column is zeroed when it passes to a new component, which voids its evidence.
-        is_known = means != 0
-        precision = np.square(past.roots[:, columns]) * is_known * shares + shrinkage
-        precision = np.maximum(precision / (1 + drift / shrinkage * precision), shrinkage)
-        parts = np.empty((len(means), PULL + 1, len(columns)))
-        parts[:, MEAN] = parts[:, CENTRE] = np.where(is_known, means, mean)
-        parts[:, VARIANCE] = population.noise / precision
-        parts[:, ROOT] = np.sqrt(precision - shrinkage)
-        parts[:, PULL] = shares * shrinkage * (parts[:, MEAN] - mean)
-        return parts
+        roots *= means != 0
+        mean, shrinkage = population.mean[self.mode], population.shrinkage[self.mode]
+        means = np.where(means != 0, means, mean)
+        if (stale := stored[:, _EPOCH] < epoch).any():
+            # A review learns the shrinkage anew, so the snapshot is of rows without it.
+            undone = shrinkage / np.maximum(np.square(roots[stale]), shrinkage / _MOST_UNDONE)
+            earlier_centres[stale] = means[stale] + undone * (means[stale] - mean)
+            earlier_roots[stale] = roots[stale]
+        left = fading(stored[:, _STEP, None].astype(np.float64), now, self.half_life)
+        return Past(means, roots, earlier_centres, earlier_roots, left, stored[:, _EPOCH] == 0)
 
-    def settled(self, past: Past, population: Population, shares: np.ndarray) -> np.ndarray:
-        """Beliefs that stay sound while the population changes.
+    def for_batch(self, past: Past, population: Population, drift: float) -> np.ndarray:
+        """Rows of an estimate, each with its last posterior as its prior.
 
-        The pull offsets the present shrinkage. Under less, only evidence could hold it back.
+        Each may have moved by `drift` times the population's variance.
         """
-        parts = self.beliefs(past, population, shares, 0.0)
-        evidence = parts[:, ROOT] ** 2 / population.shrinkage[self.mode]
-        parts[:, PULL] *= np.minimum(1, _FARTHEST_PULL * evidence)
-        return parts
+        mean, shrinkage = population.mean[self.mode], population.shrinkage[self.mode]
+        precision = np.square(past.roots) * past.fading + shrinkage
+        precision = np.maximum(precision / (1 + drift / shrinkage * precision), shrinkage)
+        rows = np.empty((len(precision), PULL + 1, len(mean)))
+        rows[:, MEAN] = rows[:, CENTRE] = np.where(past.is_new[:, None], mean, past.means)
+        rows[:, VARIANCE] = population.noise / precision
+        rows[:, ROOT] = np.sqrt(precision - shrinkage)
+        # The pull cancels the shrinkage, which the last posterior has had already.
+        rows[:, PULL] = past.fading * shrinkage * (rows[:, MEAN] - mean)
+        return rows
+
+    def for_review(self, past: Past, population: Population) -> np.ndarray:
+        """Rows of an estimate, each with what entries before this epoch told as its prior."""
+        rows = self.for_batch(past, population, 0.0)
+        rows[:, ROOT] = past.earlier_roots * np.sqrt(past.fading)
+        rows[:, CENTRE], rows[:, PULL] = past.earlier_centres, 0
+        return rows
 
     def write(
-        self, rows: np.ndarray, estimate: Estimate, weights: np.ndarray, now: int, step: np.ndarray
+        self,
+        rows: np.ndarray,
+        parts: np.ndarray,
+        earlier: tuple[np.ndarray, np.ndarray],
+        population: Population,
+        stamp: tuple[int, int],
+        step: np.ndarray,
     ) -> None:
-        """Store the rows of an estimate. All other rows are multiplied by `step`."""
-        population, held = estimate.population, slice(rows.searchsorted(self.table.first), None)
-        rows, parts, columns = rows[held], estimate.rows[self.mode][held], population.columns
+        """Store an estimate's rows, with their earlier centres and roots, and with the epoch and
+        time step as their stamp. All other rows are multiplied by `step`."""
         evidence = population.noise / parts[:, VARIANCE] - population.shrinkage[self.mode]
-        stored = np.zeros((len(rows), _ROOTS + self.rank))
-        stored[:, _WEIGHT], stored[:, _STEP] = weights[held], now
-        stored[:, _ROOTS + columns] = np.sqrt(np.maximum(evidence, 0))
-        means = np.zeros((len(rows), self.factor.width), self.table.data.dtype)
-        means[:, columns] = parts[:, MEAN]
+        stored = np.zeros((len(rows), self.table.data.shape[1]), self.table.data.dtype)
+        stored[:, :_COLUMNS] = stamp
+        for number, part in enumerate([np.sqrt(np.maximum(evidence, 0)), *earlier]):
+            stored[:, _COLUMNS + number * self.rank + population.columns] = part
+        means = np.zeros((len(rows), self.factor.width), stored.dtype)
+        means[:, population.columns] = parts[:, MEAN]
+        held = slice(rows.searchsorted(self.table.first), None)
         self.table.grow(int(rows[-1]) + 1)
-        self.table.write(rows, stored)
-        self.factor.advance(self.table.size, step, rows, means, np.ones(self.rank))
+        self.table.write(rows[held], stored[held])
+        self.factor.advance(self.table.size, step, rows[held], means[held], np.ones(self.rank))
 
     def drop_before(self, first: int) -> None:
         self.factor.drop_before(first)

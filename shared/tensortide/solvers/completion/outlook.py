@@ -7,7 +7,7 @@ import numpy as np
 
 from tensortide.entries import Entries
 from tensortide.kernels.normal_equations import constant_deviance
-from tensortide.solvers.completion.estimate import MEAN, Estimate, Population
+from tensortide.solvers.completion.estimate import MEAN, ROOT, Estimate, Population
 from tensortide.solvers.completion.starts import Scale
 from tensortide.state import State
 
@@ -17,17 +17,21 @@ _NEWCOMERS = 500
 # Per batch that touches it, a row may move by this share of the population's variance, if the model
 # explains nothing. The more it explains, the less can have moved.
 _DRIFT = 0.025
-_OUTWEIGHING = 4
-_FAR_LARGER = 100
-_RIDGE = 0.1
+_OLD_ROW_WEIGHT = 0.01
+_PERSISTENCE_RIDGE = 0.1
+# Ratios of deviances and of mean squares that mark a change of magnitude.
+_OUTWEIGHING, _FAR_LARGER = 4, 100
+
+_ARRAYS = ("columns", "mean", "variance", "correlation", "newcomer", "support", "persistence")
 
 
 @dataclass
 class Outlook:
     population: Population
-    """Its means are those of newcomers."""
+    newcomer: np.ndarray
+    """Per mode, the row to expect of a new id or time step."""
     support: np.ndarray
-    """Per mode, the weight of the newcomers behind the mean."""
+    """Per mode, the weight of the newcomers behind it."""
     persistence: np.ndarray
     """Per component, the correlation of a time row with the one before."""
     drift: float
@@ -40,20 +44,23 @@ class Outlook:
 
     @classmethod
     def from_review(cls, estimate: Estimate, entries: Entries, scale: Scale) -> Self:
-        population, outcome = estimate.population.copy(), estimate.outcome
+        newcomer, outcome = np.empty_like(estimate.population.mean), estimate.outcome
         support, steps = np.empty(len(estimate.rows)), entries.cells[:, -1]
         for mode, rows in enumerate(estimate.rows):
             slices, arrivals = entries.cells[:, mode], np.full(len(rows), steps.max())
             np.minimum.at(arrivals, slices, steps)
-            later = len(rows) - np.sort(arrivals).searchsorted(arrivals, "right")
+            is_new = ~rows[:, ROOT].any(axis=1)
+            later = is_new.sum() - np.sort(arrivals[is_new]).searchsorted(arrivals, "right")
             weights = np.bincount(slices, arrivals[slices] == steps) * np.exp(-later / _NEWCOMERS)
+            # Older rows only matter where newcomers are few.
+            weights[~is_new] *= _OLD_ROW_WEIGHT
             support[mode] = weights.sum()
-            population.mean[mode] = weights @ rows[:, MEAN] / support[mode]
+            newcomer[mode] = weights @ rows[:, MEAN] / support[mode]
 
-        persistence = _persistence([rows[:, MEAN] for rows in estimate.rows], population.mean[-1])
+        persistence = _persistence([rows[:, MEAN] for rows in estimate.rows], newcomer[-1])
         drift = _DRIFT * outcome.unexplained(scale.deviance) ** 3
         seen = scale.level, scale.deviance, scale.square, len(steps)
-        return cls(population, support, persistence, drift, *seen)
+        return cls(estimate.population, newcomer, support, persistence, drift, *seen)
 
     def covers(self, entries: Entries, loss: int) -> bool:
         """False for values of such another magnitude that they outweigh all those reviewed."""
@@ -61,14 +68,14 @@ class Outlook:
         return constant_deviance(loss, entries.values, self.level) <= allowed
 
     def welcome(self, mode: int, rows: np.ndarray, counts: np.ndarray) -> None:
-        """Move the mean toward new rows, which came with these numbers of entries."""
-        mean = self.population.mean[mode]
+        """Move the expected row toward new rows, which came with these numbers of entries."""
+        mean = self.newcomer[mode]
         self.support[mode] = self.support[mode] * np.exp(-len(rows) / _NEWCOMERS) + counts.sum()
         mean += counts @ (rows - mean) / self.support[mode]
 
     def forecast(self, newest: np.ndarray) -> np.ndarray:
         """The time row to follow the newest one."""
-        mean = self.population.mean[-1]
+        mean = self.newcomer[-1]
         return mean + self.persistence * (newest - mean)
 
     def widened(self, scale: Scale) -> Population:
@@ -87,7 +94,7 @@ class Outlook:
         known = state.meta["completion"] | {
             name: state.arrays[f"completion/{name}"] for name in _ARRAYS
         }
-        known["mean"], known["support"] = known["mean"].copy(), known["support"].copy()
+        known["newcomer"], known["support"] = known["newcomer"].copy(), known["support"].copy()
         population = Population(**{part.name: known.pop(part.name) for part in fields(Population)})
         return cls(population, **known)
 
@@ -105,8 +112,5 @@ def _persistence(factors: list[np.ndarray], mean: np.ndarray) -> np.ndarray:
     system, target = metric * (swings.T @ swings), (metric * (swings[:-1].T @ swings[1:])).sum(1)
     # Each is shrunk toward the one that suits all.
     shared = max(0.0, target.sum()) / (system.sum() + 1e-300)
-    ridge = np.diag(_RIDGE * system.diagonal() + 1e-300)
+    ridge = np.diag(_PERSISTENCE_RIDGE * system.diagonal() + 1e-300)
     return (shared + np.linalg.solve(system + ridge, target - shared * system.sum(1))).clip(0, 1)
-
-
-_ARRAYS = ("columns", "mean", "variance", "correlation", "support", "persistence")

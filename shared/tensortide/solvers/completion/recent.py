@@ -31,13 +31,18 @@ class Recent:
         self.table = state.table("completion/recent", state.meta["order"] + 1, np.float64)
         self.status = state.meta.setdefault(
             "completion/recent",
-            {"wait": 0, "credit": ENOUGH_ENTRIES, "reviewed": 0, "newest": 0, "whole": True},
+            {"wait": 0, "credit": ENOUGH_ENTRIES, "reviewed": 0, "newest": 0, "epoch": 1},
         )
+
+    @property
+    def epoch(self) -> int:
+        """Rises whenever the entries are let go."""
+        return int(self.status["epoch"])
 
     @property
     def is_everything(self) -> bool:
         """Whether the model has seen no entries but these."""
-        return bool(self.status["whole"])
+        return self.epoch == 1
 
     def is_due(self, entries: Entries, now: int) -> bool:
         return (
@@ -73,7 +78,7 @@ class Recent:
         is_faded = now - steps[0] >= _FADED_HALF_LIVES * self.half_life
         if is_enough or is_faded or count >= _MOST_ENTRIES:
             self.table.drop_before(self.table.size)
-            self.status.update(wait=min(enough, _MOST_ENTRIES), reviewed=now, whole=False)
+            self.status.update(wait=min(enough, _MOST_ENTRIES), reviewed=now, epoch=self.epoch + 1)
         else:
             self.add(entries, 0)
             self.status.update(wait=min(count, _MOST_ENTRIES - count), reviewed=now)

@@ -69,10 +69,8 @@ class Review:
 
     def _strongest(self, estimate: Estimate) -> Estimate:
         """As many components as the rank allows, without those that the others can stand in for."""
-        kept, cosines = (
-            np.arange(estimate.size),
-            estimate.cosines([r[:, MEAN] for r in estimate.rows]),
-        )
+        kept = np.arange(estimate.size)
+        cosines = estimate.cosines([rows[:, MEAN] for rows in estimate.rows])
         likeness = cosines.prod(axis=0) + 1e-9 * np.eye(estimate.size)
         energy = np.where(self._replaceable(estimate), estimate.outcome.energy, np.inf)
         while len(kept) > self.rank:
@@ -85,10 +83,8 @@ class Review:
         estimate, previous = self.sweeps.begin(start), np.inf
         for left in reversed(range(self.most_sweeps)):
             self.sweeps.sweep(estimate, self._learn)
-            energy = estimate.outcome.energy
-            kept = (energy >= min(_LEAST_ENERGY, energy.max())) | (
-                estimate.population.columns != UNPLACED
-            )
+            energy, is_placed = estimate.outcome.energy, estimate.population.columns != UNPLACED
+            kept = is_placed | (energy >= min(_LEAST_ENERGY, energy.max()))
             if left and previous < np.inf and not kept.all():
                 estimate = self.sweeps.begin(self.sweeps.end(estimate).select(kept))
             elif abs(previous - estimate.objective) < tolerance:
@@ -121,6 +117,5 @@ class Review:
 
     def _bounded(self, variance: np.ndarray, mode: int) -> np.ndarray:
         """As an idle component shrinks in one mode, it must not grow without end in another."""
-        return np.minimum(
-            variance, _WIDEST * (self.scale.square if mode == self.sweeps.time else 1)
-        )
+        square = self.scale.square if mode == self.sweeps.time else 1
+        return np.minimum(variance, _WIDEST * square)

@@ -14,8 +14,15 @@ from tensortide.errors import DivergedError
 from tensortide.kernels.losses import loss_code
 from tensortide.partials.interface import Backend
 from tensortide.settings import Settings
-from tensortide.solvers.completion.estimate import MEAN, UNPLACED, Estimate
-from tensortide.solvers.completion.knowledge import Knowledge, fading
+from tensortide.solvers.completion.estimate import (
+    CENTRE,
+    MEAN,
+    ROOT,
+    UNPLACED,
+    Estimate,
+    Population,
+)
+from tensortide.solvers.completion.knowledge import Knowledge, Past, fading
 from tensortide.solvers.completion.outlook import Outlook
 from tensortide.solvers.completion.placement import place
 from tensortide.solvers.completion.recent import Recent
@@ -55,10 +62,10 @@ class Completion:
         self.modes[-1].drop_before(first)
 
     def _follow(self, entries: Entries, outlook: Outlook, now: int, backend: Backend) -> Estimate:
-        population, time = outlook.population, len(self.modes) - 1
-        pasts = [mode.read(entries, now) for mode in self.modes]
+        population, time = replace(outlook.population, mean=outlook.newcomer), len(self.modes) - 1
+        pasts = self._read(entries, outlook.population, now)
         starts = [
-            mode.beliefs(past, population, past.fading, outlook.drift if n < time else 0.0)
+            mode.for_batch(past, population, outlook.drift if n < time else 0.0)
             for n, (mode, past) in enumerate(zip(self.modes, pasts, strict=True))
         ]
         counts = [np.bincount(slices) for slices in entries.cells.T]
@@ -75,12 +82,14 @@ class Completion:
                 break
         sweeps.end(estimate)
 
-        weights, steps = [], entries.rows[time][entries.cells[:, time]]
-        for n, (mode, past) in enumerate(zip(self.modes, pasts, strict=True)):
-            weights.append(past.weights + mode.weigh(past, entries.cells[:, n], steps, now))
-            if (is_new := past.weights == 0).any():
-                outlook.welcome(n, estimate.rows[n][is_new, MEAN], counts[n][is_new])
-        self._write(entries, estimate, weights, now, ended=[])
+        earlier = []
+        for n, (past, rows) in enumerate(zip(pasts, estimate.rows, strict=True)):
+            # Earlier evidence fades and drifts away as the rest does.
+            left = rows[:, ROOT] / (past.roots + 1e-150)
+            earlier.append((past.earlier_centres, past.earlier_roots * np.minimum(left, 1)))
+            if past.is_new.any():
+                outlook.welcome(n, rows[past.is_new, MEAN], counts[n][past.is_new])
+        self._write(entries, estimate, earlier, now, ended=[])
         outcome = estimate.outcome
         self.recent.add(entries, outcome.deviance / outcome.weight / population.noise)
         return estimate
@@ -88,34 +97,29 @@ class Completion:
     def _review(
         self, batch: Entries, outlook: Outlook | None, now: int, backend: Backend
     ) -> tuple[Estimate, Outlook]:
-        settings, (coords, values) = self.settings, self.recent.joined(batch)
-        entries = gather_entries(coords, values, "latest", np.float64)
+        settings = self.settings
+        entries = gather_entries(*self.recent.joined(batch), "latest", np.float64)
         scale = Scale(entries.values, self.loss, settings.dtype)
-        pasts = [mode.read(entries, now) for mode in self.modes]
-        held, steps = len(values) - len(batch.values), coords[:, -1]
-        weights, shares = [], []
-        for n, (mode, past) in enumerate(zip(self.modes, pasts, strict=True)):
-            slices = entries.rows[n].searchsorted(coords[:, n])
-            weights.append(past.weights + mode.weigh(past, slices[held:], steps[held:], now))
-            # The entries held are about to be counted again, so their evidence is taken out.
-            older = past.weights - mode.weigh(past, slices[:held], steps[:held], now)
-            shares.append(past.fading * np.maximum(older, 0) / (past.weights + 1e-300))
-
         if outlook is None or self.recent.is_everything:
             start = biases(entries, scale, self.loss, settings.rank)
         else:
-            parts = zip(self.modes, pasts, shares, strict=True)
-            starts = [mode.settled(past, outlook.population, share) for mode, past, share in parts]
+            pasts = zip(self.modes, self._read(entries, outlook.population, now), strict=True)
+            starts = [mode.for_review(past, outlook.population) for mode, past in pasts]
             start = Estimate(outlook.widened(scale), starts)
             scale.square = max(scale.square, outlook.square)
         sweeps = self._sweeps(entries, now, backend)
         estimate = Review(sweeps, scale, settings, self.state.meta["batches"]).fit(start)
 
         ended = set(start.population.columns) - {UNPLACED, *estimate.population.columns}
-        place(estimate, [past.means for past in pasts])
-        self._write(entries, estimate, weights, now, list(ended))
+        touched = zip(self.modes, entries.rows, strict=True)
+        place(estimate, [mode.factor.read(rows)[:, : settings.rank] for mode, rows in touched])
+        earlier = [(rows[:, CENTRE], rows[:, ROOT]) for rows in estimate.rows]
+        self._write(entries, estimate, earlier, now, list(ended))
         self.recent.add_reviewed(batch, entries, now)
         return estimate, Outlook.from_review(estimate, entries, scale)
+
+    def _read(self, entries: Entries, population: Population, now: int) -> list[Past]:
+        return [mode.read(entries, population, self.recent.epoch, now) for mode in self.modes]
 
     def _sweeps(self, entries: Entries, now: int, backend: Backend) -> Sweeps:
         weights = fading(entries.rows[-1], now, self.settings.half_life)
@@ -125,24 +129,26 @@ class Completion:
         self,
         entries: Entries,
         estimate: Estimate,
-        weights: list[np.ndarray],
+        earlier: list[tuple[np.ndarray, np.ndarray]],
         now: int,
         ended: list[int],
     ) -> None:
         """`ended` are the columns whose components were given up."""
         if not all(np.abs(rows[:, MEAN]).max() < self._largest for rows in estimate.rows):
             raise DivergedError(f"the batch's values overflow {self.settings.dtype}")
-        step = np.eye(self.settings.rank)
+        stamp, step = (self.recent.epoch, now), np.eye(self.settings.rank)
         step[ended] = 0
         for n, mode in enumerate(self.modes):
-            mode.write(entries.rows[n], estimate, weights[n], now, step)
+            mode.write(
+                entries.rows[n], estimate.rows[n], earlier[n], estimate.population, stamp, step
+            )
 
     def _publish(self, outlook: Outlook, now: int) -> None:
         """Store the outlook, and the rows that readers use for what the model has not seen."""
         outlook.save(self.state)
         columns, newest = outlook.population.columns, self.modes[-1].factor.read(np.array([now]))
         fallbacks = np.zeros((len(self.modes), self.settings.rank))
-        fallbacks[:, columns] = outlook.population.mean
+        fallbacks[:, columns] = outlook.newcomer
         fallbacks[-1, columns] = outlook.forecast(newest[0, columns])
         for mode, fallback in zip(self.modes, fallbacks, strict=True):
             self.state.arrays[f"{mode.factor.name}/fallback"] = fallback

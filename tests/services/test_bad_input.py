@@ -101,9 +101,16 @@ def test_a_stream_that_falls_silent_raises_the_anomaly_score(deploy):
     deployment.wait(lambda: aggregator.metric("anomaly_score") > 4, timeout=60)
 
 
-def test_by_default_silence_does_not_close_a_window_that_is_still_running(deploy):
-    deployment = deploy(events={"window": "100y"}, pipeline=LOCAL | {"idle_timeout": None})
-    deployment.send([event("1960-01-01T00:00:00Z"), event(time.time())])
+@pytest.mark.parametrize(
+    ("window", "idle_timeout", "ahead"),
+    [
+        pytest.param("100y", None, 0, id="by default, one that is still running"),
+        pytest.param("10s", 1, 36_000, id="one that has not begun"),
+    ],
+)
+def test_silence_does_not_close_every_window(deploy, window, idle_timeout, ahead):
+    deployment = deploy(events={"window": window}, pipeline=LOCAL | {"idle_timeout": idle_timeout})
+    deployment.send([event("1960-01-01T00:00:00Z"), event(time.time() + ahead)])
     deployment.start_all()
     deployment.wait_for_events(1)
     # The dead letter is counted by a later commit than any that the silence brought about.
@@ -125,6 +132,14 @@ def test_a_wrong_field_name_is_named_and_can_be_mended(deploy):
     deployment.configure(events={"modes": ["user", "item"]})
     deployment.start_all()
     deployment.wait_for_events(50)
+
+
+def test_a_time_format_that_cannot_be_used_stops_the_partitioner(deploy):
+    deployment = deploy(events={"time_format": "%Y-%m-%d %H"})
+    deployment.send([event("2020-01-01 10")])
+    partitioner = deployment.forget(deployment.start("partitioner"))
+    assert partitioner.wait() == 1
+    assert "time_format '%Y-%m-%d %H'" in partitioner.output
 
 
 def test_a_window_that_overflows_is_dead_lettered_and_never_committed(deploy):

@@ -3,6 +3,7 @@
 from collections import Counter
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -49,14 +50,16 @@ class Session:
             self.batches.append((name, sorted(members)))
             self.point = self.cutter.cursors(), self.cutter.closed
 
-    def act_at_random(self, rng, with_timeouts):
+    def act_at_random(self, rng, unsteady):
+        """With `unsteady`, partitions time out and a restart may bring another lateness."""
         partitions = range(len(self.log))
         for _ in range(40):
             self.read(rng.choice(partitions), rng.randint(1, 4))
-            self.cut([p for p in partitions if with_timeouts and rng.random() < 0.4])
-            if self.cutter.can_checkpoint and rng.random() < 0.3:
+            self.cut([p for p in partitions if unsteady and rng.random() < 0.4])
+            if not self.cutter.is_replaying and rng.random() < 0.3:
                 self.point = self.cutter.cursors(), self.cutter.closed
             if rng.random() < 0.2:
+                self.lateness = rng.choice([0, 3, 25]) if unsteady else self.lateness
                 self.restart()
 
     def finish(self):
@@ -71,15 +74,15 @@ class Session:
 @given(logs, latenesses, st.randoms(use_true_random=True))
 def test_neither_reading_order_nor_restarts_change_a_batch(log, lateness, rng):
     session = Session(log, lateness)
-    session.act_at_random(rng, with_timeouts=False)
+    session.act_at_random(rng, unsteady=False)
     assert session.finish() == Session(log, lateness).finish()
 
 
 @settings(max_examples=300)
 @given(logs, latenesses, st.randoms(use_true_random=True))
-def test_each_event_is_cut_once_whatever_timeouts_and_restarts_there_are(log, lateness, rng):
+def test_each_event_is_cut_once_whatever_the_timeouts_restarts_and_lateness(log, lateness, rng):
     session = Session(log, lateness)
-    session.act_at_random(rng, with_timeouts=True)
+    session.act_at_random(rng, unsteady=True)
     cut = Counter(member for _, members in session.finish() for member in members)
     assert cut == Counter(
         (partition, offset, row)
@@ -92,7 +95,7 @@ def test_each_event_is_cut_once_whatever_timeouts_and_restarts_there_are(log, la
 @given(tidy_logs, latenesses, st.randoms(use_true_random=True))
 def test_events_in_order_within_their_partitions_are_never_late(log, lateness, rng):
     session = Session(log, lateness)
-    session.act_at_random(rng, with_timeouts=False)
+    session.act_at_random(rng, unsteady=False)
     for name, members in session.finish():
         assert {log[p][offset][row] // 10 * 10 for p, offset, row in members} == {name}
 
@@ -104,6 +107,22 @@ def test_lateness_decides_whether_an_event_is_learnt_with_its_own_window():
         (0, [0, 2]),
         (10, [1, 3, 4]),
     ]
+
+
+@pytest.mark.parametrize(("before", "after"), [(1, 5), (5, 1)])
+def test_a_restart_with_another_lateness_loses_and_doubles_nothing(before, after):
+    session = Session([[[1], [10], [12], [9], [16]]], before)
+    session.read(0, 5)
+    session.cut()
+    session.lateness = after
+    session.restart()
+    offsets = [offset for _, members in session.finish() for _, offset, _ in members]
+    assert sorted(offsets) == [0, 1, 2, 3, 4]
+
+
+def test_the_events_of_one_message_may_be_in_any_order():
+    batches = Session([[[25, 1, 12]]], lateness=0).finish()
+    assert batches == [(0, [(0, 0, 1)]), (10, [(0, 0, 2)]), (20, [(0, 0, 0)])]
 
 
 def test_a_window_that_trickles_in_is_held_in_few_pieces():

@@ -1,26 +1,43 @@
 """Flow control: a sender stays a bounded number of bytes ahead of its receiver."""
 
+import time
 from collections import defaultdict, deque
+from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
 
+from tensortide_services.kafka.topics import SCRATCH_SECONDS
 from tensortide_services.runtime.pace import Pace
 
 _RECORD_OVERHEAD = 32
 _ANSWER_SECONDS = 0.5
 
 
+class _Delivery(NamedTuple):
+    offset: int
+    size: int
+    expires: float
+
+
 class Credit:
     """Bytes count against a partition from `spend` until the receiver's group commits past them.
 
+    They also stop counting when Kafka may have deleted them, as nobody would commit past them then.
     `observer` has that group's id, but never joins it.
     """
 
-    def __init__(self, observer: Consumer, topic: str, limit: int) -> None:
-        self._observer, self._topic, self._limit = observer, topic, limit
+    def __init__(
+        self,
+        observer: Consumer,
+        topic: str,
+        limit: int,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._observer, self._topic, self._limit, self._clock = observer, topic, limit, clock
         self._spent: dict[int, int] = defaultdict(int)
-        self._delivered: dict[int, deque[tuple[int, int]]] = defaultdict(deque)
+        self._delivered: dict[int, deque[_Delivery]] = defaultdict(deque)
         self._questions = Pace(0.002)
 
     def spend(self, partition: int, size: int) -> bool:
@@ -34,8 +51,9 @@ class Credit:
         return True
 
     def note_delivery(self, message: Message) -> None:
-        place = message.offset() or 0, len(message) + _RECORD_OVERHEAD
-        self._delivered[message.partition() or 0].append(place)
+        size, expires = len(message) + _RECORD_OVERHEAD, self._clock() + SCRATCH_SECONDS
+        delivery = _Delivery(message.offset() or 0, size, expires)
+        self._delivered[message.partition() or 0].append(delivery)
 
     def close(self) -> None:
         self._observer.close()
@@ -48,7 +66,7 @@ class Credit:
         # While the group's coordinator is away the sender just goes on waiting.
         with suppress(KafkaException):
             for committed in self._observer.committed(partitions, _ANSWER_SECONDS):
-                delivered = self._delivered[committed.partition]
-                while delivered and delivered[0][0] < committed.offset:
-                    self._spent[committed.partition] -= delivered.popleft()[1]
+                unread, now = self._delivered[committed.partition], self._clock()
+                while unread and (unread[0].offset < committed.offset or unread[0].expires < now):
+                    self._spent[committed.partition] -= unread.popleft().size
         self._questions.postpone()

@@ -16,6 +16,8 @@ EXACT_READING = {
     "enable.partition.eof": True,
     "fetch.wait.max.ms": 10,
 }
+# A new client's first answer follows the handshakes and logins with two brokers.
+_FIRST_SECONDS = 10.0
 
 
 def held_offsets(service: Service, topic: Topic) -> list[range]:
@@ -30,7 +32,7 @@ def end_offsets(service: Service, topic: Topic) -> list[int]:
 def has_commits(service: Service, group: str, topic: Topic) -> bool:
     with closing(new_consumer(service.config, group)) as observer:
         places = [TopicPartition(topic.name, partition) for partition in range(topic.partitions)]
-        return any(place.offset >= 0 for place in observer.committed(places, REQUEST_SECONDS))
+        return any(place.offset >= 0 for place in observer.committed(places, _FIRST_SECONDS))
 
 
 def read_range(service: Service, topic: Topic, partition: int, offsets: range) -> Iterator[Message]:

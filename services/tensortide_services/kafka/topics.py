@@ -9,8 +9,10 @@ from tensortide.config.root import Config
 from tensortide.errors import TensortideError
 from tensortide_services.kafka.clients import REQUEST_SECONDS
 
-_MINUTE_MS = 60_000
-_DAY_MS = 24 * 60 * _MINUTE_MS
+SCRATCH_SECONDS = 600
+"""How long Kafka keeps internal messages."""
+
+_DAY_MS = 86_400_000
 _EVENT_PARTITIONS = 4
 _SETTING_UP_SECONDS = 5.0
 _WORTH_RETRYING = (KafkaError._TIMED_OUT, KafkaError._TRANSPORT, KafkaError.REQUEST_TIMED_OUT)
@@ -54,7 +56,7 @@ def required_topics(config: Config) -> Topics:
     window_ms = config.events.calendar().length // 1000
     replayable = {"retention.ms": max(7 * _DAY_MS, 4 * window_ms)}
     lasting = {"retention.ms": 30 * _DAY_MS}
-    scratch = {"retention.ms": 10 * _MINUTE_MS, "segment.ms": 10 * _MINUTE_MS}
+    scratch = {"retention.ms": 1000 * SCRATCH_SECONDS, "segment.ms": 1000 * SCRATCH_SECONDS}
     return Topics(
         topic("events", _EVENT_PARTITIONS, replayable),
         topic("dead-letters", 1, lasting),

@@ -19,9 +19,11 @@ class Cursor(msgspec.Struct, frozen=True):
     replay: int = 0
     """The first offset whose event is not applied yet."""
     read: int = 0
-    """Before this offset, rejects are counted and the events of closed batches are applied."""
+    """Before this offset, rejects are counted."""
     open: int = NEVER
     """The oldest window that the partition held open at `replay`."""
+    cut: int = 0
+    """Before this offset, the events of closed windows are applied. From it on, none is."""
 
 
 class Refusal(msgspec.Struct, frozen=True):

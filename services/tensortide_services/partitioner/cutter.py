@@ -1,8 +1,9 @@
 """Deciding which events are learnt together. Needs no broker and no clock.
 
-A batch is named after a window. An event belongs to the batch of its own window or, if its own
-partition had already passed that window, to the oldest one that the partition still held open.
-That depends on the log alone, so neither the reading order nor a replay can change the model.
+A batch is named after a window. An event belongs to the batch of its own window or, if earlier
+messages of its partition had passed that window, to the oldest one that they still held open. So
+the reading order cannot change the model. A replay may judge lateness by another setting or clock,
+so it goes by offsets to tell which events were applied.
 """
 
 import heapq
@@ -38,13 +39,14 @@ class _Partition:
     start: Cursor
     read: int
     open: int
+    cut: int
     runs: OrderedDict[int, Run] = field(default_factory=OrderedDict)
     """By batch, in the order of their offsets."""
 
     def cursor(self) -> Cursor:
         if first := next(iter(self.runs.values()), None):
-            return Cursor(first.offset, self.read, first.open)
-        return Cursor(self.read, self.read, self.open)
+            return Cursor(first.offset, self.read, first.open, self.cut)
+        return Cursor(self.read, self.read, self.open, self.cut)
 
 
 class Cutter:
@@ -53,7 +55,7 @@ class Cutter:
     def __init__(self, cursors: list[Cursor], closed: int) -> None:
         self.closed = self._closed_at_start = closed
         self.waiting_events = 0
-        self._partitions = [_Partition(c, c.replay, c.open) for c in cursors]
+        self._partitions = [_Partition(c, c.replay, c.open, c.cut) for c in cursors]
         self._names: list[int] = []
 
     @property
@@ -70,12 +72,6 @@ class Cutter:
         """Until it has read all that it had before, no batch closes and no cursor is valid."""
         return any(partition.read < partition.start.read for partition in self._partitions)
 
-    @property
-    def can_checkpoint(self) -> bool:
-        """Whether the cursors are valid without a cut. They are not while an event waits in a
-        batch that had closed, as a replay would take it for applied."""
-        return not self.is_replaying and self.oldest > self.closed
-
     def is_new(self, partition: int, offset: int) -> bool:
         return offset >= self._partitions[partition].start.read
 
@@ -84,11 +80,14 @@ class Cutter:
         if not len(events):
             return
         state = self._partitions[partition]
-        opens = np.maximum(np.maximum.accumulate(passed), state.open)
-        state.open = int(opens[-1])
-        names = np.maximum(events.starts, opens)
-        applied = (events.sources < state.start.read) & (names <= self._closed_at_start)
-        names = np.maximum(names, self.closed)
+        firsts = np.flatnonzero(np.diff(events.sources, prepend=-1))
+        reached = np.maximum.accumulate(np.append(state.open, np.maximum.reduceat(passed, firsts)))
+        state.open = int(reached[-1])
+        opens = reached[:-1].repeat(np.diff(firsts, append=len(events)))
+        is_before_cut = events.sources < state.start.cut
+        applied = is_before_cut & (events.starts <= self._closed_at_start)
+        names = np.where(is_before_cut, self.closed, np.maximum(opens, self.closed))
+        names = np.maximum(events.starts, names)
 
         order = np.flatnonzero(~applied)
         if not len(order):
@@ -101,8 +100,7 @@ class Cutter:
             if name not in state.runs:
                 if not any(name in other.runs for other in self._partitions):
                     heapq.heappush(self._names, name)
-                # A replay begins with the first event of the message.
-                state.runs[name] = Run(offset, int(opens[events.sources.searchsorted(offset)]))
+                state.runs[name] = Run(offset, int(opens[group[0]]))
             state.runs[name].add(events[as_selection(group)])
         self.waiting_events += len(order)
 
@@ -129,12 +127,11 @@ class Cutter:
     def cut(self) -> Batch:
         """Close the oldest batch."""
         self.closed = heapq.heappop(self._names)
-        parts = [
-            (number, events)
-            for number, partition in enumerate(self._partitions)
-            if self.closed in partition.runs
-            for events in partition.runs.pop(self.closed).pieces
-        ]
+        parts: list[tuple[int, Events]] = []
+        for number, partition in enumerate(self._partitions):
+            if run := partition.runs.pop(self.closed, None):
+                parts += [(number, events) for events in run.pieces]
+                partition.cut = max(partition.cut, int(run.pieces[-1].sources[-1]) + 1)
         self.waiting_events -= sum(len(events) for _, events in parts)
         return Batch(self.closed, parts)
 

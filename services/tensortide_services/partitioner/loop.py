@@ -97,7 +97,7 @@ class Partitioner:
             if not self._flight.has_room:
                 return
         is_unsaved = self._dead.uncounted or self._has_moved
-        if is_unsaved and self._cutter.can_checkpoint and self._checkpoints.is_due():
+        if is_unsaved and not self._cutter.is_replaying and self._checkpoints.is_due():
             self._send(None)
 
     def _send(self, batch: Batch | None) -> None:

@@ -9,7 +9,6 @@ from operator import itemgetter
 import numpy as np
 from confluent_kafka import KafkaError, Message, TopicPartition
 
-from tensortide.errors import TensortideError
 from tensortide.events.batch import Events
 from tensortide.events.calendar import DAY, SECOND
 from tensortide.events.decoder import Decoded, Decoder, Reject
@@ -18,7 +17,7 @@ from tensortide_services.kafka.offsets import EXACT_READING, is_end
 from tensortide_services.kafka.topics import Topic
 from tensortide_services.partitioner.cutter import Cutter, as_selection
 from tensortide_services.partitioner.dead_letters import DeadLetters
-from tensortide_services.registry import translator
+from tensortide_services.registry import RegistryUnavailableError, translator
 from tensortide_services.runtime.metrics import Metric
 from tensortide_services.runtime.pace import Pace
 from tensortide_services.runtime.service import Restart, Service
@@ -114,7 +113,7 @@ class Reader:
         while True:
             try:
                 decoded = self._decoder.decode(payloads)
-            except TensortideError as error:
+            except RegistryUnavailableError as error:
                 self._service.health.wait_for("the Schema Registry", str(error))
                 self._service.sleep(1)
             else:

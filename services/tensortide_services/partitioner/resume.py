@@ -35,9 +35,8 @@ def resume_cursors(
                     f"retention has removed offsets {cursor.replay} to {offsets.start - 1} of "
                     f"partition {number} before they were applied"
                 )
-                cursors[number] = Cursor(
-                    offsets.start, max(offsets.start, cursor.read), cursor.open
-                )
+                read = max(offsets.start, cursor.read)
+                cursors[number] = Cursor(offsets.start, read, cursor.open, cursor.cut)
             else:
                 cursors[number] = cursor
     if gaps and not skip_gap:

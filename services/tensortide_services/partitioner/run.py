@@ -15,7 +15,7 @@ class Run:
     offset: int
     """Of the first event."""
     open: int
-    """The oldest window that the partition held open there."""
+    """The oldest window that the partition held open before that message."""
     pieces: list[Events] = field(default_factory=list)
 
     def add(self, events: Events) -> None:

@@ -68,9 +68,13 @@ class Timekeeper:
 
     def _watermark_without(self, partitions: set[int]) -> int:
         watermark = self._cutter.watermark(partitions)
-        if watermark < FOREVER or self._pipeline.idle_timeout or self._calendar.counts_steps:
+        if watermark < FOREVER or self._calendar.counts_steps:
             return watermark
-        return self._calendar.start(int(time.time() * SECOND) - self._reader.lateness)
+        now = int(time.time() * SECOND)
+        # Closing a window that has not begun would make every event late until it does.
+        if self._pipeline.idle_timeout:
+            return self._calendar.end(now)
+        return self._calendar.start(now - self._reader.lateness)
 
     def _end_offsets(self) -> list[int] | None:
         try:

@@ -17,7 +17,7 @@ from tensortide.solvers.gcp.active_rows import ActiveRows, Selection, select_row
 from tensortide.solvers.gcp.batch import Batch
 from tensortide.solvers.gcp.history import History
 from tensortide.solvers.gcp.objective import ComponentRidge, Objective, Ridge
-from tensortide.solvers.gcp.replay import Replay
+from tensortide.solvers.gcp.replay import Replay, peak_cells
 from tensortide.solvers.gcp.reservoir import Reservoir
 from tensortide.solvers.gcp.sampler import Sampler
 from tensortide.state import State
@@ -144,12 +144,13 @@ def test_stand_ins_leave_the_gradient_of_every_row_unbiased(sampling, monkeypatc
 
 
 @pytest.mark.parametrize("loss", ["poisson-log", "bernoulli-logit"])
-def test_replay_is_unbiased_for_the_loss_of_what_the_model_expected(loss):
+def test_replay_is_unbiased_for_the_loss_of_what_the_model_expected(loss, monkeypatch):
+    monkeypatch.setattr(f"{Replay.__module__}.peak_cells", lambda *_: np.empty((0, 3), np.uint32))
     previous, tensor = example(loss)
     rng = np.random.default_rng(4)
     settings, batch = batch_of(previous, tensor, rng, loss=loss)
     past, memory = rng.random((3, RANK)), 7.0
-    replay = Replay(settings, batch, past, memory)
+    replay = Replay(settings, batch, past, memory, np.inf)
     batch.active.values[:, :RANK] += 0.3
     replay.moved(ALL_MODES)
 
@@ -165,6 +166,13 @@ def test_replay_is_unbiased_for_the_loss_of_what_the_model_expected(loss):
     ids = [rows[:, :RANK].copy() for rows in batch.active.modes[:2]]
     assert_unbiased(gradients[:, :-2, :RANK], finite_differences(exact, ids))
     assert replay.value() == pytest.approx(exact(ids), rel=0.02)
+
+
+def test_the_peak_of_each_time_step_is_found_among_a_million_cells():
+    rng = np.random.default_rng(7)
+    users, items = rng.uniform(0.1, 1, (2, 1000, 2))
+    users[[17, 400], [0, 1]] = items[[3, 999], [0, 1]] = 2
+    assert peak_cells([users, items, np.eye(2)], rng).tolist() == [[17, 3, 0], [400, 999, 1]]
 
 
 def test_adam_takes_the_published_steps():

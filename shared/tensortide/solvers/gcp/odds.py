@@ -22,7 +22,8 @@ from tensortide.state import State
 
 # Cells that are always 1 have no finite odds, and would outweigh all others.
 _MOST_ODDS = 100.0
-_REHEARSALS = 2
+# A rehearsal raises odds by 1 at most, so its probabilities are applied several times over.
+_REHEARSALS, _RAISES = 2, 4
 
 
 class Odds:
@@ -64,7 +65,10 @@ class Odds:
         for _ in range(_REHEARSALS):
             trial = Odds(quick, State(meta={"order": len(shape), "batches": 0}))
             trial._poisson.fit(_counted(entries, odds), shape, backend)
-            odds = trial._odds(entries, trial._factors[-1].read(entries.rows[-1]))
+            fitted = trial._odds(entries, trial._factors[-1].read(entries.rows[-1]))
+            probabilities = np.minimum(fitted / (1 + np.minimum(odds, _MOST_ODDS)), 1)
+            for _ in range(_RAISES):
+                odds = probabilities * (1 + odds)
         return odds
 
     def _odds(self, entries: Entries, time_rows: np.ndarray) -> np.ndarray:

@@ -124,7 +124,8 @@ class OnlineGcp:
         past, window = reservoir.rows_before(before), np.zeros((rank, rank))
         terms: list[Term] = []
         if len(past) and self.settings.solver == "auto":
-            terms.append(Replay(self.settings, batch, past, reservoir.memory(skipped)))
+            memory, largest = reservoir.memory(skipped), self.state.meta["gcp/largest"]
+            terms.append(Replay(self.settings, batch, past, memory, largest))
         else:
             window = reservoir.window(before, skipped)
         if window.any() or late.any():
@@ -155,5 +156,7 @@ class OnlineGcp:
         self._time.keep(steps[fresh], batch.local_losses(descent)[fresh], stiffness)
         self._reservoir.offer(steps[fresh], stiffness, rows[fresh, :rank], new[fresh], batch.rng)
         self._reservoir.rescale(time_scales[:rank])
+        meta = self.state.meta
+        meta["gcp/largest"] = max(meta.get("gcp/largest", 0), float(batch.entries.values.max()))
         if fresh[-1] and steps[-1] == shape[-1] - 1:
-            self.state.meta["gcp/level"] = float(batch.guesses.levels[-1])
+            meta["gcp/level"] = float(batch.guesses.levels[-1])

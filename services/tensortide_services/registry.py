@@ -63,7 +63,9 @@ class _Translator:
         try:
             kind = self._client.get_schema(schema_id).schema_type or "AVRO"
         except Exception as error:
-            if getattr(error, "error_code", None) == _SCHEMA_NOT_FOUND:
+            # An id past Java's int gets a plain 404, which otherwise means a wrong URL.
+            unknown = (_SCHEMA_NOT_FOUND, 404) if schema_id >= 2**31 else (_SCHEMA_NOT_FOUND,)
+            if getattr(error, "error_code", None) in unknown:
                 raise InputError(f"the Schema Registry has no schema {schema_id}") from None
             raise _unavailable(error) from None
         if kind not in self._deserializers:

@@ -34,12 +34,14 @@ SCHEMAS = {
 
 class Registry(BaseHTTPRequestHandler):
     def do_GET(self):
-        schema = SCHEMAS.get(self.path.removeprefix("/schemas/ids/").partition("?")[0])
+        number = self.path.removeprefix("/schemas/ids/").partition("?")[0]
         if self.headers["Authorization"] != "Basic " + base64.b64encode(b"me:hunter2").decode():
             status, body = 401, {"error_code": 401, "message": "Unauthorized"}
         elif self.server.failing:
             status, body = 503, {"error_code": 50301, "message": "Starting"}
-        elif schema:
+        elif int(number) >= 2**31:
+            status, body = 404, {"error_code": 404, "message": "HTTP 404 Not Found"}
+        elif schema := SCHEMAS.get(number):
             status, body = 200, schema
         else:
             status, body = 404, {"error_code": 40403, "message": "Schema not found"}
@@ -88,6 +90,7 @@ def test_bad_messages_are_rejected_with_their_own_bytes(registry):
         framed(2, b"[]"): "not a record of schema 2",
         framed(3, b"x"): "PROTOBUF",
         framed(9, b"x"): "no schema 9",
+        framed(2**31, b"x"): "no schema 2147483648",
         b"\0\0": "too short",
     }
     events, rejects = decoder(registry).decode([*bad, avro(7)])

@@ -101,3 +101,8 @@ def test_rows_that_one_loss_refuses_are_skipped_for_all(evaluate):
 def test_bad_requests_name_their_cause(evaluate, steps, options, message):
     with pytest.raises(InputError, match=message):
         evaluate(*tastes(steps), *RATINGS, *options)
+
+
+def test_counts_of_ids_that_never_return_are_refused(evaluate):
+    with pytest.raises(InputError, match="new id"):
+        evaluate([[0, 0, 0], [1, 1, 1]], [1, 1])

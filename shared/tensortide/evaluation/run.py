@@ -68,6 +68,9 @@ def evaluate(
     if missing == "zero" and len(later) > _MOST_WINDOWS:
         later = rng.choice(later, _MOST_WINDOWS, replace=False)
     questions, guesses, unscored = _ask(windows, set(later.tolist()), shared, rng)
+    scored = sum(len(windows[step].entries.values) for step in questions) - unscored
+    if not scored:
+        raise InputError("every event of the later windows has a new id, so none can be predicted")
     _, values, weights = map(np.concatenate, zip(*questions.values(), strict=True))
     kind = kind_of(values, missing, [config.settings.loss for config in configs])
 
@@ -83,7 +86,6 @@ def evaluate(
         for name, parts in guesses.items()
     ]
     best = min(baselines + models, key=lambda result: result.scores[SCORES[kind][0]] or 0)
-    scored = sum(len(windows[step].entries.values) for step in questions) - unscored
     return Evaluation(
         kind, len(windows), len(questions), scored, unscored, best.name, models, baselines
     )

@@ -52,13 +52,16 @@ class Decomposition:
             for mode in range(1, self.order):
                 product *= self.rows(mode, piece[:, mode])
             result[start : start + len(piece)] = product.sum(axis=1)
-        return self.expected(result)
+        result = self.expected(result)
+        if self.settings.missing == "zero" and self.expected(np.zeros(1))[0]:
+            # An id or time step without events has a row of zeros, which this link misreads.
+            for mode in range(self.order):
+                result *= self.factor(mode).is_written(cells[:, mode])
+        return result
 
     def expected(self, model_values: np.ndarray) -> np.ndarray:
         """Values of [[factors]] on the data's scale."""
-        # Only an id or time step without events gives exactly 0, which not every link maps to 0.
-        empty = (model_values == 0) & (self.settings.missing == "zero")
-        return np.where(empty, 0.0, expected_values(self.settings.loss, model_values))
+        return expected_values(self.settings.loss, model_values)
 
     def to_pyttb(self) -> Any:
         return conversions.to_pyttb(self.factors)
@@ -78,7 +81,7 @@ class Decomposition:
                     f"which holds {table.first} to {table.size - 1}"
                 )
             return factor.rows(indices)
-        held[held] = table.data[indices[held] - table.first, -1] > 0
+        held[held] = factor.is_written(indices[held])
         rows = np.tile(factor.fallback.astype(table.data.dtype), (len(indices), 1))
         rows[held] = factor.rows(indices[held])
         return rows

@@ -36,6 +36,9 @@ class Factor:
     def rows(self, rows: np.ndarray) -> np.ndarray:
         return true_rows(self.table.read(rows), self.carries, self.transform)
 
+    def is_written(self, rows: np.ndarray) -> np.ndarray:
+        return self.table.data[rows - self.table.first, -1] > 0
+
     def dense(self) -> np.ndarray:
         """Every row from `table.first` on."""
         return true_rows(self.table.data, self.carries, self.transform)

@@ -1,7 +1,6 @@
 """The best ids of a mode: by predicted value, or by likeness to one of them."""
 
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import msgspec
@@ -11,7 +10,8 @@ from tensortide.answers import seen
 from tensortide.answers.modes import Id, UnknownIdError, as_ids
 from tensortide.answers.neighbours import Neighbours
 from tensortide.answers.prediction import Cells
-from tensortide.answers.selection import largest
+from tensortide.answers.selection import check_count, largest
+from tensortide.answers.shortlist import Shortlist
 from tensortide.answers.view import View, pieces
 from tensortide.errors import InputError
 
@@ -35,25 +35,29 @@ def top(
     deny: Iterable[Id],
     exclude_seen: bool | str,
 ) -> Ranking:
+    check_count(k)
     target, cells = view.id_mode(mode), Cells(view, given)
     if target in cells.rows:
         raise InputError(f"{view.names[target]} is the mode to rank, so it cannot be given too")
     if cells.count != 1:
         raise InputError("top takes one id for each given mode")
     allowed, denied = _filters(view, target, allow, deny)
-    predicted, unknown = partial(_predicted, view, target, cells), list(cells.unknown())
+    unknown = list(cells.unknown())
     if exclude_seen:
         seer = _seer(view, target, list(cells.rows), exclude_seen)
         neighbours, row = Neighbours(view, seer, target), int(cells.rows[seer][0])
         denied = np.append(denied, neighbours.seen_by(row))
         if len(given) == 1 and _counts_events(view):
             shares = neighbours.shares(row)
-            rows = _choose_by_share(shares, predicted, k, allowed, denied)
-            values = shares[rows].astype(np.float64)
-            return Ranking(view.ids(target, rows), values, "share", unknown)
-    scores = predicted()
-    rows = _choose(scores, k, allowed, denied)
-    values = view.expected(scores[rows].astype(np.float64))
+            rows = _choose(shares, k, allowed, denied)
+            rows = rows[shares[rows] > 0]
+            if len(rows) < k:
+                # Predictions order the ids of which the record says nothing.
+                denied = np.append(denied, rows)
+                rest, _ = _best_predicted(view, target, cells, k - len(rows), allowed, denied)
+                rows = np.append(rows, rest)
+            return Ranking(view.ids(target, rows), shares[rows].astype(float), "share", unknown)
+    rows, values = _best_predicted(view, target, cells, k, allowed, denied)
     return Ranking(view.ids(target, rows), values, "predicted", unknown)
 
 
@@ -74,9 +78,25 @@ def similar(
     return Ranking(view.ids(target, rows), cosines, "cosine")
 
 
-def _predicted(view: View, target: int, cells: Cells) -> np.ndarray:
+def _best_predicted(
+    view: View, target: int, cells: Cells, k: int, allowed: np.ndarray | None, denied: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows and their predictions."""
     columns = view.columns(target)
-    return cells.products(slice(1), without=target)[0].astype(columns.dtype) @ columns
+    query = cells.products(slice(1), without=target)[0].astype(columns.dtype)
+    if allowed is None:
+        allowed = view.cached(("shortlist", target), lambda: Shortlist(columns)).rows(
+            query, k, denied
+        )
+    if allowed is None:
+        rows = _choose(query @ columns, k, None, denied)
+    else:
+        allowed = allowed[np.isin(allowed, denied, invert=True)]
+        rows = allowed[largest(query @ columns[:, allowed], k)]
+    values = query.astype(float) @ columns[:, rows]
+    # Ids that tie in the model's dtype may not in float64.
+    order = np.argsort(-values, kind="stable")
+    return rows[order], view.expected(values[order])
 
 
 def _choose(
@@ -84,21 +104,6 @@ def _choose(
 ) -> np.ndarray:
     scores[denied] = -np.inf
     return largest(scores, k) if allowed is None else allowed[largest(scores[allowed], k)]
-
-
-def _choose_by_share(
-    shares: np.ndarray,
-    predicted: Callable[[], np.ndarray],
-    k: int,
-    allowed: np.ndarray | None,
-    denied: np.ndarray,
-) -> np.ndarray:
-    """Predictions order the ids of which the record says nothing."""
-    rows = _choose(shares, k, allowed, denied)
-    rows = rows[shares[rows] > 0]
-    if len(rows) == k:
-        return rows
-    return np.append(rows, _choose(predicted(), k - len(rows), allowed, np.append(denied, rows)))
 
 
 def _filters(

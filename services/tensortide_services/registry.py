@@ -1,7 +1,9 @@
 """Avro and JSON Schema events, whose schemas are in a Schema Registry."""
 
+import re
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import unquote
 
 import msgspec
 
@@ -10,6 +12,7 @@ from tensortide.errors import InputError, TensortideError
 from tensortide.events.decoder import Translate
 
 _SCHEMA_NOT_FOUND = 40403
+_LOGIN_IN_URL = re.compile(r"(?<=//)([^/]*)@")
 
 
 class RegistryUnavailableError(TensortideError):
@@ -37,9 +40,13 @@ class _Translator:
         from confluent_kafka.schema_registry.avro import AvroDeserializer
         from confluent_kafka.schema_registry.json_schema import JSONDeserializer
 
-        settings: dict[str, Any] = {"url": registry.url, "timeout": 5, "max.retries": 0}
+        # The HTTP client logs each URL that it asks for.
+        url = _LOGIN_IN_URL.sub("", registry.url)
+        settings: dict[str, Any] = {"url": url, "timeout": 5, "max.retries": 0}
         if registry.username:
             settings["basic.auth.user.info"] = f"{registry.username}:{registry.password or ''}"
+        elif login := _LOGIN_IN_URL.search(registry.url):
+            settings["basic.auth.user.info"] = unquote(login[1])
         if registry.ca_file:
             settings["ssl.ca.location"] = registry.ca_file
         self._fields = fields
@@ -81,7 +88,6 @@ class _Translator:
 
 
 def _unavailable(error: Exception) -> RegistryUnavailableError:
-    """Without the error's text, which may hold the URL and its password."""
     status = getattr(error, "http_status_code", None)
     cause = f"answers HTTP {status}" if status else f"does not answer ({type(error).__name__})"
     return RegistryUnavailableError(f"the Schema Registry {cause}")

@@ -110,3 +110,12 @@ def test_an_outage_rejects_nothing(registry):
 def test_a_wrong_password_rejects_nothing_and_is_not_shown(registry):
     with pytest.raises(RegistryUnavailableError, match=r"^the Schema Registry answers HTTP 401$"):
         decoder(registry, "hunter3").decode([avro(7)])
+
+
+def test_a_login_in_the_url_works_and_is_not_logged(registry, caplog):
+    caplog.set_level("INFO")
+    table = RegistryConfig(f"http://me:hunter%32@127.0.0.1:{registry.server_port}")
+    translate = translator(msgspec.structs.replace(configure(**VALUED), schema_registry=table))
+    assert json.loads(translate(avro(7)))["u"] == 7
+    assert "/schemas/ids/1" in caplog.text
+    assert "hunter" not in caplog.text

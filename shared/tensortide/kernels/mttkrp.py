@@ -9,8 +9,6 @@ from tensortide.kernels.vectors import prefetch_ahead, product, store, total, wi
 # Entries are added in the rows' dtype for this long, and such runs in float64. Long slices stay
 # accurate, and a slice that is split between runs gives the same sum as a whole one.
 RUN = 256
-# How many entries ahead rows are prefetched.
-AHEAD = 24
 
 
 @kernel

@@ -151,24 +151,6 @@ def product(_: Any, matrices: Any, indices: Any, entry: Any, lanes: Any) -> Any:
     return vector(matrices, indices, types.int64, lanes), emit
 
 
-@intrinsic
-def prefetch(_: Any, matrices: Any, indices: Any, entry: Any, lanes: Any) -> Any:
-    """Start to fetch the rows that `product` will read for this entry."""
-    width = LANE * len(lanes)
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = ir.IntType(8).as_pointer()
-        kind = ir.FunctionType(ir.VoidType(), [pointer, _I32, _I32, _I32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for address in _indexed_rows(context, builder, signature, args, width):
-            start = builder.bitcast(address, pointer)
-            for offset in range(0, width * matrices[0].dtype.bitwidth // 8, _CACHE_LINE):
-                line = builder.gep(start, [_I32(offset)])
-                builder.call(function, [line, _I32(0), _I32(3), _I32(1)])
-
-    return types.none(matrices, indices, types.int64, lanes), emit
-
-
 def _prefetch_line(builder: Any, address: Any, offset: int, writing: bool) -> None:
     pointer = ir.IntType(8).as_pointer()
     kind = ir.FunctionType(ir.VoidType(), [pointer, _I32, _I32, _I32])

@@ -3,6 +3,7 @@
 Kernels depend on the number of modes, the rank rounded up to a multiple of 8, and the dtype.
 """
 
+import subprocess
 import tempfile
 from itertools import product
 from pathlib import Path
@@ -34,3 +35,7 @@ with tempfile.TemporaryDirectory() as folder:
         }
         with local_pipeline(CONFIG, overrides) as pipeline:
             pipeline.stream(file, len(sample), lambda _: None)
+
+    # Large batches, and events out of order, have kernels of their own.
+    pl.read_parquet(FLIGHTS).reverse().write_parquet(file)
+    subprocess.run(["tensortide", "fit", file, "--config", CONFIG], check=True)

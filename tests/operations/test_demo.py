@@ -20,6 +20,7 @@ def processes_marked(mark):
     return found
 
 
+@pytest.mark.timeout(600)
 def test_streams_the_year_through_the_services(cli, tmp_path, name):
     # The variables of a real deployment must not lead the demo there.
     theirs = {

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import polars as pl
 import pytest
@@ -32,6 +34,16 @@ def test_new_ids_get_rows_in_sorted_order_and_keep_them():
     assert cells(first) == {(0, 0, 0): 1, (1, 1, 0): 2}
     assert cells(second) == {(1, 0, 1): 1, (2, 0, 1): 1, (3, 0, 1): 1}
     assert (second.new_starts, second.events, second.late) == ([5000 * 10**6], 3, 0)
+
+
+def test_a_new_id_in_many_events_becomes_one_string():
+    rows, ids = IdRows([]), encode_ids(pl.Series(["x" * 1000] * 10_000))
+    rows.look_up(ids)
+    tracemalloc.start()
+    assert rows.look_up(ids).new == ["x" * 1000]
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 1_000_000
 
 
 def test_the_latest_rating_wins_and_then_the_largest():

@@ -81,8 +81,10 @@ class IdRows:
         rows, absent = grouping.look_up(self._slots, ids.keys, ids.codes)
         if not absent:
             return Lookup(rows, [], ids.keys[:0])
-        absent_codes = list(set(ids.codes[rows < 0].tolist()))
-        codes = dict(zip(ids.names[absent_codes].to_list(), absent_codes, strict=True))
+        repeated = ids.codes[rows < 0]
+        _, places = grouping.number_distinct(*ids.keys.take(repeated, axis=0).T.copy())
+        distinct = repeated[places]
+        codes = dict(zip(ids.names[distinct].to_list(), distinct.tolist(), strict=True))
         new = sorted(codes)
         return Lookup(rows, new, ids.keys.take(list(map(codes.__getitem__, new)), axis=0))
 

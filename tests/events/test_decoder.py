@@ -161,6 +161,13 @@ def test_a_small_message_that_unpacks_to_too_much_is_refused(write, monkeypatch)
     assert "unpacks" in Decoder(COUNTS).decode([batch]).rejects[0].reason
 
 
+def test_compressed_batches_can_be_taken_a_few_at_a_time():
+    batch = arrow({name: [value] * 3 for name, value in GOOD.items()}, compression="zstd")
+    (events, rejects), taken = Decoder(COUNTS).decode_first([batch, None, batch, None, batch], 5)
+    assert (taken, events.sources.tolist()) == (3, [0, 0, 0, 2, 2, 2])
+    assert [reject.source for reject in rejects] == [1]
+
+
 def test_damaged_messages_never_raise():
     columns = {"u": ["a", "b" * 20], "i": [1, 2], "t": [datetime(2020, 1, 1)] * 2, "v": [1.0, 2.0]}
     whole = [message(**GOOD), arrow(columns), arrow(columns, "write_ipc", compression="lz4")]

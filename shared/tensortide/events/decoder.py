@@ -1,5 +1,6 @@
 """Messages from the events topic, a batch at a time."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -14,7 +15,7 @@ from tensortide.events.arrow import ARROW_MARKS, read_batch, rows_as_json
 from tensortide.events.batch import Events, concatenate
 from tensortide.events.columns import ColumnReader
 from tensortide.events.json_rows import JSON_ERRORS, JsonRows
-from tensortide.limits import MAX_MESSAGE_BYTES
+from tensortide.limits import MAX_ARROW_ROWS, MAX_MESSAGE_BYTES
 
 Translate = Callable[[bytes], bytes]
 """Turns a message in the Schema Registry's framing into JSON, or raises InputError."""
@@ -58,22 +59,34 @@ class Decoder:
 
     def decode(self, payloads: Sequence[bytes | None]) -> Decoded:
         """Events and rejects, each in the order of their messages. Bad input never raises."""
+        return self.decode_first(payloads, math.inf)[0]
+
+    def decode_first(
+        self, payloads: Sequence[bytes | None], enough_rows: float = MAX_ARROW_ROWS
+    ) -> tuple[Decoded, int]:
+        """As `decode`, but stops once Arrow batches, which may be compressed, have given enough
+        rows. Also returns how many messages it took."""
         try:
             messages: Any = payloads
             if max(map(len, messages), default=0) <= MAX_MESSAGE_BYTES:
                 rows = list(map(self._json.decode, messages))
-                return self._from_json(rows, np.arange(len(rows)), payloads)
+                return self._from_json(rows, np.arange(len(rows)), payloads), len(payloads)
         except (TypeError, *JSON_ERRORS):
             pass
-        return self._one_by_one(payloads)
+        return self._one_by_one(payloads, enough_rows)
 
-    def _one_by_one(self, payloads: Sequence[bytes | None]) -> Decoded:
-        rows, sources, batches, rejects = [], [], [], []
+    def _one_by_one(self, payloads: Sequence[bytes | None], room: float) -> tuple[Decoded, int]:
+        rows, sources, batches, rejects, taken = [], [], [], [], len(payloads)
         for source, payload in enumerate(payloads):
+            if room <= 0:
+                taken = source
+                break
             try:
                 message = self._opened(payload)
                 if message.startswith(ARROW_MARKS):
-                    batches.append((source, read_batch(message, self._fields)))
+                    frame = read_batch(message, self._fields)
+                    batches.append((source, frame))
+                    room -= len(frame)
                 else:
                     rows.append(self._json.decode(message))
                     sources.append(source)
@@ -89,7 +102,7 @@ class Decoder:
         if rows and len(parts) > 1:
             events = events[events.sources.argsort(kind="stable")]
         rejects += [reject for part in parts for reject in part.rejects]
-        return Decoded(events, sorted(rejects, key=_position))
+        return Decoded(events, sorted(rejects, key=_position)), taken
 
     def _opened(self, payload: bytes | None) -> bytes:
         if payload is None:

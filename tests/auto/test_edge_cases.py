@@ -162,3 +162,16 @@ def test_20_000_windows_keep_their_scale(loss):
     for factor in model.factors[:-1]:
         sizes = np.linalg.norm(factor, ord=1 if loss == "poisson" else 2, axis=0)
         assert sizes == pytest.approx([1, 1], rel=1e-3)
+
+
+@pytest.mark.parametrize("half_life", [None, 3])
+def test_tiny_batches_that_jump_in_scale_stay_bounded(loss, half_life):
+    for seed in range(10):
+        rng, seen = np.random.default_rng(seed), []
+        model = StreamingCP(16, loss=loss, seed=seed, half_life=half_life)
+        scales = np.repeat(rng.choice([0, 1e-6, 1, 1e6, 1e15], 6), rng.integers(1, 6, 6))
+        for step, scale in enumerate(scales):
+            count = rng.integers(1, 6)
+            seen.append(np.column_stack([rng.integers(0, 4, (count, 2)), np.full(count, step)]))
+            model.partial_fit(seen[-1], scale * rng.random(count))
+            assert np.abs(model.predict(np.vstack(seen))).max() <= 10 * scales[: step + 1].max()

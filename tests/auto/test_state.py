@@ -55,18 +55,18 @@ def test_late_entries_correct_their_own_step(loss, half_life):
     patterns = Patterns([ALWAYS] * 2)
     prompt, late = (StreamingCP(2, loss=loss, half_life=half_life) for _ in range(2))
     delayed = {}
-    for step in range(140):
+    for step in range(170):
         coords, values = patterns.batch(step)
         prompt.partial_fit(coords, values)
         # One part comes while its step can still be learnt again, and one long after.
-        held = (coords[:, 0] < 10) & (step in (5, 95))
+        held = (coords[:, 0] < 10) & (step in (5, 145))
         late.partial_fit(coords[~held], values[~held])
         if held.any():
             delayed[step] = coords[held], values[held]
-        if step == 100:
+        if step == 150:
             for batch in delayed.values():
                 late.partial_fit(*batch)
-    for step in (5, 95):
+    for step in (5, 145):
         expected = full(prompt)[:, :, step]
         assert np.linalg.norm(full(late)[:, :, step] - expected) < 0.1 * np.linalg.norm(expected)
 

@@ -5,7 +5,14 @@ from collections.abc import Callable
 import numpy as np
 
 from tensortide.kernels.dense import gram
-from tensortide.kernels.least_squares import ALL, CROSS, OLD, UNTOUCHED, squared_norm
+from tensortide.kernels.least_squares import (
+    ALL,
+    CROSS,
+    OLD,
+    UNTOUCHED,
+    normalising_scales,
+    squared_norm,
+)
 from tensortide.kernels.mttkrp import model_values
 from tensortide.kernels.rows import lanes_of, padded, padded_width
 from tensortide.solvers.als import Als
@@ -28,7 +35,7 @@ class GaussianDraft(Als):
         return squared_norm(self.grams, ALL) - old
 
     def checkpoint(self) -> Callable[[], None]:
-        factors = [(rows.copy(), step) for rows, step in self._factors()]
+        factors = self._factors()
         return lambda: self._replace(factors)
 
     def misfits(self, sample: np.ndarray) -> np.ndarray:
@@ -50,13 +57,12 @@ class GaussianDraft(Als):
             factors.append((np.hstack([rows, spares]), np.pad(step, ((0, 0), (0, count)))))
         # Scaled by the residual, or it would leave one of its own for the spares to fit.
         residual = np.clip(1 - self.explained() / self._empty_loss, 0, others.min())
-        self.shrinkage = _SHRINKAGE * float(residual)
-        self._replace(factors)
+        self._replace(factors, _SHRINKAGE * float(residual))
         self.order = [len(factors) - 1, *range(len(factors) - 1)]
 
     def activity(self) -> tuple[np.ndarray, np.ndarray]:
         norms = self._norms()
-        time = self._factors()[-1][0] * norms[:-1].prod(axis=0)
+        time = self.workspace.rows(len(norms) - 1)[:, : self.rank] * norms[:-1].prod(axis=0)
         return np.square(time), np.square(norms.prod(axis=0))
 
     def overlaps(self) -> np.ndarray:
@@ -85,11 +91,9 @@ class GaussianDraft(Als):
         dead = np.flatnonzero((~kept & outlook.dead)[:rank])
         self.buried = np.append(self.buried, dead)
         mixing[dead] = self.priors[-1][:, dead] = 0
-        mixing *= sizes[:, None] / sizes
         *others, (rows, step) = self._factors()
         factors = [*others, (rows @ mixing, step @ mixing)]
         self._replace([(rows[:, kept], step[:, kept]) for rows, step in factors])
-        self.shrinkage = 0.0
         return bool(len(dead))
 
     def likeness(self) -> np.ndarray:
@@ -119,13 +123,15 @@ class GaussianDraft(Als):
         return self.grams[:-1, CROSS, : self.rank, : self.rank] / self._norms()[:-1, None, :]
 
     def _factors(self) -> list[_Factor]:
-        rank = self.rank
+        """Copies, with all scale moved into time. Left to drift apart, the modes would overflow."""
+        rank, scales = self.rank, normalising_scales(self.grams)[:, : self.rank]
         return [
-            (self.workspace.rows(mode)[:, :rank], self.steps[mode][:rank, :rank])
-            for mode in range(len(self.priors))
+            (self.workspace.rows(mode)[:, :rank] * scale, self.steps[mode][:rank, :rank] * scale)
+            for mode, scale in enumerate(scales)
         ]
 
-    def _replace(self, factors: list[_Factor]) -> None:
+    def _replace(self, factors: list[_Factor], shrinkage: float = 0.0) -> None:
+        self.shrinkage = shrinkage
         dtype, rank = self.entries.values.dtype, factors[0][0].shape[1]
         width, stored = padded_width(rank, dtype), min(rank, self.rank)
         untouched = self.grams[:, UNTOUCHED, :stored, :stored]

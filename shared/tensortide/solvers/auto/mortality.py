@@ -21,6 +21,8 @@ class Prognosis(NamedTuple):
     """The share of each component's worth that still counts: 1 unless it has fallen silent."""
     dead: np.ndarray
     """Whether a component's history may be forgotten, to make room for a new pattern."""
+    silence: int
+    """For how many steps the discounted component has been silent, or 0 if there is none."""
 
 
 def prognosis(
@@ -40,18 +42,20 @@ def prognosis(
     demand = np.median(recent[-_RECENT_STEPS:, known:], axis=0).max(initial=0, where=novel)
     dying = ~living & ~(overlaps[:, living] > _KINSHIP).any(axis=1) & (demand > _DEMAND * usual)
     discounts, dead = np.ones(len(totals)), np.zeros(len(totals), bool)
-    if dying.any():
-        least = np.where(dying, totals, np.inf).argmin()
-        # A newcomer can show no more steps than the draft has.
-        pension = min(_PENSION, len(recent) / 2) * usual[least]
-        discounts[least], dead[least] = min(1, pension / totals[least]), overdue[least] >= _LASTING
-    return Prognosis(discounts, dead)
+    if not dying.any():
+        return Prognosis(discounts, dead, 0)
+    least = np.where(dying, totals, np.inf).argmin()
+    # A newcomer can show no more steps than the draft has.
+    pension = min(_PENSION, len(recent) / 2) * usual[least]
+    discounts[least], dead[least] = min(1, pension / totals[least]), overdue[least] >= _LASTING
+    return Prognosis(discounts, dead, int(active[::-1, least].argmax()))
 
 
 def _overdue(activity: np.ndarray, active: np.ndarray) -> int:
     """By how many steps an established component's silence is longer than it ever was."""
     steps = np.flatnonzero(active)
-    if len(steps) < _LASTING:
+    # Of a component that only ever came in bursts, silence says nothing.
+    if len(steps) < _LASTING or 2 * len(steps) < steps[-1] - steps[0]:
         return 0
     life, since = activity[steps[0] : steps[-1] + 1], activity[steps[-1] + 1 :]
     if since.sum() >= _QUIET * life.mean() * len(since):

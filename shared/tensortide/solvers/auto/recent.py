@@ -7,7 +7,7 @@ from tensortide.settings import Merge
 from tensortide.state import State
 
 MAX_ENTRIES = 2**17
-MAX_BATCHES = 64
+MAX_BATCHES = 128
 
 
 class Recent:

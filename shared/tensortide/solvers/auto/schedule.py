@@ -5,11 +5,12 @@ from typing import Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tensortide.solvers.auto.recent import MAX_BATCHES
+from tensortide.solvers.auto.search import Outcome
 
 # The longest gap follows the cost of a search, so cheap ones stay frequent.
 _ENTRIES_PER_GAP, _CHEAPEST_GAP, _LONGEST_GAP = 512, 24, 256
-_GROWTH, _FRUITLESS_GROWTH = 1.5, 3
+# While searches pay, the gap grows slowly, and only up to this.
+_PAYING_GAP, _GROWTH, _FRUITLESS_GROWTH = 64, 1.5, 3
 # After an alarm: the batches that a new pattern gets to show itself, the gap from there to the
 # next search, and the batches until another alarm may come, which bounds the cost.
 _DELAY, _GAP_AFTER_ALARM, _CALM = 2, 4, 32
@@ -53,9 +54,11 @@ class Schedule(Struct, frozen=True):
         due, gap = min(self.due, batch + _DELAY), min(self.gap, _GAP_AFTER_ALARM)
         return replace(updated, due=due, gap=gap, drops=0.0, calm_until=batch + _CALM)
 
-    def after_search(self, batch: int, entries: int, fruitful: bool) -> Self:
+    def after_search(self, batch: int, entries: int, outcome: Outcome) -> Self:
         affordable = min(max(entries / _ENTRIES_PER_GAP, _CHEAPEST_GAP), _LONGEST_GAP)
-        # While searches pay, every batch takes part in one.
-        growth, longest = (_GROWTH, MAX_BATCHES) if fruitful else (_FRUITLESS_GROWTH, affordable)
+        growth, longest = (
+            (_GROWTH, _PAYING_GAP) if outcome.fruitful else (_FRUITLESS_GROWTH, affordable)
+        )
         gap = min(self.gap * growth, longest, affordable, max(batch, 1))
+        gap = min(gap, _GAP_AFTER_ALARM) if outcome.since_death else gap
         return replace(self, due=batch + round(gap), gap=gap)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensortide.errors import DivergedError
 from tensortide.solvers.auto.drafts import Draft, Effort
 from tensortide.solvers.auto.mortality import prognosis
 
@@ -18,8 +19,8 @@ _LEAST_GAIN, _GOOD_GAIN = 2e-6, 1e-3
 class Outcome(NamedTuple):
     fruitful: bool
     """Whether the search paid, or the next one is likely to."""
-    buried: bool
-    """Whether a dead component made room for a new one."""
+    since_death: int
+    """If a dead component made room for a new one, the steps since it was active. Else 0."""
 
 
 def search(draft: Draft, effort: Effort, earlier: np.ndarray, rng: np.random.Generator) -> Outcome:
@@ -27,26 +28,40 @@ def search(draft: Draft, effort: Effort, earlier: np.ndarray, rng: np.random.Gen
 
     `earlier` is the components' activity in the time steps before the draft's.
     """
-    rank, fruitful, buried, best = draft.rank, False, False, None
+    fruitful, since_death, best = False, 0, None
     if effort.before:
         draft.converge(effort.before, _TOLERANCE)
         best = draft.explained()
     for _ in range(effort.rounds if draft.entries.values.any() else 0):
         undo = draft.checkpoint()
-        draft.add(_anchors(draft, max(4, rank // 2), rng), rng)
-        draft.converge(effort.with_spares, _TOLERANCE)
-        outlook = prognosis(earlier, *draft.activity(), draft.overlaps())
-        burial = draft.prune(rank, outlook)
-        draft.converge(effort.after, _TOLERANCE)
+        try:
+            silence, buried = _grow_and_prune(draft, effort, earlier, rng)
+        except DivergedError:
+            # Spares with nothing to fit can blow up rounding errors. The batch is not at fault.
+            undo()
+            continue
         explained = draft.explained()
         gain = (explained - best) / abs(best) if best else math.inf
-        fruitful |= gain > _GOOD_GAIN or bool(outlook.discounts.min() < 1)
-        if burial or gain > _LEAST_GAIN:
-            best, buried = explained, buried or burial
+        fruitful |= gain > _GOOD_GAIN or silence > 0
+        if buried or gain > _LEAST_GAIN:
+            best, since_death = explained, silence if buried else since_death
         else:
             undo()
     draft.arrange(match(draft.likeness()))
-    return Outcome(fruitful, buried)
+    return Outcome(fruitful, since_death)
+
+
+def _grow_and_prune(
+    draft: Draft, effort: Effort, earlier: np.ndarray, rng: np.random.Generator
+) -> tuple[int, bool]:
+    """The silence of a component whose place a new pattern claims, and whether it was buried."""
+    rank = draft.rank
+    draft.add(_anchors(draft, max(4, rank // 2), rng), rng)
+    draft.converge(effort.with_spares, _TOLERANCE)
+    outlook = prognosis(earlier, *draft.activity(), draft.overlaps())
+    buried = draft.prune(rank, outlook)
+    draft.converge(effort.after, _TOLERANCE)
+    return outlook.silence, buried
 
 
 def match(likeness: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ import numpy as np
 from msgspec.structs import asdict
 
 from tensortide.entries import Entries
+from tensortide.errors import DivergedError
 from tensortide.partials.cpu import CpuBackend
 from tensortide.partials.interface import Backend
 from tensortide.settings import Settings
@@ -17,7 +18,7 @@ from tensortide.state import State
 # A first batch is a static decomposition. A large one gets fewer rounds, to this many entries.
 _STATIC = Effort(batch=10, before=3, with_spares=15, after=10, rounds=4)
 _STATIC_ENTRIES = 4_000_000
-_STEPS_LOOKED_BACK, _STEPS_AFTER_BURIAL = 1024, 8
+_STEPS_LOOKED_BACK = 1024
 
 
 class Auto:
@@ -44,15 +45,14 @@ class Auto:
         # On a first batch, a tolerance of 0 asks for exactly those sweeps.
         due = batch >= schedule.due and bool(batch or self._tolerance)
         if due and not (batch and self._recent.takes(entries)):
-            fruitful = self._search(draft, effort, shape).fruitful
-            schedule = schedule.after_search(batch, len(entries.values), fruitful)
+            outcome = self._search(draft, effort, shape)
+            schedule = schedule.after_search(batch, len(entries.values), outcome)
             progress, due = draft.converge(sweeps, self._tolerance / 10), False
         learner.keep(draft, shape)
         self._recent.add(entries)
         if due and (recent := self._recent.entries()):
-            schedule = schedule.after_search(
-                batch, len(recent.values), self._relearn(recent, shape)
-            )
+            outcome = self._relearn(recent, shape)
+            schedule = schedule.after_search(batch, len(recent.values), outcome)
         self._meta["schedule"] = asdict(schedule)
         return progress
 
@@ -60,14 +60,18 @@ class Auto:
         self._learner.retire(first)
         self._recent.forget_before(first)
 
-    def _relearn(self, recent: Entries, shape: tuple[int, ...]) -> bool:
+    def _relearn(self, recent: Entries, shape: tuple[int, ...]) -> Outcome:
         draft = self._learner.redraft(recent, CpuBackend())
-        outcome = self._search(draft, self._learner.effort, shape)
+        try:
+            outcome = self._search(draft, self._learner.effort, shape)
+        except DivergedError:
+            # The batch is already learnt, so it must not be reported as refused.
+            return Outcome(fruitful=False, since_death=0)
         self._learner.keep(draft, shape)
-        if outcome.buried:
+        if outcome.since_death:
             # The next search can then forget the dead pattern's last entries too.
-            self._recent.forget_before(shape[-1] - _STEPS_AFTER_BURIAL)
-        return outcome.fruitful
+            self._recent.forget_before(shape[-1] - outcome.since_death)
+        return outcome
 
     def _search(self, draft: Draft, effort: Effort, shape: tuple[int, ...]) -> Outcome:
         first = draft.entries.rows[-1].item(0)

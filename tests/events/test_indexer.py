@@ -46,6 +46,16 @@ def test_a_new_id_in_many_events_becomes_one_string():
     assert peak < 1_000_000
 
 
+def test_a_window_takes_late_events_for_as_long_as_it_has_a_row():
+    config = configure(window="10s", retention=2)
+    indexer = Indexer(config)
+    for time in (90, 10, 20):
+        indexer.index(decode(config, [("a", 1, time)]))
+    starts = np.array([10, 20, 30, 90, 100]) * 10**6
+    assert indexer.expired(starts).tolist() == [False, False, True, True, False]
+    assert cells(indexer.index(decode(config, [("a", 1, 11)]))) == {(0, 0, 1): 1}
+
+
 def test_the_latest_rating_wins_and_then_the_largest():
     rows = [("a", 1, 7, 2), ("a", 1, 3, 5), ("b", 1, 4, 4), ("b", 1, 4, 1)]
     assert cells(Indexer(RATINGS).index(decode(RATINGS, rows))) == {(0, 0, 0): 2, (1, 0, 0): 4}

@@ -56,14 +56,19 @@ class Indexer:
 
     def expired(self, starts: np.ndarray) -> np.ndarray:
         """A mask of the window starts that retention has passed. `index` refuses their events."""
-        return starts <= self._retired
+        passed = starts <= self._retired
+        if passed.any():
+            # Rows retire in the order in which they came, so some of older windows may be left.
+            held = [s for s in np.unique(starts[passed]).tolist() if s in self._time_rows]
+            passed &= ~np.isin(starts, held)
+        return passed
 
     def index(self, events: Events) -> Window:
         """One or more events as a window, whatever their order. An error changes nothing."""
         if len(events) > MAX_EVENTS_PER_WINDOW:
             raise InputError(f"a window holds at most {MAX_EVENTS_PER_WINDOW:,} events")
         first, last = int(events.starts.min()), int(events.starts.max())
-        if first <= self._retired:
+        if first <= self._retired and self.expired(events.starts).any():
             raise InputError("an event's window is no longer retained")
         lookups = [mode.look_up(ids) for mode, ids in zip(self._modes, events.ids, strict=True)]
         for mode, lookup in zip(self._modes, lookups, strict=True):

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tensortide import conversions
+from tensortide.bounds import bounds
 from tensortide.errors import InputError
 from tensortide.limits import MAX_ORDER
 from tensortide.losses import expected_values
@@ -60,8 +61,8 @@ class Decomposition:
         return result
 
     def expected(self, model_values: np.ndarray) -> np.ndarray:
-        """Values of [[factors]] on the data's scale."""
-        return expected_values(self.settings.loss, model_values)
+        """Values of [[factors]] on the data's scale, and within its ends if it has any."""
+        return np.clip(expected_values(self.settings.loss, model_values), *bounds(self.state))
 
     def to_pyttb(self) -> Any:
         return conversions.to_pyttb(self.factors)

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from tensortide.bounds import note_extremes
 from tensortide.decomposition import Decomposition, as_coords
 from tensortide.entries import Entries, gather_entries
 from tensortide.errors import InputError
@@ -21,7 +22,10 @@ from tensortide.state import State
 
 
 class StreamingCP(Decomposition):
-    """A CP decomposition that learns a batch at a time and never reads old data again.
+    """A CP decomposition that learns a batch at a time.
+
+    Except with solver "dtd", it holds a bounded number of recent entries to fit them again, and
+    `save` writes those too.
 
     None leaves a setting to the solver. A model is not safe to share among threads.
     """
@@ -88,6 +92,8 @@ class StreamingCP(Decomposition):
         else:
             self.progress = self._solver.fit(entries, shape, self.backend)
         self.state.meta["batches"] += 1
+        if self.settings.missing == "unknown":
+            note_extremes(self.state, entries.coords(), entries.values)
         assert self.progress is not None
         return self.progress
 

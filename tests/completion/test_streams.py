@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from support.low_rank import completion, planted
+from support.low_rank import completion, dense, planted
 from support.states import assert_same_state
-from tensortide import StreamingCP
+from tensortide import Client, StreamingCP
 from tensortide.errors import InputError
 from tensortide.partials import cpu
 from tensortide.solvers.completion import recent
@@ -200,3 +200,22 @@ def test_splitting_the_slices_changes_nothing(monkeypatch):
     whole = completion([data[:2]]).predict(data.hidden)
     monkeypatch.setattr(cpu, "_ENTRIES_PER_JOB", 1000)
     assert completion([data[:2]]).predict(data.hidden) == approx(whole, abs=1e-5)
+
+
+def test_predictions_stay_within_a_rating_scale():
+    rng = np.random.default_rng(0)
+    stars = np.clip(np.rint(3 + rng.normal(0, 1.5, (12, 1)) + rng.normal(0, 1.5, 12)), 1, 5)
+    model = completion([window(step, stars) for step in range(2)], rank=2)
+    unbounded = dense(model.factors)
+    assert unbounded.max() > 5
+    assert model.predict(cells(12, 12, 2)) == approx(unbounded.clip(1, 5).ravel(), rel=1e-5)
+    user = int(unbounded[..., 1].max(axis=1).argmax())
+    ranking = Client.from_state(model.state).top(1, {0: user, 2: 1}, k=12)
+    assert ranking.scores.max() == 5
+    assert (np.diff(unbounded[user, list(map(int, ranking.ids)), 1]) <= 1e-5).all()
+
+
+def test_the_highest_value_of_one_cell_is_no_end_of_a_scale():
+    table = np.outer([1, 2, 3, 4, 5], [1, 2, 3, 4, 5])
+    batches = [(coords[:-1], values[:-1]) for coords, values in map(window, range(8), [table] * 8)]
+    assert completion(batches).predict([[4, 4, 7]]) == approx(25, rel=0.05)

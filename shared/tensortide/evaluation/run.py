@@ -15,7 +15,6 @@ from tensortide.evaluation.questions import Questions, given_cells, known_cells
 from tensortide.evaluation.scores import SCORES, Kind, kind_of, score
 from tensortide.events.batch import Events
 from tensortide.events.indexer import Indexer, Window
-from tensortide.losses import expected_values
 from tensortide.stream import Stream
 
 # Where absent cells are zero, scoring a window costs far more than learning it.
@@ -130,4 +129,4 @@ def _predict(view: View, ids: np.ndarray, window: Window) -> np.ndarray:
     product = Timeline(view).rows_at(np.array(window.new_starts))
     for mode, (rows, size) in enumerate(zip(ids.T, view.shape, strict=False)):
         product = product * view.rows_or_fallback(mode, np.where(rows < size, rows, -1))
-    return expected_values(view.settings.loss, product.sum(axis=1))
+    return view.expected(product.sum(axis=1))

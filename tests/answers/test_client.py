@@ -139,7 +139,8 @@ def test_predictions_are_cells_and_sums_of_the_tensor(client, state, tensor):
 def test_every_spelling_of_a_time_finds_its_window(client, tensor):
     moment = datetime(2024, 1, 3, 15, tzinfo=UTC)
     times = [moment, date(2024, 1, 3), "2024-01-03T23:59:59Z", moment.timestamp()]
-    for column in (times, np.array(["2024-01-03T10:00"], "datetime64[ns]")):
+    numpy_times = np.array(["2024-01-03T10:00"], "datetime64[ns]")
+    for column in (times, numpy_times, 20240103, "3 Jan 2024"):
         values = client.predict({"day": column}).values
         np.testing.assert_allclose(values, tensor[..., 2].sum(), rtol=1e-5)
 
@@ -227,9 +228,12 @@ def test_components_add_up_to_the_model(model):
         (lambda c: c.predict({"user": 1.0}), "a string or an integer, not 1.0"),
         (lambda c: c.predict({"user": [None]}), "not None"),
         (lambda c: c.predict({"day": "soon"}), "'soon' is not an ISO 8601 time"),
+        (lambda c: c.predict({"day": "03/01/2024"}), "is not an ISO 8601 time"),
         (lambda c: c.top("day"), "is the time mode"),
         (lambda c: c.top("item", {"item": "pan0"}), "cannot be given too"),
         (lambda c: c.top("item", {"user": ["a", "b"]}), "one id for each"),
+        (lambda c: c.top("item", "cook1"), "give ids by mode"),
+        (lambda c: c.top("item", k=2.5), "a whole number"),
         (lambda c: c.top("item", k=0), "at least 1"),
         (lambda c: c.anomalies(k=-1), "at least 1"),
         (lambda c: c.top("item", exclude_seen=True), "give the id that has seen them"),
@@ -257,3 +261,22 @@ def test_other_libraries_get_the_same_tensor(state, tensor):
     factors = Decomposition(state).factors
     np.testing.assert_allclose(to_pyttb(factors).full().data, tensor, atol=1e-5)
     np.testing.assert_allclose(to_tensorly(factors).to_tensor(), tensor, atol=1e-5)
+
+
+def test_an_index_without_entries_is_an_unknown_id():
+    coords = 2 * np.argwhere(np.ones((3, 3, 3)))
+    model = StreamingCP(rank=4, missing="unknown").partial_fit(coords, np.full(27, -4.0))
+    client = Client.from_state(model.state)
+    cells = np.array([[1, 0, 0], [0, 0, 1]])
+    prediction = client.predict(dict(enumerate(cells.T)))
+    np.testing.assert_allclose(prediction.values, model.predict(cells), rtol=1e-5)
+    assert list(prediction.unknown) == ["0", "2"]
+    assert sorted(client.top("1", {"0": 2}).ids) == ["0", "2", "4"]
+    assert sorted(client.similar("1", 2).ids) == ["0", "4"]
+
+
+def test_a_clock_that_starts_at_zero_is_asked_in_seconds():
+    rows = [{**row, "day": 1000 * number} for number, row in enumerate(shop_rows([0]))]
+    client = Client.from_state(learn(shop_config(window="6h"), rows))
+    for seconds in (2015, 45_000):
+        assert client.rows("day", seconds).shape == (1, 4)

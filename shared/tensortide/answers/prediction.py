@@ -23,6 +23,8 @@ class Cells:
     """Columns of ids and times by mode. A single value stands for a whole column."""
 
     def __init__(self, view: View, columns: Mapping[Any, Any]) -> None:
+        if not hasattr(columns, "items"):
+            raise InputError(f"give ids by mode, such as {{{view.names[0]!r}: ID}}")
         self._view, self.timeline = view, Timeline.of(view)
         given = {find_mode(view.names, mode): column for mode, column in columns.items()}
         times = given.pop(view.time_mode, None)

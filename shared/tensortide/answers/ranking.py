@@ -115,7 +115,7 @@ def _filters(
         rows = view.find(mode, listed) if (listed := as_ids(ids)) else np.arange(0)
         return np.unique(rows[rows >= 0])
 
-    return None if allow is None else known(allow), known(deny)
+    return None if allow is None else known(allow), np.append(known(deny), view.gaps(mode))
 
 
 def _counts_events(view: View) -> bool:

@@ -8,8 +8,8 @@ _SAMPLE = 2**13
 
 
 def check_count(k: int) -> None:
-    if k < 1:
-        raise InputError(f"k must be at least 1, not {k}")
+    if not isinstance(k, int | np.integer) or k < 1:
+        raise InputError(f"k must be a whole number, at least 1, not {k!r}")
 
 
 def largest(scores: np.ndarray, k: int) -> np.ndarray:

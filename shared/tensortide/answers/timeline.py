@@ -1,5 +1,6 @@
 """The time mode: which window a time means, and the row that stands for it."""
 
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -19,10 +20,11 @@ class Timeline:
         state, factor = view.state, view.factor(view.time_mode)
         self.calendar = Calendar.of(state.meta) if "events" in state.meta else Calendar("1")
         rows = np.arange(factor.table.first, factor.table.size)
+        rows = rows[~np.isin(rows, view.gaps(view.time_mode))]
         starts = state.tables["windows"].read(rows)[:, 0] if "events" in state.meta else rows
         # A late event may have added a row for an earlier window.
         order = starts.argsort()
-        self.starts, self.rows = starts[order], factor.dense()[order].astype(np.float64)
+        self.starts, self.rows = starts[order], factor.rows(rows[order]).astype(np.float64)
         self.now = self.calendar.end(int(self.starts[-1]))
         """The start of the window after the latest that was learnt."""
 
@@ -34,20 +36,25 @@ class Timeline:
         return [self.calendar.label(start) for start in self.starts.tolist()]
 
     def read(self, times: list[Any] | None) -> np.ndarray:
-        """The window start of each time, spelled as in events or as a datetime; None is now."""
+        """The window start of each time, spelled as in events or in files; None is now."""
         if times is None:
             return np.array([self.now])
         # polars takes longer to import than most queries take to answer.
         import polars as pl
 
         from tensortide.events.times import NO_TIME, TimeReader
+        from tensortide.files.dates import YEAR_1974, read_dates
 
         column = pl.Series(list(map(str, times)), dtype=pl.String)
         own_format = self._view.state.meta.get("events", {}).get("time_format")
-        reader = TimeReader(self.calendar, own_format)
-        moments = reader.read(column)
+        reader, moments = TimeReader(self.calendar, own_format), np.full(len(column), NO_TIME)
+        # Only for a clock that starts near 0 is 20200403 a number of seconds and not a date.
+        if own_format or 0 <= self.starts[0] < self.now < YEAR_1974:
+            moments = reader.read(column)
         if (unread := moments == NO_TIME).any():
-            moments[unread] = TimeReader(self.calendar, None).read(column.filter(unread))
+            # An ambiguous date is reported below, as there is no line or option to point to.
+            with suppress(InputError):
+                moments[unread] = read_dates(column.filter(unread), self.calendar, None, 1)
         if (unread := moments == NO_TIME).any():
             raise InputError(f"{times[unread.argmax()]!r} is not {reader.wanted}")
         return self.calendar.starts(moments)

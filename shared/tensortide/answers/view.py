@@ -63,12 +63,23 @@ class View(Decomposition):
         """The row of each id, or -1."""
         if not self.state.ids:
             size = self.factor(mode).table.size
-            rows = (int(text) if text.isdecimal() and len(text) < 19 else size for text in ids)
-            return np.array([row if row < size else -1 for row in rows], np.int64)
+            numbers = (int(text) if text.isdecimal() and len(text) < 19 else size for text in ids)
+            rows = np.fromiter(numbers, np.int64, len(ids))
+            return np.where((rows < size) & ~np.isin(rows, self.gaps(mode)), rows, -1)
         known, index = self.state.ids[mode], self._rows_by_id[mode]
         if len(index) < len(known):
             index.update(zip(known[len(index) :], range(len(index), len(known)), strict=True))
         return np.fromiter(map(index.get, ids, repeat(-1)), np.int64, len(ids))
+
+    def gaps(self, mode: int) -> np.ndarray:
+        """In a model fitted to indices, those that have had no entry. Their rows mean nothing."""
+
+        def compute() -> np.ndarray:
+            factor = self.factor(mode)
+            rows = np.arange(factor.table.first, factor.table.size)
+            return rows[~factor.is_written(rows)]
+
+        return np.arange(0) if self.state.ids else self.cached(("gaps", mode), compute)
 
     def ids(self, mode: int, rows: np.ndarray) -> list[str]:
         name: Callable[[int], str] = self.state.ids[mode].__getitem__ if self.state.ids else str

@@ -11,7 +11,7 @@ from tensortide.files.cells import first_example
 _DIGIT_DATES = {4: "%Y", 6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _SPREADSHEET_DAYS = (20_000, 60_000)
 _SPREADSHEET_1970 = 25_569
-_YEAR_1974 = 4 * 365 * DAY
+YEAR_1974 = 4 * 365 * DAY
 _CLOCK = r"(?:^|[\s,T:])(\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?)\s*([AP])?(?:\.?M\b\.?)?"
 _ZONE = r"\s*(Z|UTC|GMT|(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?)?"
 # Over the parts of a date, with single spaces between them.
@@ -47,7 +47,7 @@ def read_dates(
     numeric = sample.filter(_numbers(sample).is_finite())
     if 2 * len(numeric) <= len(sample):
         # Among dates, a small number is a slip and not a time in 1970.
-        early = np.flatnonzero((times >= 0) & (times < _YEAR_1974))
+        early = np.flatnonzero((times >= 0) & (times < YEAR_1974))
         times[early[_numbers(column[early]).is_not_null().to_numpy()]] = NO_TIME
     elif pattern := _digit_pattern(_numbers(numeric), calendar):
         digits = _numbers(column).cast(pl.Int64, strict=False).cast(pl.String)

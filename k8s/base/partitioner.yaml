@@ -20,4 +20,4 @@ spec:
             - --metrics-port=9464
           resources:
             requests: {cpu: "1", memory: 1Gi}
-            limits: {cpu: "2", memory: 4Gi}
+            limits: {cpu: "2", memory: 10Gi}

@@ -24,7 +24,9 @@ def test_numpy_reads_factors_and_ids(tmp_path):
     model.state.ids = [["007", "ü" * 100], ["a", "b", "c"]]
     model.state.table("windows", 1, np.int64).grow(3)
     model.state.tables["windows"].data[:, 0] = [0, 10**6, 2 * 10**6]
-    model.save(tmp_path / "named.npz")
+    for name, window in [("named", "1s"), ("steps", "1")]:
+        model.state.meta["events"] = {"window": window, "timezone": "UTC"}
+        model.save(tmp_path / f"{name}.npz")
 
     with np.load(tmp_path / "plain.npz") as plain, np.load(tmp_path / "named.npz") as named:
         assert all(named[key] is not None for key in named)
@@ -34,6 +36,8 @@ def test_numpy_reads_factors_and_ids(tmp_path):
         assert [plain[f"ids_{n}"].tolist() for n in range(3)] == [[0, 1], [0, 1, 2], [1, 2]]
         assert [named[f"ids_{n}"].tolist() for n in range(2)] == model.state.ids
         assert str(named["ids_2"][0]) == "1970-01-01T00:00:01.000000"
+    with np.load(tmp_path / "steps.npz") as steps:
+        assert steps["ids_2"].tolist() == [10**6, 2 * 10**6]
 
 
 def test_damage_anywhere_gives_a_clear_error_or_does_no_harm(tmp_path):

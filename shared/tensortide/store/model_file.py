@@ -19,6 +19,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from tensortide.errors import InputError
+from tensortide.events.calendar import Calendar
 from tensortide.state import State, Table
 from tensortide.state.factor import Factor
 from tensortide.store.layout import encode_meta
@@ -62,7 +63,9 @@ def _members(state: State) -> Iterator[tuple[str, np.ndarray]]:
         if mode >= len(state.ids):
             rows = np.arange(factor.table.first, factor.table.size)
             if mode == order - 1 and "windows" in state.tables:
-                rows = state.tables["windows"].read(rows)[:, 0].astype("datetime64[us]")
+                rows = state.tables["windows"].read(rows)[:, 0]
+                if not Calendar.of(state.meta).counts_steps:
+                    rows = rows.astype("datetime64[us]")
             yield f"ids_{mode}", rows
 
     contents = {

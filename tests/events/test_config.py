@@ -69,6 +69,7 @@ def test_the_environment_overrides_the_file(load):
         (FILE.replace("1d", "daily"), "daily"),
         (FILE.replace("1d", "1"), "unit"),
         (FILE.replace("hour(at)", "user"), "twice"),
+        (FILE.replace("hour(at)", "at"), "'at' is the time"),
         (FILE.replace('time = "at"', ""), "time"),
         (FILE.replace("shop", "a}{b"), "name"),
         (FILE.replace("shop", "shop.events"), "name"),

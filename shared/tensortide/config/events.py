@@ -40,6 +40,11 @@ class EventsConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise InputError("hour(), weekday() and month() need a window with a unit, such as 1d")
         if len(set(self.modes)) < len(self.modes):
             raise InputError(f"modes names one twice: {', '.join(self.modes)}")
+        if self.time in self.modes:
+            raise InputError(
+                f"{self.time!r} is the time, which is always the last mode; leave it out of modes, "
+                "or take its hour(), weekday() or month()"
+            )
         if strangers := set(self.seen or ()) - set(self.modes):
             raise InputError(f"seen names {min(strangers)!r}, which is not one of the modes")
         if "" in self.fields:

@@ -5,6 +5,7 @@ import pytest
 
 from support.events import VALUED, configure, decode
 from tensortide.errors import DivergedError, InputError
+from tensortide.events.compatibility import check_compatible
 from tensortide.events.indexer import Indexer
 from tensortide.store.model_file import load_model, save_model
 from tensortide.stream import Stream, fit_events
@@ -84,6 +85,12 @@ def test_a_state_made_with_other_settings_is_refused(model, events, named):
     with pytest.raises(InputError, match=named):
         Stream(configure(MODEL | model, **events), state)
     assert state.meta == before
+
+
+def test_a_file_with_other_settings_is_named(tmp_path):
+    meta = Stream(configure({"rank": 2})).state.meta
+    with pytest.raises(InputError, match=r"m\.npz was made .* rank is 2 there .* match the file"):
+        check_compatible(configure(), meta, tmp_path / "m.npz")
 
 
 def test_settings_that_only_steer_may_change():

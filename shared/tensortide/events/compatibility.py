@@ -1,5 +1,6 @@
 """Whether a configuration may go on from a stored model."""
 
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -14,10 +15,11 @@ _FIXED = {
 }
 
 
-def check_compatible(config: Config, meta: dict[str, Any]) -> None:
+def check_compatible(config: Config, meta: dict[str, Any], file: Path | None = None) -> None:
     """Raise an error that names each setting in which the stored model's `meta` differs."""
+    model = file or f"the stored model {config.name!r}"
     if "events" not in meta:
-        raise InputError("the stored model was made from indices, so it has no ids or windows")
+        raise InputError(f"{model} was made from indices, so it has no ids or windows")
     wanted = msgspec.to_builtins({"settings": config.settings, "events": config.events})
     differences = [
         f"{key} is {meta[table][key]!r} there and {wanted[table][key]!r} here"
@@ -26,7 +28,9 @@ def check_compatible(config: Config, meta: dict[str, Any]) -> None:
         if meta[table][key] != wanted[table][key]
     ]
     if differences:
+        advice = "Change them back, or start a new model under another name"
+        if file:
+            advice = "Make the configuration match the file"
         raise InputError(
-            f"the stored model {config.name!r} was made with other settings: "
-            f"{'; '.join(differences)}. Change them back, or start a new model under another name"
+            f"{model} was made with other settings: {'; '.join(differences)}. {advice}"
         )

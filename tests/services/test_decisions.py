@@ -2,9 +2,11 @@
 
 import pytest
 
+from support.events import configure
 from tensortide.errors import TensortideError
+from tensortide.stream import Stream
 from tensortide_services.messages.manifest import Manifest
-from tensortide_services.messages.restart_point import Cursor, RestartPoint
+from tensortide_services.messages.restart_point import Cursor, RestartPoint, can_continue
 from tensortide_services.partitioner.flight import Flight
 from tensortide_services.partitioner.resume import resume_cursors
 
@@ -39,6 +41,13 @@ def test_a_slow_aggregator_leaves_the_partitioner_no_room():
 def test_reading_goes_on_from_the_restart_point_and_new_partitions_from_their_start():
     held = [range(5, 9), range(3)]
     assert resume_cursors(POINT, "kafka", held, False, False) == [Cursor(5, 9, 10), Cursor()]
+
+
+def test_another_time_format_reads_the_events_again_if_none_was_learnt():
+    meta, mended = Stream(configure()).state.meta, configure(time_format="%d/%m/%Y")
+    assert can_continue(configure(), meta)
+    assert not can_continue(mended, meta)
+    assert can_continue(mended, meta | {"batches": 1})
 
 
 def test_a_new_model_starts_at_the_earliest_events():

@@ -2,9 +2,10 @@ import json
 import resource
 import signal
 
+import polars as pl
 import pytest
 
-from tensortide.limits import MAX_ORDER, MAX_RANK
+from tensortide.limits import MAX_ARROW_ROWS, MAX_ORDER, MAX_RANK
 
 
 def cap_resources():
@@ -25,6 +26,23 @@ def test_a_model_past_the_limits_is_refused_at_once(cli, tmp_path, modes, rank, 
     result = cli("aggregator", "--config", config, check=False, preexec_fn=cap_resources)
     assert result.returncode == 1
     assert f"<= {limit}" in result.stderr
+
+
+def test_a_backlog_of_compressed_batches_is_unpacked_as_it_is_needed(deploy):
+    deployment = deploy(partitions=2, pipeline={"local_below": 10**6})
+    rows = pl.select(user=pl.repeat(1, MAX_ARROW_ROWS), item=1)
+    batches = [
+        rows.with_columns(t=t).write_ipc_stream(None, compression="zstd").getvalue()
+        for t in range(5, 85, 10)
+    ]
+    for partition in (0, 1):
+        deployment.send(batches, partition)
+    deployment.flush()
+    deployment.start_all()
+
+    assert deployment.wait_for_events(16 * MAX_ARROW_ROWS)["late"] == 0
+    [partitioner] = deployment.running["partitioner"]
+    assert partitioner.metric("stage_seconds_count", stage="decode") == 16
 
 
 def test_a_slow_aggregator_slows_the_reading_and_an_overfull_window_loses_nothing(deploy):

@@ -58,7 +58,7 @@ def stored_commit(config: Config, head: Head | None) -> str:
 def can_continue(config: Config, meta: dict[str, Any]) -> bool:
     """Raises if the model has other settings, unless it has learnt nothing and so may be replaced.
 
-    That lets a mistyped field name be mended, and the rejected events be read again.
+    That lets a field's name or the time format be mended, and the rejected events be read again.
     """
     try:
         check_compatible(config, meta)
@@ -66,4 +66,4 @@ def can_continue(config: Config, meta: dict[str, Any]) -> bool:
         if meta["batches"]:
             raise
         return False
-    return True
+    return meta["batches"] > 0 or meta["events"]["time_format"] == config.events.time_format

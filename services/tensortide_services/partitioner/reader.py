@@ -38,21 +38,25 @@ class Reader:
         self.positions = [cursor.replay for cursor in cutter.cursors()]
         self._consumer = new_consumer(config, "partitioner", EXACT_READING)
         self._assigned: set[int] = set()
+        self._left_over: list[Message] = []
         self._published: list[int] = []
         self._republishing = Pace(2.0)
 
     def read(self, seconds: float, paused: set[int]) -> set[int]:
         """Take what has arrived, and return the partitions that gave an event."""
         self._assign(set(range(self._topic.partitions)) - paused)
-        first = self._consumer.poll(seconds)
-        if first is None:
-            return set()
-        messages = [first, *self._consumer.consume(_MESSAGES_PER_READ, _GATHERING_SECONDS)]
+        messages, self._left_over = self._left_over or self._fetch(seconds), []
         ends = list(filter(Message.error, messages))
         if ends:
             messages = list(filterfalse(Message.error, messages))
-        with self._service.metrics.timing("decode"):
-            heard = self._take(messages) if messages else set()
+        heard: set[int] = set()
+        if messages:
+            with self._service.metrics.timing("decode"):
+                decoded, taken = self._decode(list(map(Message.value, messages)))
+                heard = self._take(messages[:taken], decoded)
+            if taken < len(messages):
+                self._left_over = messages[taken:] + ends
+                return heard
         for end in ends:
             if (error := end.error()) and error.code() == KafkaError._AUTO_OFFSET_RESET:
                 raise Restart(f"partition {end.partition()} no longer holds the next offset")
@@ -70,10 +74,17 @@ class Reader:
     def close(self) -> None:
         self._consumer.close()
 
+    def _fetch(self, seconds: float) -> list[Message]:
+        first = self._consumer.poll(seconds)
+        if first is None:
+            return []
+        return [first, *self._consumer.consume(_MESSAGES_PER_READ, _GATHERING_SECONDS)]
+
     def _assign(self, wanted: set[int]) -> None:
         name = self._topic.name
         if dropped := self._assigned - wanted:
             self._consumer.incremental_unassign([TopicPartition(name, p) for p in dropped])
+            self._left_over = [m for m in self._left_over if m.partition() not in dropped]
         if added := wanted - self._assigned:
             places = [TopicPartition(name, p, self.positions[p]) for p in added]
             self._consumer.incremental_assign(places)
@@ -83,10 +94,10 @@ class Reader:
         self.positions[partition] = max(self.positions[partition], offset)
         self._cutter.advance(partition, offset)
 
-    def _take(self, messages: list[Message]) -> set[int]:
+    def _take(self, messages: list[Message], decoded: Decoded) -> set[int]:
         partitions = np.fromiter(map(Message.partition, messages), np.int32, len(messages))
         offsets = np.fromiter(map(Message.offset, messages), np.int64, len(messages))
-        events, rejects = self._decode(list(map(Message.value, messages)))
+        events, rejects = decoded
         events, passed, future = self._check_times(events, messages)
         refused = [(reject, reject.kind, 1) for reject in rejects] + [
             (self._from_the_future(source, messages[source]), "future", count)
@@ -109,10 +120,10 @@ class Reader:
         self._service.metrics(Metric.EVENTS_READ_TOTAL).inc(len(events))
         return heard
 
-    def _decode(self, payloads: list[bytes | None]) -> Decoded:
+    def _decode(self, payloads: list[bytes | None]) -> tuple[Decoded, int]:
         while True:
             try:
-                decoded = self._decoder.decode(payloads)
+                decoded = self._decoder.decode_first(payloads)
             except RegistryUnavailableError as error:
                 self._service.health.wait_for("the Schema Registry", str(error))
                 self._service.sleep(1)

@@ -149,7 +149,7 @@ def fit(tensor: Tensor, factors: Factors) -> float:
 
 def values_at(tensor: Tensor, factors: Factors) -> np.ndarray:
     rows = tuple(padded(factor, np.float64) for factor in factors)
-    return model_values(tensor.coords.astype(np.uint32), rows, lanes_of(rows[0]))
+    return model_values(np.ascontiguousarray(tensor.coords, np.uint32), rows, lanes_of(rows[0]))
 
 
 def factor_match(truth: Factors, factors: Factors) -> float:

@@ -48,9 +48,8 @@ class GaussianDraft(Als):
         # An anchor that dwarfs all other values must start alone, or every component bends to it.
         squares = np.square(self.entries.values[anchors], dtype=np.float64)
         others = np.maximum(1 - squares / self._data_norm, 1e-12)
-        for (rows, step), slices in zip(
-            self._factors(), self.entries.cells[anchors].T, strict=True
-        ):
+        cells = self.entries.cells[anchors]
+        for (rows, step), slices in zip(self._factors(), cells.T, strict=True):
             spares = rng.random((len(rows), count), np.float32)
             spares *= np.sqrt(others * 3 / len(rows), dtype=np.float32)
             spares[slices, np.arange(count)] = 1

@@ -10,7 +10,7 @@ from tensortide.solvers.auto.search import Outcome
 # The longest gap follows the cost of a search, so cheap ones stay frequent.
 _ENTRIES_PER_GAP, _CHEAPEST_GAP, _LONGEST_GAP = 512, 24, 256
 # While searches pay, the gap grows slowly, and only up to this.
-_PAYING_GAP, _GROWTH, _FRUITLESS_GROWTH = 64, 1.5, 3
+_PAYING_GAP, _GROWTH, _FRUITLESS_GROWTH = 32, 1.5, 3
 # After an alarm: the batches that a new pattern gets to show itself, the gap from there to the
 # next search, and the batches until another alarm may come, which bounds the cost.
 _DELAY, _GAP_AFTER_ALARM, _CALM = 2, 4, 32
@@ -20,7 +20,7 @@ _SLACK, _LARGEST_DROP, _ALARM = 1, 4, 4
 _LEAST_DEVIATION = 0.002
 _MEMORY = 32
 # A batch this many times the usual size would bend every component, so it cannot wait.
-_OUTSIZE = 16
+_OUTSIZE = 4
 
 
 class Schedule(Struct, frozen=True):
@@ -56,9 +56,8 @@ class Schedule(Struct, frozen=True):
 
     def after_search(self, batch: int, entries: int, outcome: Outcome) -> Self:
         affordable = min(max(entries / _ENTRIES_PER_GAP, _CHEAPEST_GAP), _LONGEST_GAP)
-        growth, longest = (
-            (_GROWTH, _PAYING_GAP) if outcome.fruitful else (_FRUITLESS_GROWTH, affordable)
-        )
-        gap = min(self.gap * growth, longest, affordable, max(batch, 1))
+        paying = min(self.gap * _GROWTH, _PAYING_GAP)
+        gap = paying if outcome.fruitful else self.gap * _FRUITLESS_GROWTH
+        gap = min(gap, affordable, max(batch, 1))
         gap = min(gap, _GAP_AFTER_ALARM) if outcome.since_death else gap
         return replace(self, due=batch + round(gap), gap=gap)

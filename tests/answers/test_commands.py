@@ -91,6 +91,11 @@ def test_an_id_is_printed_as_text(cli, model, command):
     assert "fallback" not in printed
 
 
+def test_an_empty_ranking_says_so(cli, model):
+    printed = cli("query", "top", "item", "--allow", "nothing", "--model", model).stdout
+    assert printed == "No item is left to list.\n"
+
+
 def test_cells_come_from_a_file_as_people_save_it(cli, state, model, tmp_path):
     path = tmp_path / "cells.csv"
     path.write_bytes(
@@ -124,7 +129,10 @@ def test_export_and_restore_carry_a_model_to_an_empty_redis(
 ):
     store, state = serve(name, redis_url)
     backup, empty = tmp_path / "backup.npz", start_redis().url
-    cli("export", "--config", write_config(name), "--out", backup)
+    config = write_config(name)
+    refused = cli("export", "--config", config, "--out", config, check=False)
+    assert "would overwrite the input" in refused.stderr
+    cli("export", "--config", config, "--out", backup)
 
     refused = cli("restore", "--config", write_config(name), "--model", backup, check=False)
     assert "already holds a model" in refused.stderr

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tensortide_services.cli.output import JsonOption, print_status
+from tensortide_services.cli.output import JsonOption, check_writable, print_status
 
 app = typer.Typer()
 
@@ -21,6 +21,7 @@ def export(
     from tensortide.store.model_file import save_model
     from tensortide_services.cli.opening import open_state
 
+    check_writable(out, config)
     state = open_state(config, None)
     save_model(state, out)
     print_status(Client.from_state(state).status(), json)

@@ -1,14 +1,12 @@
 """`tensortide fit`: the services' computation on a file, in one process."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from tensortide.errors import InputError
 from tensortide_services.cli.file_options import Source, with_file_options
-from tensortide_services.cli.output import JsonOption, print_fields, print_json
+from tensortide_services.cli.output import JsonOption, check_writable, print_fields, print_json
 from tensortide_services.cli.progress import progress_bar
 
 app = typer.Typer()
@@ -54,7 +52,7 @@ def fit(
         seed=seed,
     )
     if out:
-        _check_writable(out, source.file)
+        check_writable(out, source.file, source.config_file)
 
     from tensortide.partials.devices import make_backend
     from tensortide.stream import fit_events
@@ -81,11 +79,3 @@ def fit(
         print_json(summary | {"skipped": [skipped._asdict() for skipped in found.skipped]})
     else:
         print_fields(summary | {"saved to": out or "nowhere; --out FILE keeps the model"})
-
-
-def _check_writable(out: Path, file: Path) -> None:
-    """Before the work, which may take long."""
-    if out.is_dir() or not out.parent.is_dir() or not os.access(out.parent, os.W_OK):
-        raise InputError(f"cannot write the model to {out}")
-    if out.exists() and file.exists() and out.samefile(file):
-        raise InputError(f"--out would overwrite the input, {file}")

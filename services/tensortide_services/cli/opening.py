@@ -18,7 +18,9 @@ def open_client(config: Path | None, model: Path | None) -> Client:
     return Client.from_state(open_state(config, model))
 
 
-def open_state(config: Path | None, model: Path | None, parts: tuple[str, ...] = EVERYTHING) -> State:
+def open_state(
+    config: Path | None, model: Path | None, parts: tuple[str, ...] = EVERYTHING
+) -> State:
     """One version of the model, with at least `parts`."""
     if model and not config:
         return load_model(model)

@@ -1,5 +1,6 @@
 """What commands that print results share: their options, JSON, and tables."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,11 +12,22 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from tensortide.errors import InputError
+
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ConfigOption = Annotated[
     Path | None, typer.Option("--config", help="Read the model that this configuration serves.")
 ]
 ModelOption = Annotated[Path | None, typer.Option("--model", help="Read this model file.")]
+
+
+def check_writable(out: Path, *inputs: Path | None) -> None:
+    """Before the work, which may take long."""
+    if out.is_dir() or not out.parent.is_dir() or not os.access(out.parent, os.W_OK):
+        raise InputError(f"cannot write {out}: --out must name a file in a writable folder")
+    for file in inputs:
+        if file and out.exists() and file.exists() and out.samefile(file):
+            raise InputError(f"--out would overwrite the input, {file}")
 
 
 def print_json(result: Any) -> None:

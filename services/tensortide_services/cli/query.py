@@ -30,8 +30,8 @@ GivenArgument = Annotated[
     list[str] | None, typer.Argument(metavar="[MODE=ID]...", help="Time is now unless it is given.")
 ]
 KOption = Annotated[int, typer.Option("-k", "--k", min=1, help="How many to list.")]
-AllowOption = Annotated[list[str] | None, typer.Option(help="List only these ids. Repeatable.")]
-DenyOption = Annotated[list[str] | None, typer.Option(help="Never list these ids. Repeatable.")]
+AllowOption = Annotated[list[str] | None, typer.Option(help="List only this id. Repeatable.")]
+DenyOption = Annotated[list[str] | None, typer.Option(help="Never list this id. Repeatable.")]
 
 
 @query.command()
@@ -192,6 +192,8 @@ def _columns(pairs: list[str] | None) -> dict[str, list[str]]:
 def _print_ranking(mode: str, ranking: "Ranking", json: bool) -> None:
     if json:
         return print_json(ranking)
+    if not ranking.ids:
+        return typer.echo(f"No {printable(mode)} is left to list.")
     unknown = " and ".join(ranking.unknown)
     title = f"Fallback: the model has not seen this {unknown}" if unknown else None
     print_table(

@@ -5,7 +5,13 @@ from typing import Annotated
 
 import typer
 
-from tensortide_services.cli.output import ConfigOption, JsonOption, ModelOption, print_json
+from tensortide_services.cli.output import (
+    ConfigOption,
+    JsonOption,
+    ModelOption,
+    check_writable,
+    print_json,
+)
 
 app = typer.Typer()
 
@@ -20,14 +26,12 @@ def report(
 ) -> None:
     """Write one self-contained HTML page of a model's components, fit and anomalies."""
     from tensortide.config.root import load_config
-    from tensortide.errors import InputError
     from tensortide.report.page import PARTS, write_report
     from tensortide_services.cli.opening import open_state
 
     state, source = open_state(config, model, PARTS), model or config
     assert source is not None
-    if out.exists() and out.samefile(source):
-        raise InputError(f"--out would overwrite {source}")
+    check_writable(out, source)
     write_report(state, out, title or (load_config(config).name if config else source.stem))
     if json:
         print_json({"report": str(out.resolve())})

@@ -34,7 +34,7 @@ def table(times=None, values=None, separator="\t"):
         (["20200403", "20201231"], APRIL_3),
         (["20200403153000"], AFTERNOON),
         (["1971", "2020"], 365 * 86_400),
-        (["1971", "5", "70000"], 1971),
+        (["1971", "5", "700000"], 1971),
         ([" 1585872000000 "], APRIL_3),
     ],
     ids=str,
@@ -104,3 +104,19 @@ def test_ambiguous_numbers_need_the_decimal_mark(read, cells, separator, with_co
         read(text)
     assert read(text, decimal=",").events.values.tolist() == with_comma
     assert read(text, decimal=".").events.values.tolist() == with_point
+
+
+@pytest.mark.parametrize(
+    ("time_format", "cause"),
+    [("%d/%m/%Y", "not a time in the format %d/%m/%Y"), ("dd/mm/yyyy", "neither a pattern")],
+)
+def test_a_wrong_time_format_is_named(read, time_format, cause):
+    with pytest.raises(InputError, match=cause):
+        read("u,i,t,v\na,b,01/02/2020 10:00,1\n", time_format=time_format)
+
+
+def test_time_steps_do_not_collapse_into_the_first_day_of_1970(read):
+    steps = "u,i,t,v\na,b,1,1\na,b,2,1\n"
+    with pytest.raises(InputError, match="set --window 1 for steps"):
+        read(steps)
+    assert len(read(steps, time_format="unix-s").events) == 2

@@ -8,10 +8,12 @@ from tensortide.events.calendar import DAY, HOUR, SECOND, Calendar
 from tensortide.events.times import NO_TIME, TimeReader, plain_column
 from tensortide.files.cells import first_example
 
+SPREADSHEET = "spreadsheet"
+YEAR_1974 = 4 * 365 * DAY
+
 _DIGIT_DATES = {4: "%Y", 6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _SPREADSHEET_DAYS = (20_000, 60_000)
 _SPREADSHEET_1970 = 25_569
-YEAR_1974 = 4 * 365 * DAY
 _CLOCK = r"(?:^|[\s,T:])(\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?)\s*([AP])?(?:\.?M\b\.?)?"
 _ZONE = r"\s*(Z|UTC|GMT|(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?)?"
 # Over the parts of a date, with single spaces between them.
@@ -32,7 +34,7 @@ def read_dates(
     column: pl.Series, calendar: Calendar, time_format: str | None, first_line: int
 ) -> np.ndarray:
     """As TimeReader, but in many more spellings."""
-    if time_format == "spreadsheet":
+    if time_format == SPREADSHEET:
         seconds = ((_numbers(column) - _SPREADSHEET_1970) * 86_400).round()
         wall = (seconds * SECOND).cast(pl.Int64, strict=False).cast(pl.Datetime("us"))
         return TimeReader(calendar, None).read(wall)
@@ -57,6 +59,11 @@ def read_dates(
             f"{first_example(column, numeric, first_line)} may be a spreadsheet's day number or "
             "seconds into 1970; set --time-format spreadsheet or --time-format unix-s"
         )
+    elif calendar.length >= HOUR and _in_first_window(times[times != NO_TIME], calendar):
+        raise InputError(
+            f"{first_example(column, numeric, first_line)} may be a time step or seconds into "
+            "1970; set --window 1 for steps, or --time-format unix-s"
+        )
     unread = np.flatnonzero(times == NO_TIME)
     if len(unread) and column.dtype == pl.String:
         cells = column[unread]
@@ -67,6 +74,10 @@ def read_dates(
 
 def _numbers(column: pl.Series) -> pl.Series:
     return column.cast(pl.String).str.strip_chars().cast(pl.Float64, strict=False)
+
+
+def _in_first_window(times: np.ndarray, calendar: Calendar) -> bool:
+    return times.min(initial=0) == 0 < times.max(initial=0) < calendar.length
 
 
 def _digit_pattern(numbers: pl.Series, calendar: Calendar) -> str | None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
 from tensortide.config.root import Config
 from tensortide.errors import InputError
@@ -16,7 +17,7 @@ from tensortide.events.columns import ColumnReader
 from tensortide.events.fault import Fault
 from tensortide.files import records, tensor_text
 from tensortide.files.content import Content
-from tensortide.files.dates import read_dates
+from tensortide.files.dates import SPREADSHEET, read_dates
 from tensortide.files.delimited import find_layout, read_delimited
 from tensortide.files.numbers import plain_numbers
 from tensortide.files.options import Advance, FileOptions, Rows
@@ -61,6 +62,7 @@ class EventFile:
         return self._tensor.defaults(time) if self._tensor else {}
 
     def read(self, config: Config, advance: Advance = lambda _: None) -> FileEvents:
+        config = _with_time_format(config, self._options.time_format)
         with self._named_errors():
             rows = self._rows(config, advance)
             times = self._times(rows, config)
@@ -114,6 +116,13 @@ class EventFile:
             yield
         except InputError as error:
             raise InputError(f"{self._name}: {error}") from None
+
+
+def _with_time_format(config: Config, time_format: str | None) -> Config:
+    """So that the option is checked, and named in reasons, as the configuration's key is."""
+    if time_format in (None, SPREADSHEET):
+        return config
+    return replace(config, events=replace(config.events, time_format=time_format))
 
 
 def _account(fault: Fault, rows: Rows, is_time: bool) -> Skipped:

@@ -99,6 +99,8 @@ class StreamingCP(Decomposition):
 
     def retain(self, time_rows: int) -> None:
         """Keep only the newest time rows. What the older ones taught stays in the model."""
+        if time_rows < 1:
+            raise InputError(f"a model retains at least 1 time row, not {time_rows}")
         if self._solver is not None:
             table = self.factor(self.order - 1).table
             if table.size - time_rows > table.first:

@@ -280,3 +280,15 @@ def test_a_clock_that_starts_at_zero_is_asked_in_seconds():
     client = Client.from_state(learn(shop_config(window="6h"), rows))
     for seconds in (2015, 45_000):
         assert client.rows("day", seconds).shape == (1, 4)
+
+
+def test_an_id_that_no_component_covers_gets_the_usual_order():
+    cells, values = [[0, 0, 0], [0, 1, 0], [0, 2, 0], [1, 0, 0]], [1, 3, 2, 0]
+    client = Client.from_state(StreamingCP(rank=4).partial_fit(cells, values).state)
+    ranking = client.top("1", {"0": 1})
+    assert (ranking.ids, ranking.scores.tolist()) == (["1", "2", "0"], [0, 0, 0])
+
+
+def test_a_model_keeps_a_time_row_to_answer_from():
+    with pytest.raises(InputError, match="at least 1"):
+        StreamingCP().retain(0)

@@ -84,6 +84,10 @@ def _best_predicted(
     """Rows and their predictions."""
     columns = view.columns(target)
     query = cells.products(slice(1), without=target)[0].astype(columns.dtype)
+    if cells.rows and not query.any():
+        # No component covers the given ids, so all predictions tie. The usual order settles it.
+        rows, _ = _best_predicted(view, target, Cells(view, {}), k, allowed, denied)
+        return rows, view.expected(np.zeros(len(rows)))
     if allowed is None:
         allowed = view.cached(("shortlist", target), lambda: Shortlist(columns)).rows(
             query, k, denied

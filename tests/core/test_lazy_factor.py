@@ -35,7 +35,8 @@ def test_equals_a_dense_factor_and_writes_few_rows(kind):
             np.testing.assert_allclose(factor.dense(), dense, atol=2e-5)
             np.testing.assert_allclose(factor.read(np.arange(size))[:, :RANK], dense, atol=2e-5)
     assert written < 3 * 300 * 20
-    assert factor.written == np.count_nonzero(factor.table.data[:, -1])
+    members = factor.state.arrays["factor/0/members"]
+    assert members.sum() == np.count_nonzero(factor.table.data[:, -1])
 
 
 def test_a_growing_table_is_seldom_copied():

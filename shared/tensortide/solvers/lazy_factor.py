@@ -1,13 +1,11 @@
 """Changing a factor at a cost that follows the rows touched, not the rows held."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tensortide.kernels import transforms
 from tensortide.kernels.rows import lanes_of, new_rows, padded_width
-from tensortide.kernels.threads import in_pieces, spans
+from tensortide.kernels.threads import in_pieces
 from tensortide.state import State
 from tensortide.state.factor import Factor
 
@@ -31,11 +29,6 @@ class LazyFactor(Factor):
         self.width = padded_width(rank, dtype)
         self._lanes = lanes_of(new_rows(0, self.width, dtype))
 
-    @property
-    def written(self) -> int:
-        """How many of the rows held have ever been written."""
-        return int(self.state.arrays[self._members_name].sum())
-
     def read(self, rows: np.ndarray) -> np.ndarray:
         """True rows, padded. Those that the factor does not hold yet are zero."""
         return self._read(rows, with_gram=False)[0]
@@ -45,12 +38,6 @@ class LazyFactor(Factor):
         out = new_rows(len(rows), self.width, table.data.dtype)
         shared = table.data, table.first, self.carries, self.transform, self._lanes, with_gram
         return out, in_pieces(transforms.read_rows, ROWS_PER_JOB, (rows, out), *shared)
-
-    def scan(self, stop: int | None = None) -> Iterator[np.ndarray]:
-        """All true rows below `stop`, a piece at a time."""
-        first = self.table.first
-        for span in spans((self.table.size if stop is None else stop) - first, ROWS_PER_JOB):
-            yield self.read(np.arange(first + span.start, first + span.stop))
 
     def advance(
         self, size: int, step: np.ndarray, rows: np.ndarray, values: np.ndarray, scales: np.ndarray

@@ -26,6 +26,8 @@ def as_values(loss: Loss, values: ArrayLike, count: int) -> np.ndarray:
 
 def refused_values(loss: Loss, values: np.ndarray) -> tuple[np.ndarray, str]:
     """A mask of the values that the loss cannot take, and a sentence on what it does take."""
+    # A Python float would be cast to the values' dtype, and is infinite in float16.
+    largest = np.float64(MAX_MAGNITUDE)
     if loss.startswith("bernoulli"):
         accepted, wanted = (values == 0) | (values == 1), "0 or 1"
     elif loss in ("gamma", "beta"):
@@ -33,8 +35,8 @@ def refused_values(loss: Loss, values: np.ndarray) -> tuple[np.ndarray, str]:
     elif loss.startswith("poisson"):
         accepted, wanted = values >= 0, f"a count from 0 to {MAX_MAGNITUDE:g}"
     else:
-        accepted, wanted = values >= -MAX_MAGNITUDE, f"a number within ±{MAX_MAGNITUDE:g}"
-    return ~(accepted & (values <= MAX_MAGNITUDE)), f"the {loss} loss takes {wanted}"
+        accepted, wanted = values >= -largest, f"a number within ±{MAX_MAGNITUDE:g}"
+    return ~(accepted & (values <= largest)), f"the {loss} loss takes {wanted}"
 
 
 def expected_values(loss: Loss, model_values: np.ndarray) -> np.ndarray:

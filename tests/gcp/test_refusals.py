@@ -29,6 +29,12 @@ def test_a_value_that_the_loss_cannot_take_changes_nothing(loss, value, reason):
     np.testing.assert_array_equal(np.vstack(model.factors), before)
 
 
+@pytest.mark.parametrize("loss", ["gaussian", "poisson"])
+def test_infinity_is_refused_in_half_precision_too(loss):
+    with pytest.raises(InputError, match=r"values\[1\] is inf"):
+        StreamingCP(loss=loss).partial_fit(CELLS, np.float16([1, np.inf, 1, 1]))
+
+
 @pytest.mark.parametrize("solver", ["auto", "online-gcp"])
 @pytest.mark.parametrize("loss", ["gamma", "beta"])
 def test_gamma_and_beta_refuse_absent_cells_that_would_be_zero(loss, solver):

@@ -112,3 +112,11 @@ def test_twenty_thousand_windows_keep_their_scale():
     assert (model.predict(cells) > 0.9).all()
     assert np.linalg.norm(model.factors[0], axis=0) == pytest.approx([1, 1], abs=0.01)
     assert model.factors[2].max() < 1e4
+
+
+def test_patterns_that_take_turns_both_become_certain():
+    model = StreamingCP(2, loss="bernoulli-odds")
+    for step in range(24):
+        cells = every_cell(3, 3, 1) + np.array([3 * (step % 2), 3 * (step % 2), step])
+        model.partial_fit(cells, np.ones(9))
+    assert model.predict([[0, 0, 22], [3, 3, 23], [0, 0, 23]]) == pytest.approx([1, 1, 0], abs=0.1)

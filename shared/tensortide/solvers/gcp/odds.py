@@ -10,8 +10,8 @@ import math
 import numpy as np
 from msgspec.structs import replace
 
-from tensortide.entries import Entries
-from tensortide.kernels.mttkrp import model_values
+from tensortide.entries import Entries, group_by_slice
+from tensortide.kernels.mttkrp import model_values, mttkrp
 from tensortide.kernels.rows import lanes_of
 from tensortide.partials.interface import Backend
 from tensortide.settings import Settings
@@ -24,6 +24,7 @@ from tensortide.state import State
 _MOST_ODDS = 100.0
 # A rehearsal raises odds by 1 at most, so its probabilities are applied several times over.
 _REHEARSALS, _RAISES = 2, 4
+_MIX_SWEEPS = 2
 
 
 class Odds:
@@ -44,17 +45,28 @@ class Odds:
         self._poisson.retire(first)
 
     def _forecast(self, entries: Entries) -> np.ndarray:
-        """The entries' odds, if each step has the latest one's mix of components."""
-        time, steps = self._factors[-1], entries.cells[:, -1]
-        mix = time.read(np.full(len(entries.rows[-1]), time.table.size - 1))
-        mix[:, : time.rank] += 0.01 * mix[0].mean() + 1e-20
-        shares = self._odds(entries, mix / mix[0].sum())
-        # The step's scale c solves c = Σ x (1 + c share), as the shares of all cells add up to 1.
-        rest = np.maximum(1 - np.bincount(steps, entries.values * shares), 1 / _MOST_ODDS)
-        scales = np.bincount(steps, entries.values) / rest
+        """The entries' odds, from time rows that are fitted to them with the ids as they are."""
+        time, block = self._factors[-1], group_by_slice(entries, len(self._factors) - 1)
+        ids = self._ids(entries)
+
+        def per_step(values: np.ndarray) -> np.ndarray:
+            sums = np.empty((len(block.slices), time.width))
+            grouped = block.starts, block.stops, block.indices, values.astype(block.values.dtype)
+            mttkrp(*grouped, ids, lanes_of(ids[0]), sums)
+            return sums
+
+        # A component with the share z of a cell gets w z (1 + m) / m of a 1, and its w is the sum
+        # of these. So w = Σ x w z / m + w Σ x z, which is solved for the last w.
+        rest = np.maximum(1 - per_step(block.values), 1 / _MOST_ODDS)
+        rows = time.read(np.full(len(block.slices), time.table.size - 1))
+        rows[:, : time.rank] += 0.1 * rows[0].mean() + 1e-20
+        cells = np.column_stack([block.indices, np.sort(entries.cells[:, -1])])
+        for _ in range(_MIX_SWEEPS):
+            odds = model_values(cells, (*ids, rows), lanes_of(rows))
+            rows *= per_step(block.values / np.maximum(odds, 1e-30)) / rest
         # A late 1 was a 0 until now with probability 1 / (1 + m), so it adds 1 on average.
-        scales[time.read(entries.rows[-1]).sum(axis=1) > 0.5] = 0
-        return shares * scales[steps]
+        rows[time.read(entries.rows[-1]).sum(axis=1) > 0.5] = 0
+        return model_values(entries.cells, (*ids, rows), lanes_of(rows))
 
     def _rehearse(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> np.ndarray:
         """Odds for a first batch, from models of it that are then thrown away."""
@@ -65,15 +77,16 @@ class Odds:
         for _ in range(_REHEARSALS):
             trial = Odds(quick, State(meta={"order": len(shape), "batches": 0}))
             trial._poisson.fit(_counted(entries, odds), shape, backend)
-            fitted = trial._odds(entries, trial._factors[-1].read(entries.rows[-1]))
+            times = trial._factors[-1].read(entries.rows[-1])
+            fitted = model_values(entries.cells, (*trial._ids(entries), times), lanes_of(times))
             probabilities = np.minimum(fitted / (1 + np.minimum(odds, _MOST_ODDS)), 1)
             for _ in range(_RAISES):
                 odds = probabilities * (1 + odds)
         return odds
 
-    def _odds(self, entries: Entries, time_rows: np.ndarray) -> np.ndarray:
-        ids = (f.read(rows) for f, rows in zip(self._factors[:-1], entries.rows, strict=False))
-        return model_values(entries.cells, (*ids, time_rows), lanes_of(time_rows))
+    def _ids(self, entries: Entries) -> tuple[np.ndarray, ...]:
+        touched = zip(self._factors[:-1], entries.rows, strict=False)
+        return tuple(factor.read(rows) for factor, rows in touched)
 
 
 def _counted(entries: Entries, odds: np.ndarray) -> Entries:

@@ -79,13 +79,45 @@ def test_the_latest_value_of_a_cell_wins():
     assert data.error(corrected) < 0.05
 
 
-@pytest.mark.parametrize("loss", ["gaussian", "poisson", "poisson-log"])
+@pytest.mark.parametrize("loss", ["gaussian", "poisson-log"])
+def test_a_cell_sent_again_wins_at_once_even_if_no_review_is_affordable(loss):
+    pattern = 10 * np.outer([1, 2, 3], [1, 2, 3, 4])
+    batches = [window(t, pattern * (1 + t % 3)) for t in range(30)]
+    model = completion([map(np.concatenate, zip(*batches, strict=True))], loss=loss)
+    status = model.state.meta["completion/recent"]
+    for level in 2, 0.5, 3:
+        status["credit"] = 0
+        coords, values = window(27, pattern * level)
+        assert model.partial_fit(coords, values).predict(coords) == approx(values, rel=0.05)
+    assert model.predict(batches[26][0]) == approx(batches[26][1], rel=0.05)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_taking_back_values_that_never_fitted_stays_bounded(loss):
+    pattern = 10 * np.outer([1, 2, 3], [1, 2, 3, 4])
+    batches = [window(t, pattern * (1 + t % 3)) for t in range(30)]
+    model = completion([map(np.concatenate, zip(*batches, strict=True))], loss=loss)
+    for level in 0.5, 3, 0.1, 1:
+        model.state.meta["completion/recent"].update(credit=0, wait=1000)
+        model.partial_fit(*window(27, pattern * level))
+        assert np.abs(model.predict(cells(3, 4, 30))).max() < 1000
+
+
+@pytest.mark.parametrize("loss", ["gaussian", "gamma", "beta"])
+def test_tiny_values_give_the_same_model_in_their_unit(loss):
+    pattern = np.outer([1, 2, 3], [1, 2, 3, 4])
+    model = completion((window(t, 1e-12 * pattern) for t in range(6)), loss=loss)
+    for step in 0, 5, 6:
+        assert 1e12 * model.predict(window(step, pattern)[0]) == approx(pattern.ravel(), rel=0.01)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
 def test_counts_of_very_different_sizes(loss):
     coords, counts = [[0, 0, 0], [1, 1, 0], [2, 2, 1]], [1, 2, 1_000_000]
     for seed in range(50):
         predictions = completion([(coords, counts)], loss=loss, seed=seed).predict(cells(3, 3, 2))
         assert (np.abs(predictions) < 2e6).all()
-        assert predictions[-1] > 3e5
+        assert predictions[-1] > (1e5 if loss in ("gamma", "beta") else 3e5)
 
 
 def test_values_that_jump_by_many_orders_of_magnitude():

@@ -19,6 +19,9 @@ _EPOCH, _STEP, _COLUMNS = range(3)
 """Beside its factor row, a row has the epoch (from 1) and the time step of its last batch, and then
 the roots, the earlier centres and the earlier roots of `Past`."""
 
+UNIT = "completion/unit"
+"""Values are counted in this unit. Only the time factor, which readers use, has theirs."""
+
 _LEAST_WEIGHT = 1e-9
 _MOST_UNDONE = 4
 
@@ -46,10 +49,18 @@ class Past(NamedTuple):
 class Knowledge:
     def __init__(self, settings: Settings, state: State, mode: int) -> None:
         self.mode, self.rank = mode, settings.rank
+        self.is_time = mode == state.meta["order"] - 1
         # What is known of a time step does not fade.
-        self.half_life = settings.half_life if mode < state.meta["order"] - 1 else None
+        self.half_life = None if self.is_time else settings.half_life
         self.factor = LazyFactor(state, mode, settings.rank, settings.dtype)
         self.table = state.table(f"completion/{mode}", _COLUMNS + 3 * self.rank, settings.dtype)
+
+    @property
+    def unit(self) -> float:
+        return float(self.factor.state.meta.get(UNIT, 1)) if self.is_time else 1.0
+
+    def means(self, rows: np.ndarray) -> np.ndarray:
+        return self.factor.read(rows)[:, : self.rank].astype(np.float64) / self.unit
 
     def read(self, entries: Entries, population: Population, epoch: int, now: int) -> Past:
         rows, columns = entries.rows[self.mode], population.columns
@@ -58,7 +69,7 @@ class Knowledge:
         stored[start:stop] = self.table.read(rows[start:stop])
         parts = stored[:, _COLUMNS:].reshape(len(rows), 3, self.rank)[:, :, columns]
         roots, earlier_centres, earlier_roots = parts.astype(np.float64).swapaxes(0, 1)
-        means = self.factor.read(rows)[:, columns].astype(np.float64)
+        means = self.means(rows)[:, columns]
         # A column is zeroed when it passes to a new component, which voids its evidence.
         roots *= means != 0
         mean, shrinkage = population.mean[self.mode], population.shrinkage[self.mode]
@@ -111,7 +122,7 @@ class Knowledge:
         for number, part in enumerate([np.sqrt(np.maximum(evidence, 0)), *earlier]):
             stored[:, _COLUMNS + number * self.rank + population.columns] = part
         means = np.zeros((len(rows), self.factor.width), stored.dtype)
-        means[:, population.columns] = parts[:, MEAN]
+        means[:, population.columns] = parts[:, MEAN] * self.unit
         held = slice(rows.searchsorted(self.table.first), None)
         self.table.grow(int(rows[-1]) + 1)
         self.table.write(rows[held], stored[held])

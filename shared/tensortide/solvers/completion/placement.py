@@ -14,7 +14,7 @@ def place(estimate: Estimate, previous: list[np.ndarray]) -> None:
     population = estimate.population
     new = np.flatnonzero(population.columns == UNPLACED)
     free = np.setdiff1d(np.arange(previous[0].shape[1]), population.columns)
-    cosines = estimate.cosines([rows[:, free].astype(np.float64) for rows in previous])[:, new]
+    cosines = estimate.cosines([rows[:, free] for rows in previous])[:, new]
     _, matches = linear_sum_assignment(np.abs(cosines).prod(axis=0), maximize=True)
     population.columns = population.columns.copy()
     population.columns[new] = free[matches]

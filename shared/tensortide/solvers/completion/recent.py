@@ -22,8 +22,8 @@ class Recent:
     """A review is due when as many entries have come as the last one saw, so that each entry bears
     a constant share of the cost.
 
-    Only a review can take back a value. So a cell sent again also starts one, paid for from a
-    credit to which every entry adds.
+    Only a review takes back a value exactly. So a cell sent again also starts one, if it can be
+    paid for from a credit to which every entry adds.
     """
 
     def __init__(self, settings: Settings, state: State) -> None:
@@ -44,11 +44,11 @@ class Recent:
         """Whether the model has seen no entries but these."""
         return self.epoch == 1
 
-    def is_due(self, entries: Entries, now: int) -> bool:
+    def is_due(self, entries: Entries, replaces: bool, now: int) -> bool:
         return (
             len(entries.values) >= self.status["wait"]
             or now - self.status["reviewed"] >= _FADED_HALF_LIVES / 2 * self.half_life
-            or (self.status["credit"] >= len(self.table.data) and self._holds_any(entries))
+            or (replaces and self.status["credit"] >= len(self.table.data))
         )
 
     def joined(self, entries: Entries) -> tuple[np.ndarray, np.ndarray]:
@@ -83,11 +83,15 @@ class Recent:
             self.add(entries, 0)
             self.status.update(wait=min(count, _MOST_ENTRIES - count), reviewed=now)
 
-    def _holds_any(self, entries: Entries) -> bool:
+    def replaced_by(self, entries: Entries) -> Entries | None:
+        """The cells of `entries` that are held, with the values that they had until now."""
         if entries.rows[-1][0] > self.status["newest"]:
-            return False
-        cells = self.table.data[:, :-1]
-        cells = cells[cells[:, -1] >= entries.rows[-1][0]].astype(np.int64)
+            return None
+        held = self.table.data
+        held = held[held[:, -2] >= entries.rows[-1][0]]
         for mode, rows in enumerate(entries.rows):
-            cells = cells[np.isin(cells[:, mode], rows)]
-        return not set(map(tuple, cells.tolist())).isdisjoint(map(tuple, entries.coords().tolist()))
+            held = held[np.isin(held[:, mode].astype(np.int64), rows)]
+        latest = {tuple(cell): value for *cell, value in held.tolist()}
+        old = np.array([latest.get(tuple(cell), np.nan) for cell in entries.coords().tolist()])
+        found = ~np.isnan(old)
+        return Entries(entries.rows, entries.cells[found], old[found]) if found.any() else None

@@ -12,6 +12,7 @@ import numpy as np
 from tensortide.entries import Entries, gather_entries
 from tensortide.errors import DivergedError
 from tensortide.kernels.losses import loss_code
+from tensortide.partials.cpu import CpuBackend
 from tensortide.partials.interface import Backend
 from tensortide.settings import Settings
 from tensortide.solvers.completion.estimate import (
@@ -22,7 +23,7 @@ from tensortide.solvers.completion.estimate import (
     Estimate,
     Population,
 )
-from tensortide.solvers.completion.knowledge import Knowledge, Past, fading
+from tensortide.solvers.completion.knowledge import UNIT, Knowledge, Past, fading
 from tensortide.solvers.completion.outlook import Outlook
 from tensortide.solvers.completion.placement import place
 from tensortide.solvers.completion.recent import Recent
@@ -48,10 +49,15 @@ class Completion:
 
     def fit(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> Progress:
         # Normal equations square the condition number, which float32 cannot afford.
-        entries, now = entries._replace(values=entries.values.astype(np.float64)), shape[-1] - 1
-        outlook = Outlook.load(self.state)
-        if outlook and outlook.covers(entries, self.loss) and not self.recent.is_due(entries, now):
-            estimate = self._follow(entries, outlook, now, backend)
+        values, now = entries.values.astype(np.float64), shape[-1] - 1
+        if self.settings.loss in ("gamma", "beta") and not self.state.meta["batches"]:
+            # These losses suit any unit, but their ε would swamp small values.
+            self.state.meta[UNIT] = min(1.0, float(values.mean())) or 1.0
+        entries = entries._replace(values=values / self.modes[-1].unit)
+        outlook, replaced = Outlook.load(self.state), self.recent.replaced_by(entries)
+        is_due = self.recent.is_due(entries, replaced is not None, now)
+        if outlook and outlook.covers(entries, self.loss) and not is_due:
+            estimate = self._follow(entries, replaced, outlook, now, backend)
         else:
             estimate, outlook = self._review(entries, outlook, now, backend)
         self._publish(outlook, now)
@@ -61,7 +67,14 @@ class Completion:
     def retire(self, first: int) -> None:
         self.modes[-1].drop_before(first)
 
-    def _follow(self, entries: Entries, outlook: Outlook, now: int, backend: Backend) -> Estimate:
+    def _follow(
+        self,
+        entries: Entries,
+        replaced: Entries | None,
+        outlook: Outlook,
+        now: int,
+        backend: Backend,
+    ) -> Estimate:
         population, time = replace(outlook.population, mean=outlook.newcomer), len(self.modes) - 1
         pasts = self._read(entries, outlook.population, now)
         starts = [
@@ -73,8 +86,11 @@ class Completion:
         variance = population.variance.copy()
         variance[time] *= 1 - _YIELD_TO_IDS * busiest
 
+        start = Estimate(replace(population, variance=variance), starts)
+        if replaced:
+            self._sweeps(replaced, now, CpuBackend()).retract(start)
         sweeps = self._sweeps(entries, now, backend)
-        estimate = sweeps.begin(Estimate(replace(population, variance=variance), starts))
+        estimate = sweeps.begin(start)
         tolerance = _TOLERANCE if self.settings.tol is None else self.settings.tol
         for _ in range(self.settings.max_iters or _SWEEPS):
             sweeps.sweep(estimate)
@@ -112,7 +128,7 @@ class Completion:
 
         ended = set(start.population.columns) - {UNPLACED, *estimate.population.columns}
         touched = zip(self.modes, entries.rows, strict=True)
-        place(estimate, [mode.factor.read(rows)[:, : settings.rank] for mode, rows in touched])
+        place(estimate, [mode.means(rows) for mode, rows in touched])
         earlier = [(rows[:, CENTRE], rows[:, ROOT]) for rows in estimate.rows]
         self._write(entries, estimate, earlier, now, list(ended))
         self.recent.add_reviewed(batch, entries, now)
@@ -146,9 +162,9 @@ class Completion:
     def _publish(self, outlook: Outlook, now: int) -> None:
         """Store the outlook, and the rows that readers use for what the model has not seen."""
         outlook.save(self.state)
-        columns, newest = outlook.population.columns, self.modes[-1].factor.read(np.array([now]))
+        columns, newest = outlook.population.columns, self.modes[-1].means(np.array([now]))
         fallbacks = np.zeros((len(self.modes), self.settings.rank))
         fallbacks[:, columns] = outlook.newcomer
         fallbacks[-1, columns] = outlook.forecast(newest[0, columns])
         for mode, fallback in zip(self.modes, fallbacks, strict=True):
-            self.state.arrays[f"{mode.factor.name}/fallback"] = fallback
+            self.state.arrays[f"{mode.factor.name}/fallback"] = fallback * mode.unit

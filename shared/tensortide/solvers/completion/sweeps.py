@@ -9,13 +9,23 @@ import numpy as np
 from tensortide.entries import Block, Entries
 from tensortide.errors import DivergedError
 from tensortide.kernels import posteriors
-from tensortide.kernels.normal_equations import CURVATURE, DEVIANCE, WEIGHT, normal_equations
+from tensortide.kernels.losses import GAUSSIAN
+from tensortide.kernels.normal_equations import (
+    CURVATURE,
+    DEVIANCE,
+    VECTORS,
+    WEIGHT,
+    normal_equations,
+)
 from tensortide.kernels.posteriors import COMPLEXITY, TOTALS, UNCERTAINTY
 from tensortide.kernels.rows import new_rows, padded_width
 from tensortide.kernels.vectors import LANE
 from tensortide.partials.interface import Backend
 from tensortide.partials.steps import step
-from tensortide.solvers.completion.estimate import MEAN, ROOT, VARIANCE, Estimate, Outcome
+from tensortide.solvers.completion.estimate import MEAN, PULL, ROOT, VARIANCE, Estimate, Outcome
+
+# In standard deviations of a row.
+_FARTHEST_RETREAT = 3
 
 Learn = Callable[[Estimate, int, np.ndarray], None]
 """Changes the population, given a mode and the summary of its update."""
@@ -66,16 +76,7 @@ class Sweeps:
         """Update every mode, time first. The last `certain` components get no variances."""
         population, outcome, complexity = estimate.population, estimate.outcome, 0.0
         for mode in (self.time, *range(self.time)):
-            update = PosteriorUpdate(
-                population.mean[mode].copy(),
-                population.noise / population.variance[mode],
-                population.correlation[mode].copy(),
-                population.noise,
-                estimate.size - certain,
-                self.loss,
-                population.least,
-            )
-            summary = self.workspace.update(mode, update)
+            summary = self.workspace.update(mode, self._update(estimate, mode, certain))
             totals = summary[TOTALS].tolist()
             complexity += totals[COMPLEXITY]
             if learn:
@@ -97,3 +98,32 @@ class Sweeps:
             rows = self.workspace.rows(mode)
             parts[:, MEAN], parts[:, VARIANCE] = rows[:, :size], rows[:, width : width + size]
         return estimate
+
+    def retract(self, start: Estimate) -> None:
+        """Take what the entries told out of the priors of `start`, to second order at its means."""
+        estimate, size = self.begin(start), start.size
+        diagonal = VECTORS + 2 * size + np.arange(1, size + 1).cumsum() - 1
+        for mode, parts in enumerate(start.rows):
+            sums = self.workspace.sums(mode, self._update(estimate, mode))
+            gradient, spread = np.hsplit(sums[:, VECTORS : VECTORS + 2 * size], 2)
+            left = np.maximum(np.square(parts[:, ROOT]) - sums[:, diagonal] - spread, 0)
+            pull = gradient - spread * parts[:, MEAN]
+            if self.loss != GAUSSIAN:
+                # Other losses rise too slowly to stop a row that a misfit pushes without limit.
+                precision = left + start.population.shrinkage[mode]
+                limit = _FARTHEST_RETREAT * np.sqrt(start.population.noise * precision)
+                pull = pull.clip(-limit, limit)
+            parts[:, ROOT] = np.sqrt(left)
+            parts[:, PULL] -= pull
+
+    def _update(self, estimate: Estimate, mode: int, certain: int = 0) -> PosteriorUpdate:
+        population = estimate.population
+        return PosteriorUpdate(
+            population.mean[mode].copy(),
+            population.noise / population.variance[mode],
+            population.correlation[mode].copy(),
+            population.noise,
+            estimate.size - certain,
+            self.loss,
+            population.least,
+        )

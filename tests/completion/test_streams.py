@@ -42,9 +42,10 @@ def test_a_run_of_yes_does_not_stop_the_learning_of_no(loss):
     assert model.predict([[0, 0, 30], [0, 3, 30]]) == approx([1, 0], abs=0.2)
 
 
-def test_one_event_then_fifty_new_users():
-    model = completion([([[0, 0, 0]], [4])])
-    assert model.predict([[0, 0, 0], [9, 9, 9]]) == approx(4)
+@pytest.mark.parametrize("loss", LOSSES)
+def test_one_event_then_fifty_new_users(loss):
+    model = completion([([[0, 0, 0]], [4])], loss=loss)
+    assert model.predict([[0, 0, 0], [9, 9, 9]]) == approx(4, rel=0.05)
     for user in range(1, 51):
         model.partial_fit([[user, 0, user]], [3 + user % 3])
         model.partial_fit(np.empty((0, 3), int), [])
@@ -104,6 +105,14 @@ def test_taking_back_values_that_never_fitted_stays_bounded(loss):
 
 
 @pytest.mark.parametrize("loss", ["gaussian", "gamma", "beta"])
+def test_a_step_far_below_all_before_it_is_fitted_at_once(loss):
+    pattern = 10 * np.outer([1, 2, 3], [1, 2, 3, 4])
+    model = completion((window(t, pattern * (1 + t % 3)) for t in range(33)), loss=loss)
+    coords, values = window(33, pattern / 5)
+    assert model.partial_fit(coords, values).predict(coords) == approx(values, rel=0.05)
+
+
+@pytest.mark.parametrize("loss", ["gaussian", "gamma", "beta"])
 def test_tiny_values_give_the_same_model_in_their_unit(loss):
     pattern = np.outer([1, 2, 3], [1, 2, 3, 4])
     model = completion((window(t, 1e-12 * pattern) for t in range(6)), loss=loss)
@@ -137,10 +146,11 @@ def test_four_modes_of_100_000_ids():
 
 
 @pytest.mark.parametrize("half_life", [None, 20])
-def test_one_window_of_liking_b_does_not_undo_a_hundred_of_liking_a(half_life):
+@pytest.mark.parametrize("loss", LOSSES)
+def test_one_window_of_liking_b_does_not_undo_a_hundred_of_liking_a(half_life, loss):
     likes_a = [window(step, [[5, 1]]) for step in range(100)]
     for last in [([[0, 1, 100]], [5]), window(100, [[1, 5]])]:
-        model = completion([*likes_a, last], half_life=half_life)
+        model = completion([*likes_a, last], half_life=half_life, loss=loss)
         assert model.predict([[0, 0, 101]])[0] > 4
 
 

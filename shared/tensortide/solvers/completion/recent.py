@@ -16,14 +16,16 @@ _MOST_ENTRIES = 2**21
 _FADED_HALF_LIVES = 8
 # An entry that the model cannot explain brings a review nearer as this many others would.
 _MOST_SURPRISE = 8
+# More than this in all is no accident of one or two entries.
+_STARTLING = 64
 
 
 class Recent:
     """A review is due when as many entries have come as the last one saw, so that each entry bears
     a constant share of the cost.
 
-    Only a review takes back a value exactly. So a cell sent again also starts one, if it can be
-    paid for from a credit to which every entry adds.
+    A cell sent again and a batch that the priors cannot fit also start one, if it can be paid for
+    from a credit to which every entry adds.
     """
 
     def __init__(self, settings: Settings, state: State) -> None:
@@ -48,8 +50,16 @@ class Recent:
         return (
             len(entries.values) >= self.status["wait"]
             or now - self.status["reviewed"] >= _FADED_HALF_LIVES / 2 * self.half_life
-            or (replaces and self.status["credit"] >= len(self.table.data))
+            or (replaces and self._has_credit)
         )
+
+    def is_startled(self, entries: Entries, surprise: float) -> bool:
+        """Whether to review a batch at once, that was fitted with this `surprise`."""
+        return surprise > max(_MOST_SURPRISE, _STARTLING / len(entries.values)) and self._has_credit
+
+    @property
+    def _has_credit(self) -> bool:
+        return bool(self.status["credit"] >= len(self.table.data))
 
     def joined(self, entries: Entries) -> tuple[np.ndarray, np.ndarray]:
         """The coordinates and values held, followed by those of `entries`."""

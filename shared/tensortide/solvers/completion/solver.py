@@ -56,9 +56,10 @@ class Completion:
         entries = entries._replace(values=values / self.modes[-1].unit)
         outlook, replaced = Outlook.load(self.state), self.recent.replaced_by(entries)
         is_due = self.recent.is_due(entries, replaced is not None, now)
+        estimate = None
         if outlook and outlook.covers(entries, self.loss) and not is_due:
             estimate = self._follow(entries, replaced, outlook, now, backend)
-        else:
+        if estimate is None or outlook is None:
             estimate, outlook = self._review(entries, outlook, now, backend)
         self._publish(outlook, now)
         outcome = estimate.outcome
@@ -74,7 +75,8 @@ class Completion:
         outlook: Outlook,
         now: int,
         backend: Backend,
-    ) -> Estimate:
+    ) -> Estimate | None:
+        """None, with nothing changed, if the batch needs a review."""
         population, time = replace(outlook.population, mean=outlook.newcomer), len(self.modes) - 1
         pasts = self._read(entries, outlook.population, now)
         starts = [
@@ -97,6 +99,9 @@ class Completion:
             if estimate.outcome.change < tolerance:
                 break
         sweeps.end(estimate)
+        surprise = estimate.outcome.deviance / estimate.outcome.weight / population.noise
+        if self.recent.is_startled(entries, surprise):
+            return None
 
         earlier = []
         for n, (past, rows) in enumerate(zip(pasts, estimate.rows, strict=True)):
@@ -106,8 +111,7 @@ class Completion:
             if past.is_new.any():
                 outlook.welcome(n, rows[past.is_new, MEAN], counts[n][past.is_new])
         self._write(entries, estimate, earlier, now, ended=[])
-        outcome = estimate.outcome
-        self.recent.add(entries, outcome.deviance / outcome.weight / population.noise)
+        self.recent.add(entries, surprise)
         return estimate
 
     def _review(

@@ -120,3 +120,15 @@ def test_patterns_that_take_turns_both_become_certain():
         cells = every_cell(3, 3, 1) + np.array([3 * (step % 2), 3 * (step % 2), step])
         model.partial_fit(cells, np.ones(9))
     assert model.predict([[0, 0, 22], [3, 3, 23], [0, 0, 23]]) == pytest.approx([1, 1, 0], abs=0.1)
+
+
+@pytest.mark.parametrize("loss", ["poisson-log", "bernoulli-logit"])
+def test_a_new_pattern_takes_a_dead_ones_place_under_a_log_link(loss):
+    rng, model, cells = np.random.default_rng(0), StreamingCP(3, loss=loss), every_cell(30, 30, 1)
+    block = np.where(cells[:, 0] // 10 == cells[:, 1] // 10, cells[:, 0] // 10, -1)
+    for step in range(90):
+        cells[:, 2], active = step, np.isin(block, [0, 1 if step < 30 else 2])
+        events = cells[rng.random(900) < np.where(active, 0.6, 0.002)]
+        model.partial_fit(events, np.ones(len(events)))
+    means = [model.predict(cells[block == number]).mean() for number in (-1, 0, 1, 2)]
+    assert means == pytest.approx([0, 0.6, 0, 0.6], abs=0.15)

@@ -68,3 +68,11 @@ def test_settings_without_a_meaning_are_refused_by_name(settings, reason):
 @pytest.mark.parametrize("dtype", [np.float64, np.dtype("float64"), "float64"])
 def test_dtype_may_be_given_as_numpy_gives_it(dtype):
     assert StreamingCP(dtype=dtype).settings.dtype == "float64"
+
+
+@pytest.mark.parametrize("index", [200_000_000, 2**63 - 1, 2**63, 2**64 - 1])
+def test_an_index_past_the_limit_changes_nothing(index):
+    model = StreamingCP(2).partial_fit(CELLS, np.ones(4))
+    with pytest.raises(InputError, match="number ids and time steps from 0"):
+        model.partial_fit(np.array([[0, 0, 1], [index, 0, 1]], np.uint64), [1, 1])
+    assert model.shape == (2, 2, 1)

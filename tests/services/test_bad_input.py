@@ -142,6 +142,20 @@ def test_a_time_format_that_cannot_be_used_stops_the_partitioner(deploy):
     assert "time_format '%Y-%m-%d %H'" in partitioner.output
 
 
+def test_waiting_events_that_a_restart_cannot_read_do_not_vanish(deploy):
+    deployment = deploy(events={"window": "100y"}, pipeline=LOCAL | {"idle_timeout": None})
+    deployment.send([event("1960-01-01T00:00:00Z"), event("2020-01-01T00:00:00Z")])
+    deployment.start_all()
+    deployment.wait_for_events(1)
+    deployment.forget(deployment.running["partitioner"][0]).stop()
+
+    deployment.configure(events={"time_format": "%d/%m/%Y"})
+    deployment.send([None])
+    stopped = deployment.forget(deployment.start("partitioner"))
+    assert stopped.wait() == 1
+    assert "1 that were waiting in open windows can no longer be read" in stopped.output
+
+
 def test_a_window_that_overflows_is_dead_lettered_and_never_committed(deploy):
     deployment = deploy(events=VALUED, pipeline=LOCAL)
     deployment.module = "tests.services.overflowing_services"

@@ -26,10 +26,16 @@ class Session:
         self.log, self.lateness = log, lateness
         self.batches = []
         self.point = [Cursor()] * len(log), NEVER
+        self.waiting = 0
         self.restart()
 
+    def commit(self):
+        assert self.cutter.found_again == self.waited
+        self.point = self.cutter.cursors(), self.cutter.closed
+        self.waiting = self.cutter.waiting_events
+
     def restart(self):
-        self.cutter = Cutter(*self.point)
+        self.cutter, self.waited = Cutter(*self.point), self.waiting
         self.positions = [cursor.replay for cursor in self.point[0]]
 
     def read(self, partition, count):
@@ -48,7 +54,7 @@ class Session:
                 (p, *e) for p, part in parts for e in zip(part.sources, part.values, strict=True)
             ]
             self.batches.append((name, sorted(members)))
-            self.point = self.cutter.cursors(), self.cutter.closed
+            self.commit()
 
     def act_at_random(self, rng, unsteady):
         """With `unsteady`, partitions time out and a restart may bring another lateness."""
@@ -57,7 +63,7 @@ class Session:
             self.read(rng.choice(partitions), rng.randint(1, 4))
             self.cut([p for p in partitions if unsteady and rng.random() < 0.4])
             if not self.cutter.is_replaying and rng.random() < 0.3:
-                self.point = self.cutter.cursors(), self.cutter.closed
+                self.commit()
             if rng.random() < 0.2:
                 self.lateness = rng.choice([0, 3, 25]) if unsteady else self.lateness
                 self.restart()

@@ -41,6 +41,8 @@ class RestartPoint(msgspec.Struct, frozen=True):
     """The latest batch closed."""
     cursors: list[Cursor] = []
     refusal: Refusal | None = None
+    waiting: int = 0
+    """The events in open batches, all of which a replay has to find again."""
 
 
 def restart_point(meta: dict[str, Any] | None) -> RestartPoint:

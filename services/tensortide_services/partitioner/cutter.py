@@ -55,6 +55,8 @@ class Cutter:
     def __init__(self, cursors: list[Cursor], closed: int) -> None:
         self.closed = self._closed_at_start = closed
         self.waiting_events = 0
+        self.found_again = 0
+        """How many of the events that were waiting at the restart point it has been given."""
         self._partitions = [_Partition(c, c.replay, c.open, c.cut) for c in cursors]
         self._names: list[int] = []
 
@@ -103,6 +105,7 @@ class Cutter:
                 state.runs[name] = Run(offset, int(opens[group[0]]))
             state.runs[name].add(events[as_selection(group)])
         self.waiting_events += len(order)
+        self.found_again += int((~applied)[: events.sources.searchsorted(state.start.read)].sum())
 
     def advance(self, partition: int, read: int) -> None:
         """Everything before this offset has been added or rejected."""

@@ -20,7 +20,7 @@ from tensortide_services.partitioner.cutter import Batch, Cutter
 from tensortide_services.partitioner.dead_letters import DeadLetters
 from tensortide_services.partitioner.flight import Flight
 from tensortide_services.partitioner.reader import Reader
-from tensortide_services.partitioner.resume import resume_cursors
+from tensortide_services.partitioner.resume import check_replay, resume_cursors
 from tensortide_services.partitioner.shipper import Shipper, index_batch
 from tensortide_services.partitioner.timekeeper import Timekeeper
 from tensortide_services.runtime.lease import Lease, Notice, aggregator_notice
@@ -70,6 +70,7 @@ class Partitioner:
         was_read = stored is None and has_commits(service, "partitioner", topics.events)
         cursors = resume_cursors(point, cluster.id, held, was_read, skip_gap)
         self._cutter = cutter = Cutter(cursors, point.closed)
+        self._waited = 0 if skip_gap else point.waiting
         self._dead = resources.enter_context(closing(DeadLetters(service, topics, lease)))
         reader = Reader(service, topics.events, cutter, self._dead)
         self._reader = resources.enter_context(closing(reader))
@@ -101,6 +102,7 @@ class Partitioner:
             self._send(None)
 
     def _send(self, batch: Batch | None) -> None:
+        check_replay(self._waited, self._cutter.found_again)
         metrics, parent, window, layout = self._service.metrics, self._flight.latest, None, None
         if batch:
             with metrics.timing("index"):
@@ -115,6 +117,7 @@ class Partitioner:
                 closed=self._cutter.closed,
                 cursors=self._cutter.cursors(),
                 refusal=None if is_dealt_with else parent.refusal,
+                waiting=self._cutter.waiting_events,
             )
             rejected = self._dead.settle()
             manifest = Manifest(parent.commit, point, self._settings, rejected, window, layout)

@@ -48,3 +48,14 @@ def resume_cursors(
     for gap in gaps:
         log.warning("skipping a gap: %s", gap)
     return cursors
+
+
+def check_replay(waiting: int, found_again: int) -> None:
+    """Rejects before the restart point get no new letter, so missing events would vanish."""
+    if found_again < waiting:
+        raise TensortideError(
+            f"there is a gap in the events: {waiting - found_again:,} that were waiting in open "
+            "windows can no longer be read. Change time_format or [schema_registry] back until "
+            "those windows have closed. If the topic was compacted, or to go on without them, "
+            "start the partitioner once with --skip-gap"
+        )

@@ -32,6 +32,7 @@ def _give_to_lightest(counts: np.ndarray, order: np.ndarray, partitions: int) ->
     owners = np.empty(len(counts), np.int64)
     loads = [(0, partition) for partition in range(partitions)]
     for i in order:
-        load, owners[i] = loads[0]
-        heapq.heapreplace(loads, (load + counts[i], owners[i]))
+        load, lightest = loads[0]
+        owners[i] = lightest
+        heapq.heapreplace(loads, (load + counts[i], lightest))
     return owners

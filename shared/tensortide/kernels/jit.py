@@ -5,16 +5,16 @@ from typing import TypeVar, cast
 
 import numba
 
+from tensortide.kernels.disk_cache import KernelCache
+
 _Function = TypeVar("_Function", bound=Callable)
 
 
 def kernel(function: _Function) -> _Function:
-    """Compile on first use and keep the result on disk.
-
-    numba only notices edits to the kernel's own file: after changing something that it calls in
-    another file, delete `__pycache__`.
-    """
-    return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    """Compile on first use and keep the result on disk."""
+    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
+    dispatcher._cache = KernelCache(function)
+    return cast(_Function, dispatcher)
 
 
 def inlined(function: _Function) -> _Function:

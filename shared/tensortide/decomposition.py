@@ -103,8 +103,17 @@ def as_coords(coords: ArrayLike, order: int) -> np.ndarray:
         )
     if order and cells.shape[1] != order:
         raise InputError(f"coords has {cells.shape[1]} columns, but the model has {order} modes")
-    if cells.dtype.kind not in "iu":
+    if cells.dtype.kind not in "iuf":
         raise InputError(f"coords must be integers, not {cells.dtype}")
-    if cells.min() < 0:
-        raise InputError(f"coords count from 0, but one is {cells.min()}")
-    return cells if cells.dtype == np.int32 else cells.astype(np.int64, copy=False)
+    indices = cells if cells.dtype in (np.int32, np.int64) else _as_int64(cells)
+    if indices.min() < 0:
+        raise InputError(f"coords count from 0, but one is {indices.min()}")
+    return indices
+
+
+def _as_int64(cells: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        indices = cells.astype(np.int64)
+    if (changed := indices != cells).any():
+        raise InputError(f"coords must be integers below 2**63, but one is {cells[changed][0]}")
+    return indices

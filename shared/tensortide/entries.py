@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tensortide.errors import InputError
 from tensortide.kernels import sorting
 from tensortide.kernels.threads import in_parallel, in_pieces, spans, thread_count
 from tensortide.limits import MAX_IDS_PER_MODE
@@ -80,9 +79,6 @@ def _number_slices(
     """`Entries.rows`, and `coords` as slice numbers."""
     coords = np.ascontiguousarray(coords)
     lows, lengths, total = sorting.measure_spans(coords, modes)
-    if lows.min() < 0:
-        # Unsigned ones turn negative on their way to int64, and kernels check no bounds.
-        raise InputError("an index is 2**63 or more; number ids and time steps from 0")
     # A look-up table is fastest, but its size must follow the batch and not the tensor.
     longest = min(2 * len(coords) + 2**13, MAX_IDS_PER_MODE)
     sparse = {}

@@ -6,6 +6,7 @@ compiled version per width on disk. Matrices must be C-contiguous, and nothing c
 """
 
 import operator
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -15,6 +16,8 @@ from numba.extending import intrinsic, models, overload, register_model
 
 LANE = 8
 _CACHE_LINE = 64
+# Rows that take no more lines than this stay near the core, and prefetching them only costs.
+_CACHED_LINES = 2**13
 _I32 = ir.IntType(32)
 
 
@@ -168,14 +171,17 @@ def prefetch_ahead(_: Any, matrices: Any, indices: Any, entry: Any, lanes: Any) 
     distance = 16 + 96 // len(offsets)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        count = builder.extract_value(
-            context.make_array(indices)(context, builder, args[1]).shape, 0
-        )
-        ahead = builder.add(args[2], count.type(distance))
-        ahead = builder.select(builder.icmp_signed("<", ahead, count), ahead, args[2])
-        for address in _indexed_rows(context, builder, signature, [*args[:2], ahead], width):
-            for offset in offsets:
-                _prefetch_line(builder, address, offset, writing=False)
+        def length(kind: Any, array: Any) -> Any:
+            return builder.extract_value(context.make_array(kind)(context, builder, array).shape, 0)
+
+        rows = reduce(builder.add, map(length, matrices, cgutils.unpack_tuple(builder, args[0])))
+        are_many = builder.icmp_signed(">", rows, rows.type(_CACHED_LINES // len(offsets)))
+        ahead = builder.add(args[2], rows.type(distance))
+        exists = builder.icmp_signed("<", ahead, length(indices, args[1]))
+        with builder.if_then(builder.and_(are_many, exists)):
+            for address in _indexed_rows(context, builder, signature, [*args[:2], ahead], width):
+                for offset in offsets:
+                    _prefetch_line(builder, address, offset, writing=False)
 
     return types.none(matrices, indices, types.int64, lanes), emit
 

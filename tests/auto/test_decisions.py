@@ -6,13 +6,13 @@ from tensortide.solvers.auto.schedule import Schedule
 from tensortide.solvers.auto.search import Outcome, match
 
 
-def searches(fits, fruitful=False):
+def searches(fits, fruitful=False, rows=1000):
     schedule, batches = Schedule(), []
     for batch, fit in enumerate(fits):
         schedule = schedule.after_batch(batch, fit, 1.0)
         if batch >= schedule.due:
             batches.append(batch)
-            schedule = schedule.after_search(batch, 100_000, Outcome(fruitful, 0))
+            schedule = schedule.after_search(batch, 100_000, rows, Outcome(fruitful, 0))
     return batches
 
 
@@ -24,6 +24,11 @@ def test_searches_thin_out_on_a_steady_stream():
 
 def test_while_searches_pay_every_batch_is_in_one():
     assert np.diff(searches([0.5] * 1000, fruitful=True)).max() <= MAX_BATCHES
+
+
+def test_searches_that_rewrite_many_rows_are_rarer():
+    few, many = (len(searches([0.5] * 2000, True, rows)) for rows in (1000, 200_000))
+    assert many < few / 3
 
 
 def test_a_drop_in_fit_brings_a_search_soon():

@@ -11,6 +11,9 @@ from tensortide.solvers.auto.search import Outcome
 _ENTRIES_PER_GAP, _CHEAPEST_GAP, _LONGEST_GAP = 512, 24, 256
 # While searches pay, the gap grows slowly, and only up to this.
 _PAYING_GAP, _GROWTH, _FRUITLESS_GROWTH = 32, 1.5, 3
+# Or up to one batch for this many rows. A search rewrites each, and where most have an entry or
+# two it always seems to pay.
+_ROWS_PER_PAYING_GAP = 1024
 # After an alarm: the batches that a new pattern gets to show itself, the gap from there to the
 # next search, and the batches until another alarm may come, which bounds the cost.
 _DELAY, _GAP_AFTER_ALARM, _CALM = 2, 4, 32
@@ -54,9 +57,9 @@ class Schedule(Struct, frozen=True):
         due, gap = min(self.due, batch + _DELAY), min(self.gap, _GAP_AFTER_ALARM)
         return replace(updated, due=due, gap=gap, drops=0.0, calm_until=batch + _CALM)
 
-    def after_search(self, batch: int, entries: int, outcome: Outcome) -> Self:
+    def after_search(self, batch: int, entries: int, rows: int, outcome: Outcome) -> Self:
         affordable = min(max(entries / _ENTRIES_PER_GAP, _CHEAPEST_GAP), _LONGEST_GAP)
-        paying = min(self.gap * _GROWTH, _PAYING_GAP)
+        paying = min(self.gap * _GROWTH, max(_PAYING_GAP, rows / _ROWS_PER_PAYING_GAP))
         gap = paying if outcome.fruitful else self.gap * _FRUITLESS_GROWTH
         gap = min(gap, affordable, max(batch, 1))
         gap = min(gap, _GAP_AFTER_ALARM) if outcome.since_death else gap

@@ -46,13 +46,13 @@ class Auto:
         due = batch >= schedule.due and bool(batch or self._tolerance)
         if due and not (batch and self._recent.takes(entries)):
             outcome = self._search(draft, effort, shape)
-            schedule = schedule.after_search(batch, len(entries.values), outcome)
+            schedule = schedule.after_search(batch, *_extent(entries), outcome)
             progress, due = draft.converge(sweeps, self._tolerance / 10), False
         learner.keep(draft, shape)
         self._recent.add(entries)
         if due and (recent := self._recent.entries()):
             outcome = self._relearn(recent, shape)
-            schedule = schedule.after_search(batch, len(recent.values), outcome)
+            schedule = schedule.after_search(batch, *_extent(recent), outcome)
         self._meta["schedule"] = asdict(schedule)
         return progress
 
@@ -78,6 +78,11 @@ class Auto:
         earlier = np.arange(max(0, first - _STEPS_LOOKED_BACK), first)
         rng = np.random.default_rng([self._settings.seed, self._meta["batches"]])
         return search(draft, effort, self._learner.activity(earlier, shape[-1]), rng)
+
+
+def _extent(entries: Entries) -> tuple[int, int]:
+    """The entries and the rows that a search works on."""
+    return len(entries.values), sum(map(len, entries.rows))
 
 
 def _static_effort(entries: Entries) -> Effort:

@@ -16,8 +16,10 @@ class Timeline:
     """The retained windows, oldest first. A model fitted to indices counts time steps."""
 
     def __init__(self, view: View) -> None:
-        self._view = view
+        # The view caches this object. A reference back would keep its copy of the model alive.
         state, factor = view.state, view.factor(view.time_mode)
+        self._fallback = factor.fallback
+        self._time_format = state.meta.get("events", {}).get("time_format")
         self.calendar = Calendar.of(state.meta) if "events" in state.meta else Calendar("1")
         rows = np.arange(factor.table.first, factor.table.size)
         rows = rows[~np.isin(rows, view.gaps(view.time_mode))]
@@ -46,7 +48,7 @@ class Timeline:
         from tensortide.files.dates import YEAR_1974, read_dates
 
         column = pl.Series(list(map(str, times)), dtype=pl.String)
-        own_format = self._view.state.meta.get("events", {}).get("time_format")
+        own_format = self._time_format
         reader, moments = TimeReader(self.calendar, own_format), np.full(len(column), NO_TIME)
         # Only for a clock that starts near 0 is 20200403 a number of seconds and not a date.
         if own_format or 0 <= self.starts[0] < self.now < YEAR_1974:
@@ -69,7 +71,7 @@ class Timeline:
         positions = self.find(starts)
         rows, absent = self.rows[positions], positions < 0
         if absent.any():
-            fallback = self._view.factor(self._view.time_mode).fallback
+            fallback = self._fallback
             rows[absent] = self._forecast.rows(starts[absent]) if fallback is None else fallback
         return rows
 

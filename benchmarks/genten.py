@@ -32,10 +32,6 @@ def cp_als(tensor: Tensor, rank: int, sweeps: int, seed: int = 0, threads: int =
     return _apart(threads, _cp_als, tensor, rank, sweeps, seed)
 
 
-def static_gcp(tensor: Tensor, rank: int, loss: str, seed: int = 0, threads: int = 1) -> Result:
-    return _apart(threads, _static_gcp, tensor, rank, loss, seed)
-
-
 def stream(tensor: Tensor, rank: int, loss: str, seed: int = 0, threads: int = 1) -> Result:
     """OnlineGCP, or for the Gaussian loss Online CP, from a static fit of the first batch.
 

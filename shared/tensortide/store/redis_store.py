@@ -26,7 +26,6 @@ class RedisStore:
         self.connection = Connection(config, name)
         self.version = 0
         """The version that this writer last loaded or committed."""
-        self.bytes_committed = 0
         self._config, self._writer = config, 0
         self._planner: CommitPlanner | None = None
         self._unsent: deque[Commit] = deque()
@@ -71,7 +70,6 @@ class RedisStore:
             commit = self._unsent[0]
             self._send(commit)
             self.version = commit.version
-            self.bytes_committed += commit.size
             self._unsent.popleft()
 
     def close(self) -> None:

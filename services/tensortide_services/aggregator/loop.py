@@ -23,7 +23,7 @@ from tensortide_services.messages.restart_point import (
     restart_point,
     stored_commit,
 )
-from tensortide_services.runtime.lease import Lease, Notice
+from tensortide_services.runtime.lease import Notice, take_lead
 from tensortide_services.runtime.service import Restart, Service
 
 log = logging.getLogger(__name__)
@@ -35,12 +35,7 @@ _SECONDS_BETWEEN_CHECKS = 0.5
 
 def run_aggregator(service: Service, cluster: Cluster, resources: ExitStack) -> None:
     config = service.config
-    store = resources.enter_context(closing(RedisStore(config.redis, config.name)))
-    # Before the lease, so that wrong settings do not disturb an aggregator that is at work.
-    if head := store.head():
-        can_continue(config, head.meta)
-    lease = Lease(service, store.connection)
-    resources.enter_context(lease.held())
+    store, lease = take_lead(service, resources)
     exchange = Exchange(service, cluster, resources)
     lease.notice = lambda: Notice(exchange.is_idle, exchange.lanes)
     state = store.claim()

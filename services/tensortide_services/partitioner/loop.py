@@ -23,7 +23,7 @@ from tensortide_services.partitioner.reader import Reader
 from tensortide_services.partitioner.resume import check_replay, resume_cursors
 from tensortide_services.partitioner.shipper import Shipper, index_batch
 from tensortide_services.partitioner.timekeeper import Timekeeper
-from tensortide_services.runtime.lease import Lease, Notice, aggregator_notice
+from tensortide_services.runtime.lease import Lease, Notice, aggregator_notice, take_lead
 from tensortide_services.runtime.metrics import Metric
 from tensortide_services.runtime.pace import Pace
 from tensortide_services.runtime.service import Restart, Service
@@ -34,13 +34,7 @@ log = logging.getLogger(__name__)
 def run_partitioner(
     service: Service, cluster: Cluster, resources: ExitStack, skip_gap: bool
 ) -> None:
-    config = service.config
-    store = resources.enter_context(closing(RedisStore(config.redis, config.name)))
-    # Before the lease, so that wrong settings do not disturb a partitioner that is at work.
-    if head := store.head():
-        can_continue(config, head.meta)
-    lease = Lease(service, store.connection)
-    resources.enter_context(lease.held())
+    store, lease = take_lead(service, resources)
     partitioner = Partitioner(service, cluster, resources, store, lease, skip_gap)
     service.health.started = True
     while True:

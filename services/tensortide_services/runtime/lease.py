@@ -7,12 +7,14 @@ manifest names the commit that it builds on.
 import logging
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 import msgspec
 
 from tensortide.store.connection import Connection
 from tensortide.store.errors import StoreError
+from tensortide.store.redis_store import RedisStore
+from tensortide_services.messages.restart_point import can_continue
 from tensortide_services.runtime.service import Service
 
 log = logging.getLogger(__name__)
@@ -81,6 +83,18 @@ class Lease:
         with suppress(StoreError):
             if not self._hold():
                 self._service.restart_soon(f"another {self._service.name} has taken over")
+
+
+def take_lead(service: Service, resources: ExitStack) -> tuple[RedisStore, Lease]:
+    """Open the model's store, and wait until this process holds its role's lease."""
+    config = service.config
+    store = resources.enter_context(closing(RedisStore(config.redis, config.name)))
+    # Before the lease, so that wrong settings do not disturb a process that is at work.
+    if head := store.head():
+        can_continue(config, head.meta)
+    lease = Lease(service, store.connection)
+    resources.enter_context(lease.held())
+    return store, lease
 
 
 def aggregator_notice(connection: Connection) -> Notice:

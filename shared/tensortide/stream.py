@@ -55,14 +55,11 @@ class Stream:
         progress = self.model.fit_entries(window.entries)
         for known, new in zip(self.state.ids, window.new_ids, strict=True):
             known.extend(new)
-        windows = self.state.tables["windows"]
-        rows = np.arange(windows.size, windows.size + len(window.new_starts))
-        windows.grow(windows.size + len(rows))
-        windows.write(rows, np.array(window.new_starts, np.int64)[:, None])
+        self.state.tables["windows"].append(np.array(window.new_starts, np.int64)[:, None])
         self._seen.record(window.entries.rows, window.entries.cells)
         self.counts["events"] += window.events
         self.counts["late"] += window.late
-        self.counts["windows"] += len(rows)
+        self.counts["windows"] += len(window.new_starts)
         self.scorer.record(sightings, progress.fit)
         self._retire()
         return progress

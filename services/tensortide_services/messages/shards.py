@@ -7,6 +7,7 @@ import numpy as np
 
 from tensortide.entries import Block, Entries, group_by_slice
 from tensortide.partitioning import Method, partition
+from tensortide.positions import in_ranges
 from tensortide_services.messages.work import Shard, Slices
 
 
@@ -46,8 +47,7 @@ def cut_shards(
 
 def _positions(block: Block) -> np.ndarray:
     starts, stops = block.starts.astype(np.int64), block.stops.astype(np.int64)
-    counts = stops - starts
-    return np.repeat(stops - counts.cumsum(), counts) + np.arange(counts.sum())
+    return in_ranges(stops, stops - starts)
 
 
 def _renumber(column: np.ndarray, size: int) -> np.ndarray:

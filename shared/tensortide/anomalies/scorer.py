@@ -18,7 +18,7 @@ from tensortide.entries import Entries
 from tensortide.events.calendar import Calendar
 from tensortide.events.indexer import Window
 from tensortide.settings import parse_settings
-from tensortide.state import State, Table
+from tensortide.state import State
 
 _ERRORS = "anomalies/errors"
 _NEWEST = "anomalies/newest"
@@ -71,7 +71,7 @@ class Scorer:
             elif seen.start > meta[_NEWEST]:
                 self._judge(seen, record, self._calendar.end(meta[_NEWEST]))
             meta[_NEWEST] = max(seen.start, meta.get(_NEWEST, seen.start))
-            _append(self._scores, record[None])
+            self._scores.append(record[None])
 
     def silence(self, now: int) -> float:
         """The score of there being no events in the whole windows from the newest until `now`."""
@@ -120,12 +120,7 @@ class Scorer:
         tallies = self._learn_shares(seen, most / seen.total if 0 < most < seen.total else 1.0)
         if causes := trial.conclude(tallies):
             record[layout.CAUSE_COUNT] = len(causes)
-            _append(self._causes, np.array(causes))
-
-
-def _append(table: Table, rows: np.ndarray) -> None:
-    table.grow(table.size + len(rows))
-    table.write(np.arange(table.size - len(rows), table.size), rows)
+            self._causes.append(np.array(causes))
 
 
 def _last_slices(entries: Entries, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -8,6 +8,7 @@ from itertools import combinations
 
 import numpy as np
 
+from tensortide.positions import distinct, in_ranges
 from tensortide.state import State, Table
 
 PARTS = ("table:seen/",)
@@ -34,17 +35,13 @@ class SeenRecorder:
     def record(self, rows: tuple[np.ndarray, ...], cells: np.ndarray) -> None:
         """Takes the `rows` and `cells` of a window's entries."""
         for pair, (table, known) in self._records.items():
-            keys = np.sort(_keys(*(rows[mode].take(cells[:, mode]) for mode in pair)))
-            keys = keys[np.append(True, keys[1:] != keys[:-1])]
+            keys = distinct(_keys(*(rows[mode].take(cells[:, mode]) for mode in pair)))
             for run in known.runs:
                 keys = keys[run.take(run.searchsorted(keys), mode="clip") != keys]
             known.add(keys)
             # Readers take a pair's place in the list for its age, which its rows must not decide.
-            places = np.arange(len(keys))
-            keys = keys[places * _LARGE_PRIME % max(1, len(keys))]
-            places += table.size
-            table.grow(table.size + len(keys))
-            table.write(places, np.column_stack([keys >> 32, keys & _LOW_HALF]))
+            keys = keys[np.arange(len(keys)) * _LARGE_PRIME % max(1, len(keys))]
+            table.append(np.column_stack([keys >> 32, keys & _LOW_HALF]))
 
 
 class Partners:
@@ -74,8 +71,7 @@ class Partners:
             counts = np.minimum(stops - starts, room)
             room -= counts
             owners.append(np.repeat(np.arange(len(rows)), counts))
-            picks = np.repeat(stops - counts.cumsum(), counts) + np.arange(counts.sum())
-            places.append(run.take(picks) & _LOW_HALF)
+            places.append(run.take(in_ranges(stops, counts)) & _LOW_HALF)
         return np.concatenate(owners), np.concatenate(places)
 
     def at(self, places: np.ndarray) -> np.ndarray:

@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tensortide.positions import distinct
+
 
 class Table:
     """Rows `first` to `size` - 1. A row keeps its number for good, and new rows are zero."""
@@ -40,6 +42,18 @@ class Table:
     def read(self, rows: np.ndarray) -> np.ndarray:
         return self.data.take(rows - self.first, axis=0)
 
+    def read_or_zeros(self, rows: np.ndarray) -> np.ndarray:
+        """With zeros for the rows that are not held."""
+        result = np.zeros((len(rows), self.data.shape[1]), self.data.dtype)
+        held = (rows >= self.first) & (rows < self.size)
+        result[held] = self.read(rows[held])
+        return result
+
+    def append(self, values: np.ndarray) -> None:
+        rows = np.arange(self.size, self.size + len(values))
+        self.grow(self.size + len(values))
+        self.write(rows, values)
+
     def write(self, rows: np.ndarray, values: np.ndarray) -> None:
         self.data[rows - self.first] = values
         self.mark(rows)
@@ -56,9 +70,8 @@ class Table:
         changes, self._changes = self._changes, []
         if changes is None:
             return np.arange(self.first, self.size)
-        # np.unique hashes integers, which is many times slower than sorting them.
-        rows = np.sort(np.concatenate([np.empty(0, np.int64), *changes]))
-        return rows[(np.diff(rows, prepend=-1) > 0) & (rows >= self.first)]
+        rows = distinct(np.concatenate([np.empty(0, np.int64), *changes]))
+        return rows[rows >= self.first]
 
     def _hold(self, first: int, size: int) -> None:
         self.first, self.size = first, size

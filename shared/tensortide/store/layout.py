@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from tensortide.positions import in_ranges
+
 FORMAT = 1
 # With its header, a block fills one of the allocator's size classes.
 _BLOCK_BYTES = 32_750
@@ -98,5 +100,4 @@ def encode_runs(rows: np.ndarray) -> bytes:
 
 def decode_runs(runs: bytes) -> np.ndarray:
     starts, stops = np.frombuffer(runs, "<i8").reshape(-1, 2).T
-    lengths = stops - starts
-    return np.repeat(stops - lengths.cumsum(), lengths) + np.arange(lengths.sum())
+    return in_ranges(stops, stops - starts)

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from tensortide.positions import distinct
 from tensortide.state import State, Table
 from tensortide.store.connection import Connection
 from tensortide.store.errors import DamagedModelError
@@ -143,5 +144,4 @@ def _changed_rows(changes: list[bytes]) -> Iterator[tuple[str, np.ndarray]]:
     for part, written in zip(changes[::2], changes[1::2], strict=True):
         runs[part.decode()].add(written)
     for name, pieces in runs.items():
-        rows = np.sort(decode_runs(b"".join(pieces)))
-        yield name, rows[np.diff(rows, prepend=-1) > 0]
+        yield name, distinct(decode_runs(b"".join(pieces)))

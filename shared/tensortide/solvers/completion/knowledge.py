@@ -64,9 +64,7 @@ class Knowledge:
 
     def read(self, entries: Entries, population: Population, epoch: int, now: int) -> Past:
         rows, columns = entries.rows[self.mode], population.columns
-        stored = np.zeros((len(rows), self.table.data.shape[1]), self.table.data.dtype)
-        start, stop = rows.searchsorted((self.table.first, self.table.size))
-        stored[start:stop] = self.table.read(rows[start:stop])
+        stored = self.table.read_or_zeros(rows)
         parts = stored[:, _COLUMNS:].reshape(len(rows), 3, self.rank)[:, :, columns]
         roots, earlier_centres, earlier_roots = parts.astype(np.float64).swapaxes(0, 1)
         means = self.means(rows)[:, columns]

@@ -70,9 +70,7 @@ class Recent:
     def add(self, entries: Entries, surprise: float) -> None:
         """`surprise` is the entries' deviance over what the noise accounts for."""
         count, status = len(entries.values), self.status
-        rows = np.arange(self.table.size, self.table.size + count)
-        self.table.grow(self.table.size + count)
-        self.table.write(rows, np.column_stack([entries.coords(), entries.values]))
+        self.table.append(np.column_stack([entries.coords(), entries.values]))
         status["wait"] -= count * min(max(surprise, 1), _MOST_SURPRISE)
         status["credit"] = min(status["credit"] + count, 2 * ENOUGH_ENTRIES)
         status["newest"] = max(status["newest"], int(entries.rows[-1][-1]))

@@ -5,7 +5,7 @@ import numpy as np
 from tensortide.settings import Settings
 from tensortide.solvers.gcp.active_rows import Selection, select_rows
 from tensortide.solvers.lazy_factor import LazyFactor
-from tensortide.state import State, Table
+from tensortide.state import State
 
 TIME_RECORDS = "gcp/times"
 LOCAL_LOSS, STIFFNESS = range(2)
@@ -26,7 +26,7 @@ class Mode:
         self.factor.state.arrays[f"{self.factor.name}/fallback"] = row[: self.factor.rank]
 
     def unwritten(self, rows: np.ndarray) -> np.ndarray:
-        return _read(self.factor.table, rows)[:, -1] == 0
+        return self.factor.table.read_or_zeros(rows)[:, -1] == 0
 
     def write(self, size: int, rows: np.ndarray, values: np.ndarray, scales: np.ndarray) -> None:
         """Grow to `size`, set these rows, and then scale the whole factor's columns."""
@@ -45,14 +45,12 @@ class IdMode(Mode):
         return select_rows(touched, self.unwritten(touched), self._known.data[:, 0], offset)
 
     def moments(self, rows: np.ndarray) -> np.ndarray:
-        return _read(self._moments, rows).reshape(len(rows), 2, -1)
+        return self._moments.read_or_zeros(rows).reshape(len(rows), 2, -1)
 
     def keep(self, selection: Selection, moments: np.ndarray) -> None:
         self._moments.grow(self.factor.table.size)
         self._moments.write(selection.rows, moments.reshape(len(moments), -1))
-        new, count = selection.rows[selection.new], self._known.size
-        self._known.grow(count + len(new))
-        self._known.write(count + np.arange(len(new)), new[:, None])
+        self._known.append(selection.rows[selection.new, None])
 
 
 class TimeMode(Mode):
@@ -66,7 +64,7 @@ class TimeMode(Mode):
         return Selection(touched, self.unwritten(touched), len(touched))
 
     def stiffness(self, steps: np.ndarray) -> np.ndarray:
-        return _read(self._records, steps)[:, STIFFNESS]
+        return self._records.read_or_zeros(steps)[:, STIFFNESS]
 
     def keep(self, steps: np.ndarray, local_losses: np.ndarray, stiffness: np.ndarray) -> None:
         size = self.factor.table.size
@@ -77,11 +75,3 @@ class TimeMode(Mode):
     def drop_before(self, first: int) -> None:
         self.factor.drop_before(first)
         self._records.drop_before(first)
-
-
-def _read(table: Table, rows: np.ndarray) -> np.ndarray:
-    """With zeros for rows that the table does not have yet."""
-    result = np.zeros((len(rows), table.data.shape[1]), table.data.dtype)
-    held = rows < table.size
-    result[held] = table.read(rows[held])
-    return result

@@ -145,7 +145,7 @@ services:
     command: produce /demo/flights.parquet --config /demo/flights.toml
     volumes:
       - kernels:/cache
-      - ./services/tensortide_services/demo:/demo:ro
+      - ./src/tensortide_services/demo:/demo:ro
 
   tests:
     profiles: [test]
@@ -161,7 +161,7 @@ services:
 
 configs:
   model:
-    file: ${TENSORTIDE_CONFIG:-./services/tensortide_services/demo/flights.toml}
+    file: ${TENSORTIDE_CONFIG:-./src/tensortide_services/demo/flights.toml}
 
 volumes:
   grafana:

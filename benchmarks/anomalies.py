@@ -14,11 +14,11 @@ from benchmarks.workloads import zipf_indices
 from tensortide.anomalies.layout import ALERT_SCORE
 from tensortide.anomalies.reading import Anomaly, anomalies_since
 from tensortide.config.root import Config, parse_config
-from tensortide.events.batch import Events
-from tensortide.events.calendar import HOUR
-from tensortide.events.ids import encode_ids
-from tensortide.events.indexer import Indexer
-from tensortide.stream import Stream
+from tensortide.core.calendar import HOUR
+from tensortide.event_model import Stream
+from tensortide.ingest.events.batch import Events
+from tensortide.ingest.events.ids import encode_ids
+from tensortide.ingest.events.indexer import Indexer
 
 FIRST_MONDAY = 4 * 24 * HOUR
 BURST_SHARE = 0.1

@@ -6,9 +6,9 @@ import numpy as np
 
 from benchmarks import workloads
 from benchmarks.timing import print_table
-from tensortide.entries import Block, gather_entries, group_by_slice
 from tensortide.kernels.balancing import gtp, mtp
-from tensortide.partitioning import partition
+from tensortide.tensor.entries import Block, gather_entries, group_by_slice
+from tensortide.tensor.partitioning import partition
 
 PARTITIONS = (8, 15, 23, 30, 38)
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from benchmarks import workloads
 from benchmarks.timing import print_table, seconds, take_turns
-from tensortide.entries import Entries, gather_entries, group_by_slice
 from tensortide.kernels.mttkrp import mttkrp
 from tensortide.kernels.rows import lanes_of, padded
+from tensortide.tensor.entries import Entries, gather_entries, group_by_slice
 
 RANK = 16
 

@@ -12,10 +12,10 @@ import polars as pl
 
 from benchmarks.timing import print_table, seconds, take_turns
 from tensortide.config.root import Config, parse_config
-from tensortide.events.decoder import Decoder
-from tensortide.events.indexer import Indexer
-from tensortide.files.messages import as_messages
-from tensortide.files.reading import EventFile
+from tensortide.ingest.events.decoder import Decoder
+from tensortide.ingest.events.indexer import Indexer
+from tensortide.ingest.files.messages import as_messages
+from tensortide.ingest.files.reading import EventFile
 
 _YEAR = 365 * 86_400
 _FIRST_SECOND = 1_600_000_000

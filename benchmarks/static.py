@@ -16,10 +16,10 @@ from benchmarks.native_peers import Run, alto_als, memory_bytes, splatt_als
 from benchmarks.timing import print_table
 from benchmarks.workloads import Tensor
 from tensortide import StreamingCP
-from tensortide.entries import Entries
+from tensortide.backends.cpu import CpuWorkspace
+from tensortide.backends.interface import Update
 from tensortide.kernels.threads import thread_count
-from tensortide.partials.cpu import CpuWorkspace
-from tensortide.partials.interface import Update
+from tensortide.tensor.entries import Entries
 
 SWEEPS = 10
 

@@ -9,8 +9,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends redis-server \
 ENV PATH=/opt/tensortide/bin:$PATH PIP_NO_CACHE_DIR=1
 WORKDIR /src
 COPY pyproject.toml requirements.lock README.md LICENSE ./
-COPY shared shared
-COPY services services
+COPY src src
 
 FROM source AS build
 # Polars' usual runtime crashes on a CPU without AVX2.

@@ -10,9 +10,9 @@ import pytest
 from support.traffic import MONDAY, Traffic, quiet_weekends
 from tensortide.anomalies import layout
 from tensortide.anomalies.reading import anomalies_since, top_anomalies
+from tensortide.core.calendar import DAY
 from tensortide.errors import DivergedError
-from tensortide.events.batch import concatenate
-from tensortide.events.calendar import DAY
+from tensortide.ingest.events.batch import concatenate
 from tensortide.store.model_file import load_model, save_model
 
 

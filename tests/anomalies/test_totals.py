@@ -7,7 +7,7 @@ import pytest
 
 from support.traffic import MONDAY, Traffic, office_hours, quiet_weekends
 from tensortide.anomalies.layout import ALERT_SCORE
-from tensortide.events.calendar import DAY, HOUR, microseconds
+from tensortide.core.calendar import DAY, HOUR, microseconds
 
 
 @pytest.mark.parametrize("rate", [0.3, 5, 400])

@@ -5,10 +5,10 @@ import pytest
 from pytest import approx
 from scipy.stats import mannwhitneyu, poisson
 
-from tensortide.entries import gather_entries
 from tensortide.evaluation import questions
 from tensortide.evaluation.history import History
 from tensortide.evaluation.scores import kind_of, score
+from tensortide.tensor.entries import gather_entries
 
 
 def as_windows(tensor):

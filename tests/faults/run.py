@@ -10,7 +10,7 @@ from tests.faults.kinds import BROKERS, KINDS
 from tests.faults.script import Script
 from tests.support.deployment import Deployment
 
-from tensortide.decomposition import Decomposition
+from tensortide.state.decomposition import Decomposition
 from tensortide.store.connection import Connection
 from tensortide.store.errors import StoreUnavailableError
 from tensortide.store.mirror import Mirror

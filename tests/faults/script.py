@@ -4,10 +4,10 @@ import json
 
 import numpy as np
 
-from tensortide.decomposition import Decomposition
-from tensortide.events.decoder import Decoder
-from tensortide.events.indexer import Indexer
-from tensortide.stream import Stream
+from tensortide.event_model import Stream
+from tensortide.ingest.events.decoder import Decoder
+from tensortide.ingest.events.indexer import Indexer
+from tensortide.state.decomposition import Decomposition
 
 PARTITIONS = 4
 _JUNK = [b"{broken", None, b'{"user": "u1", "t": 5}', b'{"user": "u1", "item": 1, "t": 9e9}']

@@ -3,8 +3,8 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
-from tensortide.answers.components import Component, Components
-from tensortide.events.calendar import DAY, HOUR, Calendar, microseconds
+from tensortide.core.calendar import DAY, HOUR, Calendar, microseconds
+from tensortide.query.components import Component, Components
 from tensortide.report.cards import make_cards
 from tensortide.report.charts import TimeAxis
 

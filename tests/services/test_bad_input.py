@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from redis import Redis
 
-from tensortide.decomposition import Decomposition
+from tensortide.state.decomposition import Decomposition
 
 LOCAL = {"local_below": 10**6}
 VALUED = {"value": "v", "missing": "zero"}

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tensortide.events.batch import Events
+from tensortide.ingest.events.batch import Events
 from tensortide_services.messages.restart_point import NEVER, Cursor
 from tensortide_services.partitioner.cutter import FOREVER, Cutter
 from tensortide_services.partitioner.silence import Silence

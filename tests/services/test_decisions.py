@@ -4,7 +4,7 @@ import pytest
 
 from support.events import configure
 from tensortide.errors import TensortideError
-from tensortide.stream import Stream
+from tensortide.event_model import Stream
 from tensortide_services.messages.manifest import Manifest
 from tensortide_services.messages.restart_point import Cursor, RestartPoint, can_continue
 from tensortide_services.partitioner.flight import Flight

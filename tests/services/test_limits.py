@@ -5,7 +5,7 @@ import signal
 import polars as pl
 import pytest
 
-from tensortide.limits import MAX_ARROW_ROWS, MAX_ORDER, MAX_RANK
+from tensortide.core.limits import MAX_ARROW_ROWS, MAX_ORDER, MAX_RANK
 
 
 def cap_resources():

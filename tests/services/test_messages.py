@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tensortide.entries import gather_entries
-from tensortide.events.indexer import Window
-from tensortide.partials.cpu import CpuBackend
+from tensortide.backends.cpu import CpuBackend
+from tensortide.ingest.events.indexer import Window
+from tensortide.tensor.entries import gather_entries
 from tensortide_services.kafka.clients import MESSAGE_BYTES
 from tensortide_services.messages.chunks import BadMessage, Reassembler, split
 from tensortide_services.messages.codec import decode, encode

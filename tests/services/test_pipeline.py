@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tensortide.decomposition import Decomposition
+from tensortide.state.decomposition import Decomposition
 from tensortide.store.model_file import load_model
 from tensortide_services.kafka.sender import EventSender
 from tensortide_services.runtime.metrics import Metric

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tensortide import StreamingCP
+from tensortide.backends.cpu import CpuBackend
 from tensortide.config.pipeline import PipelineConfig
-from tensortide.entries import gather_entries
-from tensortide.partials.cpu import CpuBackend
+from tensortide.tensor.entries import gather_entries
 from tensortide_services.aggregator.backend import WorkerBackend
 from tensortide_services.aggregator.roster import Roster
 from tensortide_services.messages.codec import decode, encode

@@ -3,7 +3,7 @@
 import json
 
 from tensortide.config.root import parse_config
-from tensortide.events.decoder import Decoder
+from tensortide.ingest.events.decoder import Decoder
 
 VALUED = {"value": "v", "missing": "zero"}
 

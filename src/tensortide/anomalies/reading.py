@@ -1,0 +1,104 @@
+"""Scores and their causes, by the user's own ids."""
+
+import msgspec
+import numpy as np
+
+from tensortide.anomalies import layout
+from tensortide.anomalies.layout import Kind
+from tensortide.core.calendar import Calendar
+from tensortide.state import State
+
+TABLES = ("windows", layout.SCORES, layout.CAUSES)
+"""All that is read here, besides `state.meta` and `state.ids`."""
+
+
+class IdCause(msgspec.Struct, frozen=True):
+    mode: str
+    id: str
+    observed: float
+    expected: float
+
+
+class CellCause(msgspec.Struct, frozen=True):
+    ids: dict[str, str]
+    observed: float
+    expected: float
+
+
+class Anomaly(msgspec.Struct, frozen=True):
+    """A scored window, or a run of empty ones. Causes come strongest first."""
+
+    window: str
+    start: int
+    end: int
+    """Both in Unix microseconds, or in time steps."""
+    score: float
+    kind: Kind
+    observed: float
+    expected: float
+    """The window's total; for the kinds high, low and values, its mean value."""
+    ids: list[IdCause]
+    cells: list[CellCause]
+
+
+def top_anomalies(state: State, k: int = 10, min_score: float = 0.0) -> list[Anomaly]:
+    """The `k` highest scores among the retained windows, highest first."""
+    table = state.tables.get(layout.SCORES)
+    if table is None:
+        return []
+    scores = table.data[:, [layout.GAP_SCORE, layout.SCORE]].ravel()
+    places = np.flatnonzero(scores >= min_score)
+    return _read(state, places[np.argsort(-scores[places], kind="stable")[:k]])
+
+
+def anomalies_since(state: State, time_row: int) -> list[Anomaly]:
+    """Every score from that time row on, in the order of time."""
+    table = state.tables.get(layout.SCORES)
+    if table is None:
+        return []
+    skipped = max(time_row - table.first, 0)
+    scores = table.data[skipped:, [layout.GAP_SCORE, layout.SCORE]].ravel()
+    return _read(state, np.flatnonzero(scores >= 0) + 2 * skipped)
+
+
+def _read(state: State, places: np.ndarray) -> list[Anomaly]:
+    """Each held row has two places: the gap before its window, then the window."""
+    calendar, table = Calendar.of(state.meta), state.tables[layout.SCORES]
+    starts = state.tables["windows"].read(places // 2 + table.first)[:, 0].tolist()
+    return [
+        _window(state, calendar, record, start) if place % 2 else _gap(calendar, record, start)
+        for place, record, start in zip(
+            places.tolist(), table.data[places // 2].tolist(), starts, strict=True
+        )
+    ]
+
+
+def _gap(calendar: Calendar, record: list[float], end: int) -> Anomaly:
+    start = int(record[layout.GAP_START])
+    score, expected = record[layout.GAP_SCORE], record[layout.GAP_EXPECTED]
+    return Anomaly(calendar.label(start), start, end, score, "empty", 0.0, expected, [], [])
+
+
+def _window(state: State, calendar: Calendar, record: list[float], start: int) -> Anomaly:
+    modes = state.meta["events"]["modes"]
+    rows = int(record[layout.FIRST_CAUSE]) + np.arange(int(record[layout.CAUSE_COUNT]))
+    ids, cells = [], []
+    for *cell, observed, expected in state.tables[layout.CAUSES].read(rows).tolist():
+        named = {
+            modes[n]: state.ids[n][int(row)] for n, row in enumerate(cell) if row != layout.ANY
+        }
+        if len(named) == 1:
+            ids.append(IdCause(*named.popitem(), observed, expected))
+        else:
+            cells.append(CellCause(named, observed, expected))
+    return Anomaly(
+        window=calendar.label(start),
+        start=start,
+        end=calendar.end(start),
+        score=record[layout.SCORE],
+        kind=layout.KINDS[int(record[layout.KIND])],
+        observed=record[layout.OBSERVED],
+        expected=record[layout.EXPECTED],
+        ids=ids,
+        cells=cells,
+    )

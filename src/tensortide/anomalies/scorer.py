@@ -1,0 +1,138 @@
+"""Scoring each new window of a stream. Late events leave their window's score as it was."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tensortide.anomalies import layout
+from tensortide.anomalies.cells import CellModel
+from tensortide.anomalies.checks import Past
+from tensortide.anomalies.clock import Clock
+from tensortide.anomalies.layout import UNSET
+from tensortide.anomalies.seasons import peer_rows
+from tensortide.anomalies.shares import Shares, Tally
+from tensortide.anomalies.sighting import Measure, Sighting
+from tensortide.anomalies.surprise import root
+from tensortide.anomalies.trial import Trial
+from tensortide.core.calendar import Calendar
+from tensortide.core.settings import parse_settings
+from tensortide.ingest.events.indexer import Window
+from tensortide.state import State
+from tensortide.tensor.entries import Entries
+
+_ERRORS = "anomalies/errors"
+_NEWEST = "anomalies/newest"
+
+
+class Scorer:
+    """Call `expect` before the model learns a window, and `record` once it has."""
+
+    def __init__(self, state: State) -> None:
+        self._state, self._settings = state, parse_settings(state.meta["settings"])
+        self._calendar = Calendar.of(state.meta)
+        self._clock = Clock(self._calendar)
+        self._measure = Measure.of(self._settings, state.meta["events"]["value"] is not None)
+        modes = len(state.ids)
+        self._shares = [Shares(state, n, self._clock, self._measure.grain) for n in range(modes)]
+        self._scores = state.table(layout.SCORES, layout.COLUMNS, np.float64)
+        self._causes = state.table(layout.CAUSES, modes + 2, np.float64)
+        self._cell_model: CellModel | None = None
+
+    def expect(self, window: Window) -> list[Sighting]:
+        """Take what is needed from the model as it is now. Changes nothing."""
+        entries, past, cycles = window.entries, self._scores.data, self._clock.cycles
+        if not window.new_starts:
+            return []
+        checked = [s.checked(rows) for s, rows in zip(self._shares, entries.rows, strict=False)]
+        if len(past):
+            self._cell_model = self._cell_model or CellModel(self._state, self._settings)
+            id_rows = self._cell_model.id_rows(checked)
+        sightings, slices = [], _last_slices(entries, len(window.new_starts))
+        for start, (cells, values) in zip(window.new_starts, slices, strict=True):
+            position, amounts = self._clock.position(start), self._measure.amounts(values)
+            total, usual = float(amounts.sum()), None
+            if self._cell_model:
+                rows, weights, totals = peer_rows(past, position, cycles)
+                scales = np.ones(len(totals)) if self._measure.rated else total / (totals + 1e-30)
+                time_rows = rows + self._scores.first
+                usual = self._cell_model.closest(id_rows, time_rows, weights, scales, cells, values)
+            sightings.append(
+                Sighting(start, position, checked, cells, values, amounts, total, usual)
+            )
+        return sightings
+
+    def record(self, sightings: list[Sighting], fit: float) -> None:
+        """Score the windows and add them to what is usual. The state must have their ids."""
+        meta = self._state.meta
+        for seen in sightings:
+            record = self._new_record(seen, fit)
+            if _NEWEST not in meta:
+                self._learn_shares(seen, 1.0)
+            elif seen.start > meta[_NEWEST]:
+                self._judge(seen, record, self._calendar.end(meta[_NEWEST]))
+            meta[_NEWEST] = max(seen.start, meta.get(_NEWEST, seen.start))
+            self._scores.append(record[None])
+
+    def silence(self, now: int) -> float:
+        """The score of there being no events in the whole windows from the newest until `now`."""
+        if not len(self._scores.data):
+            return 0.0
+        past = self._past(self._clock.position(self._calendar.start(now)))
+        return past.check_gap(is_over=False)[0]
+
+    def drop_before(self, time_row: int) -> None:
+        self._scores.drop_before(time_row)
+        self._causes.drop_before(int(self._scores.data[0, layout.FIRST_CAUSE]))
+
+    def _past(self, position: float) -> Past:
+        return Past(self._scores.data, position, self._clock, self._measure.grain)
+
+    def _learn_shares(self, seen: Sighting, weight: float) -> list[Tally]:
+        slot = self._clock.slot(seen.position)
+        return [
+            shares.learn(seen.checked[n], seen.sums(n, seen.amounts), weight, slot)
+            for n, shares in enumerate(self._shares)
+        ]
+
+    def _new_record(self, seen: Sighting, fit: float) -> np.ndarray:
+        record, past = np.full(layout.COLUMNS, UNSET), self._scores.data
+        record[layout.FIRST_CAUSE], record[layout.CAUSE_COUNT] = self._causes.size, 0
+        record[layout.FIT], record[layout.TOTAL] = fit, seen.total
+        record[layout.ROOT] = root(seen.total, self._measure.grain)
+        record[layout.EXPECTED_ROOT] = record[layout.ROOT]
+        if self._measure.rated:
+            record[layout.MEAN] = seen.values.mean(dtype=np.float64)
+        # Positions never fall, or they could not be searched.
+        least = past[-1, layout.POSITION] if len(past) else -np.inf
+        record[layout.POSITION] = max(seen.position, least)
+        return record
+
+    def _judge(self, seen: Sighting, record: np.ndarray, gap_start: int) -> None:
+        past, arrays = self._past(record[layout.POSITION]), self._state.arrays
+        if gap_start < seen.start:
+            record[layout.GAP_START] = gap_start
+            record[layout.GAP_SCORE], record[layout.GAP_EXPECTED] = past.check_gap(is_over=True)
+        errors = arrays.get(_ERRORS, np.zeros((2, len(self._clock.cycles), 2)))
+        arrays[_ERRORS] = errors.copy()
+        trial = Trial(seen, self._measure, past, record, arrays[_ERRORS])
+        # A flood must not drown the shares that took many windows to learn.
+        most = 2 * trial.usual_total + 10 * self._measure.grain
+        tallies = self._learn_shares(seen, most / seen.total if 0 < most < seen.total else 1.0)
+        if causes := trial.conclude(tallies):
+            record[layout.CAUSE_COUNT] = len(causes)
+            self._causes.append(np.array(causes))
+
+
+def _last_slices(entries: Entries, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The cells and values of each of the last time slices. Every cell's time becomes 0."""
+    slices = len(entries.rows[-1])
+    if slices == 1:
+        yield entries.cells, entries.values
+        return
+    order = entries.cells[:, -1].argsort(kind="stable")
+    bounds = entries.cells[order, -1].searchsorted(np.arange(slices + 1))
+    for i in range(slices - count, slices):
+        chosen = order[bounds[i] : bounds[i + 1]]
+        cells = entries.cells[chosen]
+        cells[:, -1] = 0
+        yield cells, entries.values[chosen]

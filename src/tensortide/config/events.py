@@ -1,0 +1,99 @@
+"""The [events] table: how to read the user's events."""
+
+import re
+from typing import Annotated, NamedTuple
+
+import msgspec
+from msgspec import Meta
+
+from tensortide.core.calendar import Calendar
+from tensortide.core.limits import MAX_ORDER
+from tensortide.core.settings import Missing
+from tensortide.errors import InputError
+
+UNIX_UNITS = {"unix-s": 1e6, "unix-ms": 1e3, "unix-us": 1.0, "unix-ns": 1e-3}
+"""Microseconds per unit, by `time_format`."""
+
+
+class Mode(NamedTuple):
+    """Where a mode's ids come from: a field, or its hour, weekday or month."""
+
+    field: str
+    part: str | None
+
+
+class EventsConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    modes: Annotated[list[str], Meta(min_length=1, max_length=MAX_ORDER - 1)]
+    time: str
+    window: str
+    timezone: str = "UTC"
+    time_format: str | None = None
+    value: str | None = None
+    missing: Missing | None = None
+    retention: Annotated[int, Meta(ge=1)] = 10_000
+    """How many time rows the services keep."""
+    seen: list[str] | None = None
+    """The modes among which the model records which ids have occurred together."""
+
+    def __post_init__(self) -> None:
+        if self.calendar().counts_steps and any(mode.part for mode in self.sources):
+            raise InputError("hour(), weekday() and month() need a window with a unit, such as 1d")
+        if len(set(self.modes)) < len(self.modes):
+            raise InputError(f"modes names one twice: {', '.join(self.modes)}")
+        if self.time in self.modes:
+            raise InputError(
+                f"{self.time!r} is the time, which is always the last mode; leave it out of modes, "
+                "or take its hour(), weekday() or month()"
+            )
+        if strangers := set(self.seen or ()) - set(self.modes):
+            raise InputError(f"seen names {min(strangers)!r}, which is not one of the modes")
+        if "" in self.fields:
+            raise InputError("a field's name is empty")
+        if self.value and not self.missing:
+            raise InputError(
+                'value needs missing: "zero" if an absent cell is 0, as with counts and amounts, '
+                'or "unknown" if only given cells count, as with ratings'
+            )
+        if self.missing == "unknown" and not self.value:
+            raise InputError('missing "unknown" needs a value field, or every known cell is 1')
+        if self.time_format and "%" not in self.time_format and self.time_format not in UNIX_UNITS:
+            raise InputError(
+                f"time_format {self.time_format!r} is neither a pattern such as %d/%m/%Y "
+                f"nor one of {', '.join(UNIX_UNITS)}"
+            )
+
+    @property
+    def sources(self) -> list[Mode]:
+        return [parse_mode(mode) for mode in self.modes]
+
+    @property
+    def seen_modes(self) -> list[int]:
+        """By default the first three that are fields, as each pair of modes costs memory."""
+        if self.seen is None:
+            return [n for n, mode in enumerate(self.sources) if not mode.part][:3]
+        return [n for n, mode in enumerate(self.modes) if mode in self.seen]
+
+    @property
+    def time_fields(self) -> list[str]:
+        derived = [mode.field for mode in self.sources if mode.part]
+        return list(dict.fromkeys([self.time, *derived]))
+
+    @property
+    def fields(self) -> list[str]:
+        """Every field that is read, once."""
+        value = [] if self.value is None else [self.value]
+        return list(dict.fromkeys([*(mode.field for mode in self.sources), self.time, *value]))
+
+    @property
+    def number_fields(self) -> list[str]:
+        """The fields in which a number is a quantity, and neither an id nor a date's digits."""
+        digits = self.time_fields if "%" in (self.time_format or "") else []
+        return [field for field in self.fields if field not in (*self.modes, *digits)]
+
+    def calendar(self) -> Calendar:
+        return Calendar(self.window, self.timezone)
+
+
+def parse_mode(mode: str) -> Mode:
+    derived = re.fullmatch(r"(hour|weekday|month)\((.*)\)", mode)
+    return Mode(derived[2].strip(), derived[1]) if derived else Mode(mode, None)

@@ -1,0 +1,1 @@
+"""Definitions that every layer shares: settings, limits, losses and the calendar."""

@@ -1,0 +1,132 @@
+"""Predicting, then learning, a window at a time."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import msgspec
+import numpy as np
+
+from tensortide.config.root import Config
+from tensortide.errors import InputError
+from tensortide.evaluation.history import History
+from tensortide.evaluation.questions import Questions, given_cells, known_cells
+from tensortide.evaluation.scores import SCORES, Kind, kind_of, score
+from tensortide.event_model import Stream
+from tensortide.ingest.events.batch import Events
+from tensortide.ingest.events.indexer import Indexer, Window
+from tensortide.query.timeline import Timeline
+from tensortide.query.view import View
+
+# Where absent cells are zero, scoring a window costs far more than learning it.
+_MOST_WINDOWS = 200
+# By the values that they take, from the fewest to all.
+_STRICTNESS = ("bernoulli", "gamma", "beta", "poisson", "gaussian")
+
+
+class Result(msgspec.Struct):
+    name: str
+    scores: dict[str, float | None]
+    rank: int | None = None
+    loss: str | None = None
+
+
+class Evaluation(msgspec.Struct):
+    kind: Kind
+    windows: int
+    scored_windows: int
+    scored_entries: int
+    unscored_entries: int
+    """Those with a new id, where absent cells are zero."""
+    best: str
+    models: list[Result]
+    baselines: list[Result]
+
+
+def strictest(configs: Sequence[Config]) -> Config:
+    """The one to read events with, so that every model can take them."""
+    families = [config.settings.loss.split("-")[0] for config in configs]
+    if "bernoulli" in families and {"gamma", "beta"} & set(families):
+        raise InputError("bernoulli takes 0 and 1 and gamma and beta take no 0; score them apart")
+    return configs[families.index(min(families, key=_STRICTNESS.index))]
+
+
+def evaluate(
+    configs: Sequence[Config], events: Events, advance: Callable[[int], None] = lambda _: None
+) -> Evaluation:
+    """Score models that differ only in [model] on the later half of the windows.
+
+    `advance` is told of the events that each model has learnt.
+    """
+    shared = strictest(configs)
+    indexer, missing = Indexer(shared, keep_all=True), shared.settings.missing
+    windows = [indexer.index(part) for _, part in events.by_window()]
+    if len(windows) < 2:
+        raise InputError("all events fall in one window, so none can be predicted from another")
+
+    rng, later = np.random.default_rng(0), np.arange(len(windows) // 2, len(windows))
+    if missing == "zero" and len(later) > _MOST_WINDOWS:
+        later = rng.choice(later, _MOST_WINDOWS, replace=False)
+    questions, guesses, unscored = _ask(windows, set(later.tolist()), shared, rng)
+    scored = sum(len(windows[step].entries.values) for step in questions) - unscored
+    if not scored:
+        raise InputError("every event of the later windows has a new id, so none can be predicted")
+    _, values, weights = map(np.concatenate, zip(*questions.values(), strict=True))
+    kind = kind_of(values, missing, [config.settings.loss for config in configs])
+
+    models = []
+    for config in configs:
+        rank, loss = config.settings.rank, config.settings.loss
+        scores = score(
+            kind, values, _predict_then_learn(config, windows, questions, advance), weights
+        )
+        models.append(Result(f"{loss}, rank {rank}", scores, rank, loss))
+    baselines = [
+        Result(name, score(kind, values, np.concatenate(parts), weights))
+        for name, parts in guesses.items()
+    ]
+    best = min(baselines + models, key=lambda result: result.scores[SCORES[kind][0]] or 0)
+    return Evaluation(
+        kind, len(windows), len(questions), scored, unscored, best.name, models, baselines
+    )
+
+
+def _ask(
+    windows: list[Window], scored: set[int], config: Config, rng: np.random.Generator
+) -> tuple[dict[int, Questions], dict[str, list[np.ndarray]], int]:
+    """The questions by window, each baseline's answers, and how many entries are left out."""
+    history = History([window.entries for window in windows], config.settings.missing)
+    questions, guesses, unscored = {}, defaultdict(list), 0
+    for step, (entries, *_) in enumerate(windows):
+        if step in scored:
+            if history.missing == "zero":
+                questions[step] = known_cells(entries, history, rng)
+                unscored += int((entries.coords()[:, :-1] >= history.shape).any(axis=1).sum())
+            else:
+                questions[step] = given_cells(entries)
+            for name, guess in history.baselines(questions[step].ids).items():
+                guesses[name].append(guess)
+        history.add(entries)
+    return questions, guesses, unscored
+
+
+def _predict_then_learn(
+    config: Config,
+    windows: list[Window],
+    questions: dict[int, Questions],
+    advance: Callable[[int], None],
+) -> np.ndarray:
+    stream, predictions = Stream(config, keep_all=True), []
+    for step, window in enumerate(windows):
+        if step in questions:
+            predictions.append(_predict(View(stream.state), questions[step].ids, window))
+        stream.apply(window)
+        advance(window.events)
+    return np.concatenate(predictions)
+
+
+def _predict(view: View, ids: np.ndarray, window: Window) -> np.ndarray:
+    """As a query would, before the window is learnt."""
+    product = Timeline(view).rows_at(np.array(window.new_starts))
+    for mode, (rows, size) in enumerate(zip(ids.T, view.shape, strict=False)):
+        product = product * view.rows_or_fallback(mode, np.where(rows < size, rows, -1))
+    return view.expected(product.sum(axis=1))

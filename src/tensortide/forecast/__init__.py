@@ -1,0 +1,1 @@
+"""What a stream expects of the windows to come."""

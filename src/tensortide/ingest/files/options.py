@@ -1,0 +1,39 @@
+"""What a user may have to say about a file, and what reading one gives."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from tensortide.ingest.events.fault import Fault
+
+Advance = Callable[[int], None]
+"""Told how many more rows or events are done."""
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    """None leaves a choice to the file's content, which must then settle it."""
+
+    separator: str | None = None
+    columns: tuple[str, ...] | None = None
+    """The columns' names, for a file without a header."""
+    decimal: str | None = None
+    time_format: str | None = None
+    encoding: str | None = None
+    quotes: bool = True
+
+
+@dataclass
+class Rows:
+    """The wanted fields of a file's rows, under the names that the user gave."""
+
+    frame: pl.DataFrame
+    first_line: int = 1
+    """The line of row 0."""
+    faults: list[Fault] = field(default_factory=list)
+    """Rows that are broken as a whole. One with an empty reason is blank, and nobody's loss."""
+    text: bool = True
+    """Whether the format has no types, so that cells may be padded."""
+    point_is_decimal: bool = True
+    """Whether the format rules out that 1.234 means 1234."""

@@ -1,0 +1,145 @@
+"""StreamingCP, the library's model."""
+
+from os import PathLike
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from tensortide.backends.devices import make_backend
+from tensortide.backends.interface import Backend
+from tensortide.core.limits import MAX_IDS_PER_MODE
+from tensortide.core.losses import as_values
+from tensortide.core.settings import GcpSettings, Loss, Missing, Settings, parse_settings
+from tensortide.errors import InputError
+from tensortide.solvers.choice import make_solver
+from tensortide.solvers.interface import Progress, Solver
+from tensortide.state import State
+from tensortide.state.bounds import note_extremes
+from tensortide.state.decomposition import Decomposition, as_coords
+from tensortide.tensor.entries import Entries, gather_entries
+
+
+class StreamingCP(Decomposition):
+    """A CP decomposition that learns a batch at a time.
+
+    Except with solver "dtd", it holds a bounded number of recent entries to fit them again, and
+    `save` writes those too.
+
+    None leaves a setting to the solver. A model is not safe to share among threads.
+    """
+
+    def __init__(
+        self,
+        rank: int = 16,
+        loss: Loss = "gaussian",
+        missing: Missing = "zero",
+        solver: str = "auto",
+        forgetting: float = 0.8,
+        max_iters: int | None = None,
+        tol: float | None = None,
+        dtype: DTypeLike = "float32",
+        seed: int = 0,
+        *,
+        half_life: float | None = None,
+        gcp: GcpSettings | dict[str, Any] | None = None,
+        device: str = "cpu",
+    ) -> None:
+        given = locals()
+        checked = parse_settings({name: given[name] for name in Settings.__struct_fields__})
+        self._attach(State(meta={"settings": msgspec.to_builtins(checked), "batches": 0}), device)
+
+    @classmethod
+    def from_state(cls, state: State, device: str = "cpu") -> Self:
+        """Go on from a stored state, which the model takes over."""
+        model = cls.__new__(cls)
+        model._attach(state, device)
+        return model
+
+    def _attach(self, state: State, device: str) -> None:
+        super().__init__(state)
+        self.backend: Backend = make_backend(device)
+        """Where the passes over the entries run."""
+        self.progress: Progress | None = None
+        """The loss after each sweep of the last batch, and its fit."""
+        self._solver: Solver | None = make_solver(self.settings, state) if self.order else None
+
+    def partial_fit(self, coords: ArrayLike, values: ArrayLike | None = None) -> Self:
+        """Learn cells `coords` (count, order; from 0, time last). Any mode may grow.
+
+        A scipy sparse array may stand in for both arguments. A batch that raises an error leaves
+        the model as it was.
+        """
+        if values is None:
+            if not hasattr(coords, "tocoo"):
+                raise InputError("partial_fit takes coords and values, or a scipy sparse array")
+            sparse = coords.tocoo()
+            coords, values = np.column_stack(sparse.coords), sparse.data
+        cells = as_coords(coords, self.order)
+        numbers = as_values(self.settings.loss, values, len(cells))
+        if len(cells):
+            self.fit_entries(
+                gather_entries(cells, numbers, self.settings.merge, self.settings.dtype)
+            )
+        return self
+
+    def fit_entries(self, entries: Entries) -> Progress:
+        """Learn a batch whose values are checked and whose duplicates are merged."""
+        shape = self._grown_shape(entries)
+        if self._solver is None:
+            self._solver = self._first_fit(entries, shape)
+        else:
+            self.progress = self._solver.fit(entries, shape, self.backend)
+        self.state.meta["batches"] += 1
+        if self.settings.missing == "unknown":
+            note_extremes(self.state, entries.coords(), entries.values)
+        assert self.progress is not None
+        return self.progress
+
+    def retain(self, time_rows: int) -> None:
+        """Keep only the newest time rows. What the older ones taught stays in the model."""
+        if time_rows < 1:
+            raise InputError(f"a model retains at least 1 time row, not {time_rows}")
+        if self._solver is not None:
+            table = self.factor(self.order - 1).table
+            if table.size - time_rows > table.first:
+                self._solver.retire(table.size - time_rows)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        from tensortide.store.model_file import save_model
+
+        save_model(self.state, path)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str], device: str = "cpu") -> Self:
+        from tensortide.store.model_file import load_model
+
+        return cls.from_state(load_model(path), device)
+
+    def _first_fit(self, entries: Entries, shape: tuple[int, ...]) -> Solver:
+        state = self.state
+        before = dict(state.meta), dict(state.arrays), dict(state.tables)
+        try:
+            state.meta["order"] = len(shape)
+            solver = make_solver(self.settings, state)
+            self.progress = solver.fit(entries, shape, self.backend)
+        except BaseException:
+            state.meta, state.arrays, state.tables = before
+            raise
+        return solver
+
+    def _grown_shape(self, entries: Entries) -> tuple[int, ...]:
+        shape = []
+        for mode, rows in enumerate(entries.rows):
+            table = self.state.tables.get(f"factor/{mode}")
+            size = rows.item(-1) + 1
+            if size > MAX_IDS_PER_MODE:
+                raise InputError(
+                    f"index {rows[-1]} of mode {mode} is past the limit of {MAX_IDS_PER_MODE:,} "
+                    "rows; number ids and time steps from 0"
+                )
+            if table and rows.item(0) < table.first:
+                raise InputError(f"time row {rows[0]} is no longer retained")
+            shape.append(max(size, table.size) if table else size)
+        return tuple(shape)

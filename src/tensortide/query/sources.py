@@ -1,0 +1,92 @@
+"""Where a client's model comes from: Redis, or a state that does not change."""
+
+import numpy as np
+
+from tensortide.query import status
+from tensortide.query.modes import UnknownIdError, find_mode, mode_names
+from tensortide.query.timeline import Timeline
+from tensortide.query.view import PARTS, View
+from tensortide.state import State
+from tensortide.store.connection import Connection
+from tensortide.store.lookup import look_up
+from tensortide.store.mirror import Mirror
+
+# Larger look-ups come from the copy, so that they do not hold Redis up.
+_MOST_LOOKED_UP = 10_000
+
+
+class FixedSource:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._view: View | None = None
+
+    def status(self) -> status.Status:
+        sizes = {name: table.size for name, table in self._state.tables.items()}
+        return status.find_status(self._state, sizes, None)
+
+    def view(self, parts: tuple[str, ...] = ()) -> View:
+        self._view = self._view or View(self._state)
+        return self._view
+
+    def rows(self, mode: str | int, ids: list[str]) -> np.ndarray:
+        return _rows(self.view(), mode, ids)
+
+    def close(self) -> None:
+        pass
+
+
+class RedisSource:
+    """Copies the model on first need. From then on a question costs one small round trip, and
+    after a commit also the rows that it changed."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._mirror = Mirror(connection, PARTS)
+        self._windows = Mirror(connection, status.PARTS)
+        self._view: View | None = None
+
+    def status(self) -> status.Status:
+        head = self._windows.refresh()
+        if head is None:
+            raise self._connection.missing_model()
+        sizes = {name: shape.size for name, shape in head.catalog.tables.items()}
+        return status.find_status(self._windows.state, sizes, head.version)
+
+    def view(self, parts: tuple[str, ...] = ()) -> View:
+        """The latest version, with `parts` beside those that every answer needs."""
+        mirror = self._mirror
+        mirror.follow(parts)
+        before = mirror.head
+        if mirror.refresh() is None:
+            raise self._connection.missing_model()
+        if self._view is None or self._view.state is not mirror.state:
+            self._view = View(mirror.state)
+        elif mirror.head is not before:
+            self._view.changed()
+        return self._view
+
+    def rows(self, mode: str | int, ids: list[str]) -> np.ndarray:
+        if len(ids) <= _MOST_LOOKED_UP:
+            head, unknown, rows = look_up(self._connection, mode, ids)
+            if rows is not None:
+                return rows
+            names = mode_names(head.meta)
+            name = names[find_mode(names, mode)]
+            if unknown:
+                raise UnknownIdError.of(name, unknown)
+        return _rows(self.view(), mode, ids)
+
+    def close(self) -> None:
+        self._connection.redis.close()
+
+
+def _rows(view: View, mode: str | int, ids: list[str]) -> np.ndarray:
+    number = find_mode(view.names, mode)
+    if number == view.time_mode:
+        timeline = Timeline.of(view)
+        rows = timeline.find(timeline.read(ids))
+    else:
+        rows = view.find(number, ids)
+    if (rows < 0).any():
+        raise UnknownIdError.of(view.names[number], [ids[i] for i in np.flatnonzero(rows < 0)])
+    return timeline.rows[rows] if number == view.time_mode else view.factor(number).rows(rows)

@@ -1,0 +1,126 @@
+"""One state as the answers see it, with what they derive from it cached."""
+
+from collections.abc import Callable, Hashable, Iterator
+from functools import reduce
+from itertools import repeat
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tensortide.errors import InputError
+from tensortide.query.modes import find_mode, mode_names
+from tensortide.ranking.seen import Partners, table_name
+from tensortide.state import State
+from tensortide.state.decomposition import Decomposition
+from tensortide.state.factor import true_rows
+
+PARTS = ("ids:", "table:factor/", "array:factor/", "table:windows")
+"""All that a view reads, but for the record of seen pairs."""
+
+_T = TypeVar("_T")
+_ROWS_AT_ONCE = 4096
+
+
+def pieces(count: int) -> Iterator[slice]:
+    """So many rows at a time that their float64 copies stay in the processor's cache."""
+    return (slice(start, start + _ROWS_AT_ONCE) for start in range(0, count, _ROWS_AT_ONCE))
+
+
+class View(Decomposition):
+    """Call `changed` whenever the state has moved on."""
+
+    def __init__(self, state: State) -> None:
+        super().__init__(state)
+        self._require_fitted()
+        self.names = mode_names(state.meta)
+        self.time_mode = self.order - 1
+        self.additive = self.settings.missing == "zero" and self.settings.loss in (
+            "gaussian",
+            "poisson",
+        )
+        """Whether predictions are amounts that are linear in each row, and so can be summed."""
+        # Ids and seen pairs are only ever appended to, so their indexes outlive a version.
+        self._rows_by_id: list[dict[str, int]] = [{} for _ in state.ids]
+        self._partners: dict[tuple[int, int], Partners] = {}
+        self._cache: dict[Hashable, Any] = {}
+
+    def changed(self) -> None:
+        self._cache.clear()
+
+    def cached(self, key: Hashable, compute: Callable[[], _T]) -> _T:
+        if key not in self._cache:
+            self._cache[key] = compute()
+        return self._cache[key]
+
+    def id_mode(self, mode: str | int) -> int:
+        """The number of a mode other than time."""
+        number = find_mode(self.names, mode)
+        if number == self.time_mode:
+            raise InputError(f"{self.names[number]} is the time mode, which has windows, not ids")
+        return number
+
+    def find(self, mode: int, ids: list[str]) -> np.ndarray:
+        """The row of each id, or -1."""
+        if not self.state.ids:
+            size = self.factor(mode).table.size
+            numbers = (int(text) if text.isdecimal() and len(text) < 19 else size for text in ids)
+            rows = np.fromiter(numbers, np.int64, len(ids))
+            return np.where((rows < size) & ~np.isin(rows, self.gaps(mode)), rows, -1)
+        known, index = self.state.ids[mode], self._rows_by_id[mode]
+        if len(index) < len(known):
+            index.update(zip(known[len(index) :], range(len(index), len(known)), strict=True))
+        return np.fromiter(map(index.get, ids, repeat(-1)), np.int64, len(ids))
+
+    def gaps(self, mode: int) -> np.ndarray:
+        """In a model fitted to indices, those that have had no entry. Their rows mean nothing."""
+
+        def compute() -> np.ndarray:
+            factor = self.factor(mode)
+            rows = np.arange(factor.table.first, factor.table.size)
+            return rows[~factor.is_written(rows)]
+
+        return np.arange(0) if self.state.ids else self.cached(("gaps", mode), compute)
+
+    def ids(self, mode: int, rows: np.ndarray) -> list[str]:
+        name: Callable[[int], str] = self.state.ids[mode].__getitem__ if self.state.ids else str
+        return list(map(name, rows.tolist()))
+
+    def partners(self, mode: int, other: int) -> Partners:
+        """The record of two modes, by the rows of `mode`."""
+        if (mode, other) not in self._partners:
+            table = self.state.tables[table_name(mode, other)]
+            self._partners[mode, other] = Partners(table, column=int(mode > other))
+        self._partners[mode, other].catch_up(self.factor(mode).table.size)
+        return self._partners[mode, other]
+
+    def columns(self, mode: int) -> np.ndarray:
+        """The factor transposed, (rank, rows): the layout that is fastest to score."""
+
+        def compute() -> np.ndarray:
+            factor = self.factor(mode)
+            stored = factor.table.data
+            columns = np.empty((factor.rank, len(stored)), stored.dtype)
+            for piece in pieces(len(stored)):
+                columns[:, piece] = true_rows(stored[piece], factor.carries, factor.transform).T
+            return columns
+
+        return self.cached(("columns", mode), compute)
+
+    def gram(self, mode: int) -> np.ndarray:
+        def compute() -> np.ndarray:
+            columns = self.columns(mode)
+            wide = (columns[:, piece].astype(np.float64) for piece in pieces(columns.shape[1]))
+            return reduce(np.add, (part @ part.T for part in wide))
+
+        return self.cached(("gram", mode), compute)
+
+    def mean_row(self, mode: int) -> np.ndarray:
+        return self.cached(("mean", mode), lambda: self.columns(mode).mean(1, dtype=np.float64))
+
+    def rows_or_fallback(self, mode: int, rows: np.ndarray) -> np.ndarray:
+        """True rows in float64. For -1, the solver's row for a new id or else the mean row."""
+        factor = self.factor(mode)
+        result = factor.rows(np.maximum(rows, 0)).astype(np.float64)
+        if (rows < 0).any():
+            result[rows < 0] = self.mean_row(mode) if factor.fallback is None else factor.fallback
+        return result

@@ -1,0 +1,1 @@
+"""What a stream learns in order to recommend."""

@@ -1,0 +1,102 @@
+"""Writing the report. The template escapes all text, and the page runs no script."""
+
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from tensortide.anomalies import layout, reading
+from tensortide.client import Client
+from tensortide.core.calendar import DAY, SECOND, Calendar
+from tensortide.errors import InputError
+from tensortide.query import view
+from tensortide.report.cards import IDS_NEEDED, make_cards
+from tensortide.report.charts import TimeAxis
+from tensortide.state import State
+
+PARTS = (*view.PARTS, *(f"table:{name}" for name in reading.TABLES))
+"""All that a report reads of a stored model."""
+
+_ANOMALIES = 10
+_LEAST_SCORE = 2.0
+_POINTS = 750
+# Browsers drop or hide control characters, so their escapes stand in for them.
+_ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160))}
+
+
+def write_report(state: State, path: str | PathLike[str], title: str) -> None:
+    page = render_report(state, title)
+    try:
+        Path(path).write_text(page, encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def render_report(state: State, title: str) -> str:
+    client = Client.from_state(state)
+    status, found = client.status(), client.components(IDS_NEEDED)
+    events = state.meta.get("events")
+    calendar = Calendar.of(state.meta) if events else Calendar("1")
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("tensortide.report"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters |= {
+        "number": _number,
+        "visible": _visible,
+        "when": partial(_when, calendar),
+    }
+    return environment.get_template("page.html").render(
+        title=title,
+        status=status,
+        events=events,
+        calendar=calendar,
+        span=found.starts[[0, -1]].tolist(),
+        cards=make_cards(found, calendar, status.settings["missing"] == "zero"),
+        course=_course(state, calendar) if layout.SCORES in state.tables else None,
+        anomalies=client.anomalies(_ANOMALIES, _LEAST_SCORE),
+        least_score=_LEAST_SCORE,
+        alert_score=layout.ALERT_SCORE,
+    )
+
+
+def _course(state: State, calendar: Calendar) -> dict[str, Any]:
+    """The stream's totals and fit over time."""
+    starts = state.tables["windows"].data[:, 0]
+    order = starts.argsort()
+    records, axis = (
+        state.tables[layout.SCORES].data[order],
+        TimeAxis(calendar, starts[order], _POINTS),
+    )
+    return {
+        "axis": axis,
+        "totals": axis.means(records[:, layout.TOTAL], empty_is_zero=True),
+        # A fit has no lower bound, and one far below 0 would flatten the curve.
+        "fit": axis.means(np.maximum(records[:, layout.FIT], 0), empty_is_zero=False),
+        "median_fit": float(np.median(records[:, layout.FIT])),
+    }
+
+
+def _when(calendar: Calendar, start: int) -> str:
+    if calendar.counts_steps or calendar.months:
+        return calendar.label(start)
+    moment = calendar.local(start)
+    day = f"{moment:%a} {moment.date()}"
+    if calendar.length % DAY == 0:
+        return day
+    precision = "auto" if calendar.length % (60 * SECOND) else "minutes"
+    return f"{day} {moment.time().isoformat(precision)}"
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
+
+
+def _visible(text: str) -> str:
+    return text.translate(_ESCAPES)

@@ -1,0 +1,144 @@
+"""EM for the Poisson loss on one batch, in the terms of `kernels.allotment`.
+
+The model's sum over all cells is a product of column sums, so zeros cost nothing.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tensortide.backends.interface import Backend
+from tensortide.backends.steps import step
+from tensortide.kernels import allotment
+from tensortide.kernels.allotment import TINY
+from tensortide.kernels.rows import lanes_of, new_rows, padded, padded_width
+from tensortide.solvers.interface import Progress
+from tensortide.tensor.entries import Block, Entries
+
+# Over-relaxation. The first and the last sweep go without, as it overshoots on the way.
+_HASTE = 0.8
+
+
+@step
+@dataclass
+class Allotment:
+    """The E step, and the rows that it gives."""
+
+    plan: np.ndarray
+    haste: float
+    with_logs: bool
+
+    def reduce(self, block: Block, others: tuple[np.ndarray, ...], own: np.ndarray) -> np.ndarray:
+        return allotment.allot(*block, others, own, self.plan, self.with_logs, lanes_of(own))
+
+    def finish(
+        self, slices: np.ndarray, sums: np.ndarray, own: np.ndarray, prior: np.ndarray
+    ) -> np.ndarray:
+        return allotment.set_counts(self.plan, self.haste, slices, sums, own, prior, lanes_of(own))
+
+
+class History(NamedTuple):
+    """One mode's counts from before the batch."""
+
+    counts: np.ndarray
+    """Of the rows that the batch touches."""
+    rest: np.ndarray
+    """The sum of all other rows, for each stored component."""
+    lineage: np.ndarray
+    """The share of each stored component (row) that belongs to each present one (column)."""
+
+
+class Em:
+    """The rows that a batch touches. Call `start` or `retract` first."""
+
+    def __init__(
+        self, entries: Entries, histories: list[History], id_cells: int, backend: Backend
+    ) -> None:
+        """A time step has `id_cells` cells, over which the null model is flat."""
+        self.entries, self.histories = entries, histories
+        self.added = [np.bincount(column, entries.values) for column in entries.cells.T]
+        """The batch's total in each slice of each mode."""
+        self._count = count = float(self.added[-1].sum())
+        self._workspace = backend.open(entries)
+        logs = np.log(entries.values + np.finfo(entries.values.dtype).tiny)
+        self._exact_loss = count - float(np.einsum("i,i", entries.values, logs, dtype=np.float64))
+        cells = id_cells * len(entries.rows[-1])
+        self.loss = self.null_loss = count * (1 + math.log(cells) - math.log(count + TINY))
+
+    def start(self, allotted: list[np.ndarray]) -> None:
+        """Begin from the histories plus these shares (slices, rank) of each mode's `added`."""
+        dtype, order = self.entries.values.dtype, len(allotted)
+        self.rank = rank = allotted[0].shape[1]
+        width = padded_width(rank, dtype)
+        self.rests, self.masses = np.zeros((2, order, width))
+        self._row_logs, self._totals = np.zeros(order), []
+        for mode, (counts, rest, lineage) in enumerate(self.histories):
+            self.rests[mode, :rank] = rest @ lineage
+            self.masses[mode, :rank] = (counts + allotted[mode]).sum(axis=0)
+            self._totals.append(counts.sum(axis=1) + self.added[mode])
+        self.masses += self.rests
+        self.masses[:, :rank] += allotment.LEAST_MASS * self._count
+        self._scales = self.masses + TINY
+        for mode, history in enumerate(self.histories):
+            prior = padded(history.counts, dtype)
+            rows, sums = new_rows(len(prior), width, dtype), np.zeros((len(prior), width + 1))
+            sums[:, :rank] = allotted[mode]
+            plan, _ = allotment.plan_allotment(self.masses, self._scales, self.rank, mode, mode)
+            summary = Allotment(plan, 0.0, False).finish(np.arange(len(rows)), sums, rows, prior)
+            self._row_logs[mode] = summary[-2]
+            self._workspace.set_rows(mode, rows, prior)
+
+    def retract(self) -> None:
+        """Begin with entries that the histories already count, by taking them out again."""
+        self.start([np.zeros_like(history.counts) for history in self.histories])
+        allotted = []
+        for mode, history in enumerate(self.histories):
+            plan, _ = allotment.plan_allotment(self.masses, self._scales.copy(), self.rank, mode, 0)
+            allotted.append(self._workspace.sums(mode, Allotment(plan, 0.0, False))[:, : self.rank])
+            # How they were allotted then is not known, but the total of each row is.
+            totals = np.maximum(history.counts.sum(axis=1) - self.added[mode], 0)
+            self.histories[mode] = history._replace(
+                counts=with_totals(history.counts - allotted[mode], totals)
+            )
+        self.start(allotted)
+
+    def converge(self, sweeps: int, tolerance: float) -> Progress:
+        """Sweep until the batch's loss changes by less than `tolerance` per count.
+
+        The fit is the share of the null model's deviance that is explained.
+        """
+        losses: list[float] = []
+        for sweep in range(sweeps):
+            self._sweep(_HASTE if 0 < sweep < sweeps - 1 else 0.0)
+            losses.append(self.loss)
+            if sweep and abs(losses[-2] - losses[-1]) < tolerance * self._count:
+                break
+        deviance = max(self.null_loss - self._exact_loss, 0.01 * self._count, TINY)
+        return Progress(losses, 1 - max(self.loss - self._exact_loss, 0) / deviance)
+
+    def counts(self, mode: int) -> np.ndarray:
+        """Of the touched rows, history included: float64 and padded."""
+        rows, scales = self._workspace.rows(mode), self._scales[mode, None]
+        return allotment.counts_of(rows, scales, self._totals[mode], lanes_of(rows))
+
+    def _sweep(self, haste: float) -> None:
+        time = len(self.masses) - 1
+        latest = time - 1
+        for mode in (time, *range(time)):
+            plan, unit = allotment.plan_allotment(
+                self.masses, self._scales, self.rank, mode, latest
+            )
+            summary = self._workspace.update(mode, Allotment(plan, haste, mode == time - 1))
+            if mode == time - 1:
+                self.loss = float(self._count * (1 - unit) - summary[-1] - self._row_logs.sum())
+            self.masses[mode] = self.rests[mode] + summary[:-2]
+            self._row_logs[mode], latest = summary[-2], mode
+
+
+def with_totals(counts: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """The positive part of the counts, with each row scaled to its total."""
+    positive = np.maximum(counts, TINY)
+    positive *= (totals / positive.sum(axis=1))[:, None]
+    return positive

@@ -1,0 +1,129 @@
+"""Updating each mode's rows in turn."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensortide.backends.interface import Backend
+from tensortide.backends.steps import step
+from tensortide.errors import DivergedError
+from tensortide.kernels import posteriors
+from tensortide.kernels.losses import GAUSSIAN
+from tensortide.kernels.normal_equations import (
+    CURVATURE,
+    DEVIANCE,
+    VECTORS,
+    WEIGHT,
+    normal_equations,
+)
+from tensortide.kernels.posteriors import COMPLEXITY, TOTALS, UNCERTAINTY
+from tensortide.kernels.rows import new_rows, padded_width
+from tensortide.kernels.vectors import LANE
+from tensortide.solvers.completion.estimate import MEAN, PULL, ROOT, VARIANCE, Estimate, Outcome
+from tensortide.tensor.entries import Block, Entries
+
+# In standard deviations of a row.
+_FARTHEST_RETREAT = 3
+
+Learn = Callable[[Estimate, int, np.ndarray], None]
+"""Changes the population, given a mode and the summary of its update."""
+
+
+@step
+@dataclass
+class PosteriorUpdate:
+    mean: np.ndarray
+    shrinkage: np.ndarray
+    correlation: np.ndarray
+    noise: float
+    uncertain: int
+    loss: int
+    least: float
+
+    def reduce(self, block: Block, others: tuple[np.ndarray, ...], own: np.ndarray) -> np.ndarray:
+        return normal_equations(*block, others, own, len(self.mean), self.loss, self.least)
+
+    def finish(
+        self, slices: np.ndarray, sums: np.ndarray, own: np.ndarray, prior: np.ndarray
+    ) -> np.ndarray:
+        population = self.mean, self.shrinkage, self.correlation, self.noise
+        return posteriors.update_rows(
+            slices, sums, own, prior, *population, self.uncertain, self.loss
+        )
+
+
+class Sweeps:
+    """Sweeps over one set of float64 entries, whose time slices have these weights."""
+
+    def __init__(self, entries: Entries, weights: np.ndarray, loss: int, backend: Backend) -> None:
+        self.workspace, self.weights, self.loss = backend.open(entries), weights, loss
+        self.time = len(entries.rows) - 1
+
+    def begin(self, start: Estimate) -> Estimate:
+        """A copy of `start` to sweep. Its rows only change in `end`."""
+        size, width = start.size, padded_width(start.size, np.float64)
+        for mode, parts in enumerate(start.rows):
+            rows = new_rows(len(parts), 2 * width + LANE, np.float64)
+            rows[:, :size], rows[:, width : width + size] = parts[:, MEAN], parts[:, VARIANCE]
+            rows[:, 2 * width] = self.weights if mode == self.time else 1
+            prior = np.ascontiguousarray(parts[:, ROOT:]).reshape(len(parts), -1)
+            self.workspace.set_rows(mode, rows, prior)
+        return Estimate(start.population.copy(), start.rows, Outcome([*start.outcome.objectives]))
+
+    def sweep(self, estimate: Estimate, learn: Learn | None = None, certain: int = 0) -> None:
+        """Update every mode, time first. The last `certain` components get no variances."""
+        population, outcome, complexity = estimate.population, estimate.outcome, 0.0
+        for mode in (self.time, *range(self.time)):
+            summary = self.workspace.update(mode, self._update(estimate, mode, certain))
+            totals = summary[TOTALS].tolist()
+            complexity += totals[COMPLEXITY]
+            if learn:
+                learn(estimate, mode, summary)
+
+        outcome.weight, outcome.curvature = totals[WEIGHT], totals[CURVATURE]
+        outcome.deviance = totals[DEVIANCE]
+        outcome.energy = summary[posteriors.ENERGY, : estimate.size] / population.noise
+        misfit = (totals[DEVIANCE] + totals[UNCERTAINTY]) / population.noise
+        objective = ((misfit + complexity) / outcome.weight + math.log(population.noise)) / 2
+        if not math.isfinite(objective):
+            raise DivergedError("the batch's values overflow float64")
+        outcome.objectives.append(objective)
+
+    def end(self, estimate: Estimate) -> Estimate:
+        size, width = estimate.size, padded_width(estimate.size, np.float64)
+        estimate.rows = [parts.copy() for parts in estimate.rows]
+        for mode, parts in enumerate(estimate.rows):
+            rows = self.workspace.rows(mode)
+            parts[:, MEAN], parts[:, VARIANCE] = rows[:, :size], rows[:, width : width + size]
+        return estimate
+
+    def retract(self, start: Estimate) -> None:
+        """Take what the entries told out of the priors of `start`, to second order at its means."""
+        estimate, size = self.begin(start), start.size
+        diagonal = VECTORS + 2 * size + np.arange(1, size + 1).cumsum() - 1
+        for mode, parts in enumerate(start.rows):
+            sums = self.workspace.sums(mode, self._update(estimate, mode))
+            gradient, spread = np.hsplit(sums[:, VECTORS : VECTORS + 2 * size], 2)
+            left = np.maximum(np.square(parts[:, ROOT]) - sums[:, diagonal] - spread, 0)
+            pull = gradient - spread * parts[:, MEAN]
+            if self.loss != GAUSSIAN:
+                # Other losses rise too slowly to stop a row that a misfit pushes without limit.
+                precision = left + start.population.shrinkage[mode]
+                limit = _FARTHEST_RETREAT * np.sqrt(start.population.noise * precision)
+                pull = pull.clip(-limit, limit)
+            parts[:, ROOT] = np.sqrt(left)
+            parts[:, PULL] -= pull
+
+    def _update(self, estimate: Estimate, mode: int, certain: int = 0) -> PosteriorUpdate:
+        population = estimate.population
+        return PosteriorUpdate(
+            population.mean[mode].copy(),
+            population.noise / population.variance[mode],
+            population.correlation[mode].copy(),
+            population.noise,
+            estimate.size - certain,
+            self.loss,
+            population.least,
+        )

@@ -1,0 +1,119 @@
+"""A fitted model as readers see it. Needs no compiled code."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tensortide.core import conversions
+from tensortide.core.limits import MAX_ORDER
+from tensortide.core.losses import expected_values
+from tensortide.core.settings import parse_settings
+from tensortide.errors import InputError
+from tensortide.state import State
+from tensortide.state.bounds import bounds
+from tensortide.state.factor import Factor
+
+_CELLS_AT_ONCE = 2**15
+
+
+class Decomposition:
+    """The factors held in a state, and the values that they predict."""
+
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.settings = parse_settings(state.meta["settings"])
+
+    @property
+    def order(self) -> int:
+        """The number of modes, time included; 0 before the first batch."""
+        return int(self.state.meta.get("order", 0))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.factor(mode).table.size for mode in range(self.order))
+
+    @property
+    def factors(self) -> list[np.ndarray]:
+        """One array per mode, with X ≈ [[factors]]. Time holds the rows still retained."""
+        self._require_fitted()
+        return [self.factor(mode).dense() for mode in range(self.order)]
+
+    def factor(self, mode: int) -> Factor:
+        return Factor(self.state, mode)
+
+    def predict(self, coords: ArrayLike) -> np.ndarray:
+        """The expected value of each cell in `coords` (cells, order), on the data's scale."""
+        self._require_fitted()
+        cells = as_coords(coords, self.order)
+        result = np.empty(len(cells))
+        for start in range(0, len(cells), _CELLS_AT_ONCE):
+            piece = cells[start : start + _CELLS_AT_ONCE]
+            product = self.rows(0, piece[:, 0]).astype(np.float64)
+            for mode in range(1, self.order):
+                product *= self.rows(mode, piece[:, mode])
+            result[start : start + len(piece)] = product.sum(axis=1)
+        result = self.expected(result)
+        if self.settings.missing == "zero" and self.expected(np.zeros(1))[0]:
+            # An id or time step without events has a row of zeros, which this link misreads.
+            for mode in range(self.order):
+                result *= self.factor(mode).is_written(cells[:, mode])
+        return result
+
+    def expected(self, model_values: np.ndarray) -> np.ndarray:
+        """Values of [[factors]] on the data's scale, and within its ends if it has any."""
+        return np.clip(expected_values(self.settings.loss, model_values), *bounds(self.state))
+
+    def to_pyttb(self) -> Any:
+        return conversions.to_pyttb(self.factors)
+
+    def to_tensorly(self) -> Any:
+        return conversions.to_tensorly(self.factors)
+
+    def rows(self, mode: int, indices: np.ndarray) -> np.ndarray:
+        """True rows by index. With missing="unknown", an index not seen gets the fallback row."""
+        factor = self.factor(mode)
+        table = factor.table
+        held = (indices >= table.first) & (indices < table.size)
+        if self.settings.missing == "zero" or factor.fallback is None:
+            if not held.all():
+                raise InputError(
+                    f"index {indices[~held][0]} of mode {mode} is not in the model, "
+                    f"which holds {table.first} to {table.size - 1}"
+                )
+            return factor.rows(indices)
+        held[held] = factor.is_written(indices[held])
+        rows = np.tile(factor.fallback.astype(table.data.dtype), (len(indices), 1))
+        rows[held] = factor.rows(indices[held])
+        return rows
+
+    def _require_fitted(self) -> None:
+        if not self.order:
+            raise InputError("the model has seen no data yet")
+
+
+def as_coords(coords: ArrayLike, order: int) -> np.ndarray:
+    """`coords` as an integer array (cells, order). An order of 0 accepts any."""
+    cells = np.asarray(coords)
+    if cells.size == 0:
+        return np.empty((0, order), np.int64)
+    if cells.ndim != 2 or not 2 <= cells.shape[1] <= MAX_ORDER:
+        raise InputError(
+            f"coords needs one row per cell and 2 to {MAX_ORDER} columns, not shape {cells.shape}"
+        )
+    if order and cells.shape[1] != order:
+        raise InputError(f"coords has {cells.shape[1]} columns, but the model has {order} modes")
+    if cells.dtype.kind not in "iuf":
+        raise InputError(f"coords must be integers, not {cells.dtype}")
+    indices = cells if cells.dtype in (np.int32, np.int64) else _as_int64(cells)
+    if indices.min() < 0:
+        raise InputError(f"coords count from 0, but one is {indices.min()}")
+    return indices
+
+
+def _as_int64(cells: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        indices = cells.astype(np.int64)
+    if (changed := indices != cells).any():
+        raise InputError(f"coords must be integers below 2**63, but one is {cells[changed][0]}")
+    return indices

@@ -1,0 +1,21 @@
+"""What every model stores: its settings and its factors."""
+
+from tensortide.core.settings import Settings
+from tensortide.state.keys import ArrayKey, Rows, TableKey, ValueKey
+
+SETTINGS = ValueKey("settings", Settings)
+ORDER = ValueKey("order", int)
+"""The number of modes, time included. Absent before the first batch."""
+BATCHES = ValueKey("batches", int)
+"""How many batches have been learnt."""
+
+FACTOR = TableKey("factor/{mode}", Rows.OF_MODE)
+"""Stored rows, each followed by its generation. `state.factor.Factor` makes true rows of them."""
+TRANSFORM = ArrayKey("factor/{mode}/transform", Rows.OTHER)
+CARRIES = ArrayKey("factor/{mode}/carries", Rows.OTHER)
+GENERATION = ValueKey("factor/{mode}/generation", int)
+"""The generation of the rows that are written now."""
+MEMBERS = ArrayKey("factor/{mode}/members", Rows.OTHER)
+"""How many rows each generation has."""
+FALLBACK = ArrayKey("factor/{mode}/fallback", Rows.OTHER)
+"""The true row of an id that has not been seen, if the solver keeps one."""

@@ -1,0 +1,78 @@
+"""A table of rows that grows at the end, can be cut at the front and knows what changed."""
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tensortide.core.positions import distinct
+
+
+class Table:
+    """Rows `first` to `size` - 1. A row keeps its number for good, and new rows are zero."""
+
+    def __init__(self, columns: int, dtype: DTypeLike, first: int = 0) -> None:
+        self.first = self.size = first
+        self._origin = first
+        self._buffer = np.zeros((0, columns), dtype)
+        self._changes: list[np.ndarray] | None = None
+        self.data = self._buffer
+        """A view of the rows held: row i is `data[i - first]`. Call `mark` after writing to it."""
+
+    @classmethod
+    def of(cls, data: np.ndarray, first: int = 0) -> "Table":
+        """A table that takes over `data`, which must be writable and C-contiguous."""
+        table = cls(data.shape[1], data.dtype, first)
+        table._buffer = table.data = data
+        table.size = first + len(data)
+        return table
+
+    def grow(self, size: int) -> None:
+        if size <= self.size:
+            return
+        if size - self._origin > len(self._buffer):
+            # Doubling makes growth cost a constant per row; spare pages stay untouched.
+            capacity = max(size - self.first, 2 * len(self.data))
+            buffer = np.zeros((capacity, self.data.shape[1]), self.data.dtype)
+            buffer[: len(self.data)] = self.data
+            self._buffer, self._origin = buffer, self.first
+        self._hold(self.first, size)
+
+    def drop_before(self, first: int) -> None:
+        self._hold(min(max(first, self.first), self.size), self.size)
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        return self.data.take(rows - self.first, axis=0)
+
+    def read_or_zeros(self, rows: np.ndarray) -> np.ndarray:
+        """With zeros for the rows that are not held."""
+        result = np.zeros((len(rows), self.data.shape[1]), self.data.dtype)
+        held = (rows >= self.first) & (rows < self.size)
+        result[held] = self.read(rows[held])
+        return result
+
+    def append(self, values: np.ndarray) -> None:
+        rows = np.arange(self.size, self.size + len(values))
+        self.grow(self.size + len(values))
+        self.write(rows, values)
+
+    def write(self, rows: np.ndarray, values: np.ndarray) -> None:
+        self.data[rows - self.first] = values
+        self.mark(rows)
+
+    def mark(self, rows: np.ndarray) -> None:
+        if self._changes is not None:
+            self._changes.append(rows)
+
+    def take_changes(self) -> np.ndarray:
+        """The sorted rows written since the last call; on the first call, all rows.
+
+        Changes are only recorded once somebody has asked for them.
+        """
+        changes, self._changes = self._changes, []
+        if changes is None:
+            return np.arange(self.first, self.size)
+        rows = distinct(np.concatenate([np.empty(0, np.int64), *changes]))
+        return rows[rows >= self.first]
+
+    def _hold(self, first: int, size: int) -> None:
+        self.first, self.size = first, size
+        self.data = self._buffer[first - self._origin : size - self._origin]

@@ -1,0 +1,147 @@
+"""A local copy of a model in Redis, brought up to date by fetching what has changed."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tensortide.core.positions import distinct
+from tensortide.state import State, Table
+from tensortide.store.connection import Connection
+from tensortide.store.errors import DamagedModelError
+from tensortide.store.layout import Catalog, Head, decode_runs, encode_runs
+
+EVERYTHING = ("",)
+_ROWS_PER_REQUEST = 2**15
+
+
+class Mirror:
+    """Holds the parts whose names start with one of `parts`, such as "ids:" or "table:factor/".
+
+    A large model is read in pieces, so that Redis is never held up. Each piece comes with all that
+    was committed since the one before, so the copy ends at one version however busy the writer is.
+    """
+
+    def __init__(self, connection: Connection, parts: tuple[str, ...] = EVERYTHING) -> None:
+        self._connection, self.parts = connection, parts
+        self.head: Head | None = None
+        self.state = State()
+        """Changed in place by `refresh`, or replaced if the model has another history now."""
+
+    def follow(self, parts: tuple[str, ...]) -> None:
+        """Hold these parts too, from the next refresh on."""
+        if new := tuple(part for part in parts if not part.startswith(self.parts)):
+            self.parts += new
+            self._forget()
+
+    def refresh(self) -> Head | None:
+        """Catch up; one round trip if nothing has changed. None if Redis holds no model."""
+        try:
+            while not self._catch_up():
+                self._forget()
+        except BaseException:
+            self._forget()
+            raise
+        return self.head
+
+    def _forget(self) -> None:
+        self.head, self.state = None, State()
+
+    def _catch_up(self) -> bool:
+        """False if the log of changes broke off while we read."""
+        reply = self._connection.run("poll", *(self.head[:2] if self.head else (0, "")))
+        if reply is None:
+            self._forget()
+        if not reply:
+            return True
+        head, changes = Head.parse(reply[0]), reply[1]
+        if changes is None:
+            self._forget()
+        self._reshape(head)
+        wanted = _all_rows(head.catalog) if changes is None else _changed_rows(changes)
+        followed = msgspec.json.encode(self.parts)
+        for request in self._requests(head.catalog, wanted):
+            reply = self._connection.run("read", head.version, head.stamp, followed, *request)
+            if reply is None:
+                return False
+            head = Head.parse(reply[0])
+            self._reshape(head)
+            for part, runs, content in reply[1:]:
+                self._fill(head.catalog, part.decode(), runs, content)
+        return True
+
+    def _requests(
+        self, catalog: Catalog, wanted: Iterator[tuple[str, np.ndarray]]
+    ) -> Iterator[list[str | bytes]]:
+        request: list[str | bytes] = []
+        count = 0
+        for part, rows in wanted:
+            kind, _, name = part.partition(":")
+            if not part.startswith(self.parts) or (kind == "table" and name not in catalog.tables):
+                continue
+            if kind == "array":
+                request += part, b""
+            for piece in catalog.pieces(part, rows):
+                request += part, encode_runs(piece)
+                count += len(piece)
+                if count >= _ROWS_PER_REQUEST or len(piece) < len(rows):
+                    yield request
+                    request, count = [], 0
+        if request:
+            yield request
+
+    def _reshape(self, head: Head) -> None:
+        """Give the copy the parts and sizes of `head`."""
+        state, catalog = self.state, head.catalog
+        before = self.head.catalog.tables if self.head else {}
+        self.head, state.meta = head, head.meta
+        state.arrays = {name: a for name, a in state.arrays.items() if name in catalog.arrays}
+        state.tables = {name: t for name, t in state.tables.items() if name in catalog.tables}
+        for name, shape in catalog.tables.items():
+            if f"table:{name}".startswith(self.parts):
+                if name not in before or before[name].born != shape.born:
+                    state.tables[name] = Table(shape.columns, shape.dtype, shape.first)
+                state.tables[name].grow(shape.size)
+                state.tables[name].drop_before(shape.first)
+        state.ids += [[] for _ in catalog.ids[len(state.ids) :]]
+        for mode, count in enumerate(catalog.ids):
+            if f"ids:{mode}".startswith(self.parts):
+                state.ids[mode] += [""] * (count - len(state.ids[mode]))
+
+    def _fill(self, catalog: Catalog, part: str, runs: bytes, content: Any) -> None:
+        kind, _, name = part.partition(":")
+        if kind == "ids":
+            start, stop = np.frombuffer(runs, "<i8")
+            self.state.ids[int(name)][start:stop] = msgspec.json.decode(content)
+        elif kind == "table":
+            table, rows = self.state.tables[name], decode_runs(runs)
+            rows = rows[(rows >= table.first) & (rows < table.size)]
+            values = np.frombuffer(b"".join(content), table.data.dtype)
+            table.write(rows, values.reshape(len(rows), table.data.shape[1]))
+        else:
+            shape = catalog.arrays[name]
+            try:
+                array = np.frombuffer(content, shape.dtype).reshape(shape.shape)
+            except ValueError:
+                key = self._connection.prefix + part
+                raise DamagedModelError(f"{key} in Redis has the wrong length") from None
+            self.state.arrays[name] = array.copy()
+
+
+def _all_rows(catalog: Catalog) -> Iterator[tuple[str, np.ndarray]]:
+    for name in catalog.arrays:
+        yield f"array:{name}", np.arange(0)
+    for name, shape in catalog.tables.items():
+        yield f"table:{name}", np.arange(shape.first, shape.size)
+    for mode, count in enumerate(catalog.ids):
+        yield f"ids:{mode}", np.arange(count)
+
+
+def _changed_rows(changes: list[bytes]) -> Iterator[tuple[str, np.ndarray]]:
+    runs = defaultdict(set)
+    for part, written in zip(changes[::2], changes[1::2], strict=True):
+        runs[part.decode()].add(written)
+    for name, pieces in runs.items():
+        yield name, distinct(decode_runs(b"".join(pieces)))

@@ -1,0 +1,1 @@
+"""A batch as a sparse tensor: its entries, grouped by slice and shared among partitions."""

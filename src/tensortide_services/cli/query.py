@@ -1,0 +1,201 @@
+"""`tensortide query`: a command for each question that `Client` answers."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tensortide.errors import InputError
+from tensortide_services.cli.output import (
+    ConfigOption,
+    JsonOption,
+    ModelOption,
+    print_json,
+    print_status,
+    print_table,
+    printable,
+    sparkline,
+)
+
+if TYPE_CHECKING:
+    from tensortide.client import Client
+    from tensortide.query.ranking import Ranking
+
+app = typer.Typer()
+query = typer.Typer(no_args_is_help=True)
+app.add_typer(query, name="query", help="Ask a served or saved model, by your own ids.")
+
+ModeArgument = Annotated[str, typer.Argument(help="A mode, as the configuration names it.")]
+GivenArgument = Annotated[
+    list[str] | None, typer.Argument(metavar="[MODE=ID]...", help="Time is now unless it is given.")
+]
+KOption = Annotated[int, typer.Option("-k", "--k", min=1, help="How many to list.")]
+AllowOption = Annotated[list[str] | None, typer.Option(help="List only this id. Repeatable.")]
+DenyOption = Annotated[list[str] | None, typer.Option(help="Never list this id. Repeatable.")]
+
+
+@query.command()
+def status(
+    config: ConfigOption = None, model: ModelOption = None, json: JsonOption = False
+) -> None:
+    """Counts, shape and settings."""
+    print_status(_open(config, model).status(), json)
+
+
+@query.command()
+def factor(
+    mode: ModeArgument,
+    ids: Annotated[list[str] | None, typer.Argument(help="Without any, all of the mode's.")] = None,
+    config: ConfigOption = None,
+    model: ModelOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Factor rows by id."""
+    client = _open(config, model)
+    ids, rows = (ids, client.rows(mode, ids)) if ids else client.factor(mode)
+    if json:
+        return print_json({"ids": ids, "rows": rows})
+    # A row is too wide for a table, and a mode too long.
+    for id, row in zip(ids, rows, strict=True):
+        print(printable(id), *(f"{entry:.6g}" for entry in row.tolist()), sep="\t")
+
+
+@query.command()
+def predict(
+    given: GivenArgument = None,
+    cells: Annotated[
+        Path | None, typer.Option(help="A CSV file with a column for each mode that is not given.")
+    ] = None,
+    time_format: Annotated[str | None, typer.Option(help="Of that file, such as %d/%m/%Y.")] = None,
+    config: ConfigOption = None,
+    model: ModelOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Expected values. Repeat a mode, or give a file, for several cells."""
+    client = _open(config, model)
+    columns = _columns(given)
+    if cells:
+        from tensortide.query.cell_lists import read_cells
+
+        columns |= read_cells(cells, client.status(), list(columns), time_format)
+    prediction = client.predict(columns)
+    if json:
+        return print_json(prediction)
+    rows = (
+        [
+            *(column[cell % len(column)] for column in columns.values()),
+            value,
+            [mode for mode, mask in prediction.unknown.items() if mask[cell]],
+        ]
+        for cell, value in enumerate(prediction.values.tolist())
+    )
+    print_table([*columns, "predicted", "fallback for" if prediction.unknown else ""], rows)
+
+
+@query.command()
+def top(
+    mode: ModeArgument,
+    given: GivenArgument = None,
+    k: KOption = 10,
+    allow: AllowOption = None,
+    deny: DenyOption = None,
+    exclude_seen: Annotated[
+        bool, typer.Option("--exclude-seen", help="Leave out what the given id has seen.")
+    ] = False,
+    seen_by: Annotated[
+        str | None, typer.Option(metavar="MODE", help="The same, if several ids are given.")
+    ] = None,
+    config: ConfigOption = None,
+    model: ModelOption = None,
+    json: JsonOption = False,
+) -> None:
+    """The ids of one mode with the highest predictions, given ids of the others."""
+    ranking = _open(config, model).top(
+        mode, _columns(given), k, allow=allow, deny=deny or (), exclude_seen=seen_by or exclude_seen
+    )
+    _print_ranking(mode, ranking, json)
+
+
+@query.command()
+def similar(
+    mode: ModeArgument,
+    id: str,
+    k: KOption = 10,
+    allow: AllowOption = None,
+    deny: DenyOption = None,
+    config: ConfigOption = None,
+    model: ModelOption = None,
+    json: JsonOption = False,
+) -> None:
+    """The ids that behave most like one id."""
+    ranking = _open(config, model).similar(mode, id, k, allow=allow, deny=deny or ())
+    _print_ranking(mode, ranking, json)
+
+
+@query.command()
+def components(
+    k: KOption = 5, config: ConfigOption = None, model: ModelOption = None, json: JsonOption = False
+) -> None:
+    """Each component's weight, leading ids and course in time."""
+    client = _open(config, model)
+    found = client.components(k)
+    if json:
+        return print_json(found)
+    rows = (
+        [
+            c.index,
+            c.weight,
+            *([id for id, _ in ids] for ids in c.top.values()),
+            sparkline(c.profile),
+        ]
+        for c in found.components
+    )
+    span = f"{found.windows[0]} to {found.windows[-1]}"
+    print_table(["component", "weight", *client.status().modes], rows, title=span)
+
+
+@query.command()
+def anomalies(
+    k: KOption = 10,
+    min_score: Annotated[float, typer.Option(help="Leave out windows that score less.")] = 0.0,
+    config: ConfigOption = None,
+    model: ModelOption = None,
+    json: JsonOption = False,
+) -> None:
+    """The most unusual windows, and the ids that explain them."""
+    found = _open(config, model).anomalies(k, min_score)
+    if json:
+        return print_json(found)
+    rows = (
+        [a.window, a.score, a.kind, a.observed, a.expected, [f"{i.mode}={i.id}" for i in a.ids[:3]]]
+        for a in found
+    )
+    print_table(["window", "score", "kind", "observed", "expected", "ids"], rows)
+
+
+def _open(config: Path | None, model: Path | None) -> "Client":
+    from tensortide_services.cli.opening import open_client
+
+    return open_client(config, model)
+
+
+def _columns(pairs: list[str] | None) -> dict[str, list[str]]:
+    columns: dict[str, list[str]] = {}
+    for pair in pairs or ():
+        mode, equals, id = pair.partition("=")
+        if not equals:
+            raise InputError(f"{pair!r} is not of the form MODE=ID")
+        columns.setdefault(mode, []).append(id)
+    return columns
+
+
+def _print_ranking(mode: str, ranking: "Ranking", json: bool) -> None:
+    if json:
+        return print_json(ranking)
+    if not ranking.ids:
+        return typer.echo(f"No {printable(mode)} is left to list.")
+    unknown = " and ".join(ranking.unknown)
+    title = f"Fallback: the model has not seen this {unknown}" if unknown else None
+    print_table(
+        [mode, ranking.measure], zip(ranking.ids, ranking.scores.tolist(), strict=True), title
+    )

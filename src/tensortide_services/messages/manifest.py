@@ -1,0 +1,49 @@
+"""What the partitioner tells the aggregator."""
+
+import hashlib
+
+import msgspec
+
+from tensortide.config.root import Config
+from tensortide.ingest.events.indexer import Window
+from tensortide.tensor.partitioning import Method
+from tensortide_services.messages.restart_point import RestartPoint
+from tensortide_services.messages.shards import Reach
+from tensortide_services.messages.work import all_below, require
+
+
+class Layout(msgspec.Struct):
+    """How a data set is shared among the workers."""
+
+    dataset: str
+    lanes: list[int]
+    method: Method
+    modes: dict[int, list[Reach]]
+    """Those that have been shipped."""
+
+
+class Manifest(msgspec.Struct, tag=True):
+    """One step from commit to commit. It holds for no other model than the one at `parent`."""
+
+    parent: str
+    point: RestartPoint
+    settings: str
+    rejected: int
+    window: Window | None = None
+    layout: Layout | None = None
+
+    def __post_init__(self) -> None:
+        if self.window is None:
+            return
+        rows, cells, values = self.window.entries
+        require(values.ndim == 1 and len(values) and values.dtype.kind == "f", "wrong values")
+        require(cells.shape == (len(values), len(rows)) and cells.dtype == "u4", "wrong cells")
+        require(len(self.window.new_ids) == len(rows) - 1, "wrong order")
+        for column, mode_rows in zip(cells.T, rows, strict=True):
+            require(mode_rows.ndim == 1 and all_below(mode_rows, 2**32), "wrong rows")
+            require(all_below(column, len(mode_rows)), "a cell is out of range")
+
+
+def fingerprint(config: Config) -> str:
+    """Of the settings on which a partitioner and an aggregator have to agree."""
+    return hashlib.sha256(msgspec.json.encode([config.events, config.settings])).hexdigest()[:16]

@@ -1,0 +1,100 @@
+"""What every backend must compute: a step's own `reduce` and `finish` on the whole block."""
+
+import numpy as np
+import pytest
+
+from tensortide.kernels.losses import BERNOULLI_LOGIT, GAMMA, POISSON
+from tensortide.kernels.rows import padded
+from tensortide.solvers.als import LeastSquaresUpdate
+from tensortide.solvers.auto.em import Allotment
+from tensortide.solvers.gcp.sampler import SampledEntries
+from tensortide.tensor.entries import gather_entries, group_by_slice
+
+RANK = 5
+TOLERANCE = {"float32": 1e-4, "float64": 1e-10}
+
+
+class Case:
+    """A batch whose time slice is longer than a run, in a workspace with random rows."""
+
+    def __init__(self, backend, order, dtype, old_share=1.0):
+        self.rng = rng = np.random.default_rng(order)
+        coords = rng.integers([*[300 if order == 2 else 24] * (order - 1), 1], size=(300, order))
+        coords[:, 0] = np.arange(300) % (coords[:, 0].max() + 1 if order > 2 else 300)
+        self.entries = gather_entries(coords, rng.integers(1, 5, 300), "sum", dtype)
+        self.tolerance = TOLERANCE[dtype]
+        self.rows, self.priors = (
+            [padded(rng.random((len(rows), RANK)), dtype) for rows in self.entries.rows]
+            for _ in range(2)
+        )
+        self.priors = [prior[: int(old_share * len(prior))] for prior in self.priors]
+        self.width = self.rows[0].shape[1]
+        self.workspace = backend.open(self.entries)
+        for mode in range(order):
+            self.workspace.set_rows(mode, self.rows[mode].copy(), self.priors[mode])
+
+    def plain_sums(self, mode, step):
+        others = (*self.rows[:mode], *self.rows[mode + 1 :])
+        return step.reduce(group_by_slice(self.entries, mode), others, self.rows[mode])
+
+    def check_sums(self, mode, step):
+        self.close(self.workspace.sums(mode, step), self.plain_sums(mode, step))
+
+    def check_update(self, mode, step):
+        own = self.rows[mode]
+        summary = step.finish(
+            np.arange(len(own)), self.plain_sums(mode, step), own, self.priors[mode]
+        )
+        self.close(self.workspace.update(mode, step), summary)
+
+    def check_rows(self):
+        for mode, rows in enumerate(self.rows):
+            self.close(self.workspace.rows(mode), rows)
+
+    def close(self, found, expected):
+        scale = np.abs(expected).max()
+        np.testing.assert_allclose(found, expected, self.tolerance, self.tolerance * scale / 100)
+
+
+SHAPES = [(3, "float32"), (2, "float64"), (4, "float64")]
+
+
+@pytest.mark.parametrize(("order", "dtype"), SHAPES)
+def test_least_squares(backend, order, dtype):
+    case = Case(backend, order, dtype, old_share=0.6)
+    plan = np.zeros((4, case.width, case.width))
+    plan[:, :RANK, :RANK] = case.rng.random((4, RANK, RANK)) / 10
+    step = LeastSquaresUpdate(plan, RANK)
+    case.check_sums(0, step)
+    for mode in (order - 1, 0):
+        case.check_update(mode, step)
+    case.check_rows()
+
+
+@pytest.mark.parametrize(("order", "dtype"), SHAPES)
+def test_poisson(backend, order, dtype):
+    case = Case(backend, order, dtype)
+    plan = 0.5 + case.rng.random((4, case.width))
+    case.check_update(order - 1, Allotment(plan, 0.0, True))
+    case.check_update(0, Allotment(plan, 0.8, False))
+    case.check_rows()
+
+
+@pytest.mark.parametrize("gradient", [True, False])
+@pytest.mark.parametrize(
+    ("loss", "less_zero", "share"),
+    [(POISSON, True, 0.1), (BERNOULLI_LOGIT, False, 0.2), (GAMMA, False, 0.05)],
+)
+def test_sampled_entries(backend, gradient, loss, less_zero, share):
+    case = Case(backend, 3, "float32")
+    for mode in (0, 2):
+        case.check_sums(mode, SampledEntries(gradient, loss, less_zero, share, 7))
+
+
+def test_new_rows_replace_updated_ones(backend):
+    case = Case(backend, 3, "float32")
+    step = Allotment(np.ones((4, case.width)), 0.0, False)
+    case.workspace.update(0, step)
+    case.workspace.set_rows(0, case.rows[0].copy())
+    case.check_update(1, step)
+    case.check_rows()

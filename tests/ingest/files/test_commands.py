@@ -1,0 +1,57 @@
+import json
+
+import numpy as np
+from confluent_kafka import Consumer, TopicPartition
+
+from tensortide.config.root import load_config
+from tensortide.event_model import fit_events
+from tensortide.ingest.events.decoder import Decoder
+
+ROWS = [f"u{n % 5},{n % 3},2020-01-0{1 + n % 4}\n" for n in range(40)]
+FILE = "User,Item,At\n" + "".join(ROWS) + "\x1b[31m,1,never\n"
+MODEL = "--rank", 2, "--loss", "gaussian", "--solver", "dtd"
+
+
+def test_fit_and_produce_give_one_model(cli, kafka, name, tmp_path):
+    config = tmp_path / "config.toml"
+    config.write_text(
+        f'name = "{name}"\nkafka."bootstrap.servers" = "{kafka.servers}"\n'
+        'events = {modes = ["user", "item"], time = "at", window = "1d"}\n'
+        'model = {rank = 2, loss = "gaussian", solver = "dtd"}\n'
+    )
+    options = "--modes", "user,item", "--time", "at", "--window", "1d", *MODEL
+    fitted = cli("fit", "-", *options, "--out", tmp_path / "model.npz", "--json", input=FILE)
+    summary = json.loads(fitted.stdout)
+    assert [summary[key] for key in ("events", "rejected", "windows")] == [40, 1, 4]
+    assert summary["shape"] == [5, 3, 4]
+    assert "skipped 1 row" in fitted.stderr
+    assert "\x1b" not in fitted.stderr
+
+    sent = cli("produce", "-", "--config", config, "--json", input=FILE)
+    assert json.loads(sent.stdout) == {"events": 40, "rejected": 1}
+    with Consumer({"bootstrap.servers": kafka.servers, "group.id": name}) as consumer:
+        topic = f"{name}.events"
+        partitions = consumer.list_topics(topic, 60).topics[topic].partitions
+        consumer.assign([TopicPartition(topic, partition, 0) for partition in partitions])
+        payloads = [message.value() for message in consumer.consume(40, 60)]
+    settings = load_config(config)
+    stream = fit_events(settings, Decoder(settings).decode(payloads).events)
+    with np.load(tmp_path / "model.npz") as saved:
+        assert saved["ids_0"].tolist() == stream.state.ids[0]
+        for mode, factor in enumerate(stream.model.factors):
+            np.testing.assert_array_equal(saved[f"factor_{mode}"], factor)
+
+
+def test_fit_says_what_is_wrong_before_it_starts(cli, tmp_path):
+    file = tmp_path / "events.csv"
+    file.write_text(FILE)
+    options = "--modes", "user", "--time", "at", "--window", "1d"
+    for arguments, cause in (
+        (("--modes", "user"), "give --time, --window"),
+        ((*options, "--value", "item"), "--value needs --missing"),
+        ((*options, "--out", file), "overwrite the input"),
+    ):
+        result = cli("fit", file, *arguments, check=False)
+        assert result.returncode == 1
+        assert cause in result.stderr
+    assert file.read_text() == FILE

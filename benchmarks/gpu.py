@@ -15,9 +15,9 @@ from benchmarks.timing import print_table, seconds, take_turns
 from benchmarks.workloads import Tensor
 from tensortide import StreamingCP
 from tensortide.backends.devices import make_backend
+from tensortide.backends.passes import LeastSquaresUpdate
 from tensortide.errors import DeviceError
 from tensortide.kernels.threads import thread_count
-from tensortide.solvers.als import LeastSquaresUpdate
 from tensortide.tensor.entries import Block, gather_entries, group_by_slice
 
 RANK, SWEEPS = 16, 10
@@ -30,7 +30,7 @@ def ours(block: Block, b: np.ndarray, c: np.ndarray) -> Formulations:
     from numba import cuda
 
     from tensortide.backends.cuda.device import upload_block
-    from tensortide.backends.cuda.steps import REDUCTIONS
+    from tensortide.backends.cuda.passes import REDUCTIONS
 
     own = cuda.device_array((len(block.slices), RANK), np.float32)
     arguments = None, upload_block(block), (cuda.to_device(b), cuda.to_device(c)), own

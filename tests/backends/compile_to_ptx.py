@@ -6,7 +6,7 @@ import numpy as np
 from numba import cuda, typeof
 from numba.cuda import dispatcher
 
-from tensortide.backends.cuda import backend, device, steps
+from tensortide.backends.cuda import backend, device, passes
 from tensortide.kernels.rows import padded
 from tensortide.tensor.entries import gather_entries
 
@@ -31,7 +31,7 @@ def compile_instead(kernel, jobs, *arguments):
 dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(9, 0))
 cuda.to_device = lambda array: array.view(HostArray)
 cuda.device_array = lambda shape, dtype: np.empty(shape, dtype).view(HostArray)
-device.launch = steps.launch = compile_instead
+device.launch = passes.launch = compile_instead
 
 for order, dtype in (3, "float32"), (2, "float64"):
     workspace = backend.CudaWorkspace(
@@ -40,6 +40,6 @@ for order, dtype in (3, "float32"), (2, "float64"):
     rows = padded(np.ones((1, 1)), dtype)
     for mode in range(order):
         workspace.set_rows(mode, rows, rows)
-    workspace.update(0, steps.LeastSquaresUpdate(np.ones((4, 1, 1)), 1))
-    workspace.update(0, steps.Allotment(np.ones((4, 1)), 0.0, True))
-    workspace.sums(0, steps.SampledEntries(True, 0, False, 1.0, 0))
+    workspace.update(0, passes.LeastSquaresUpdate(np.ones((4, 1, 1)), 1))
+    workspace.update(0, passes.EStep(np.ones((4, 1)), 0.0, True))
+    workspace.sums(0, passes.SampledEntries(True, 0, False, 1.0, 0))

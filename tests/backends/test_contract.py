@@ -3,11 +3,9 @@
 import numpy as np
 import pytest
 
+from tensortide.backends.passes import EStep, LeastSquaresUpdate, SampledEntries
 from tensortide.kernels.losses import BERNOULLI_LOGIT, GAMMA, POISSON
 from tensortide.kernels.rows import padded
-from tensortide.solvers.als import LeastSquaresUpdate
-from tensortide.solvers.auto.em import Allotment
-from tensortide.solvers.gcp.sampler import SampledEntries
 from tensortide.tensor.entries import gather_entries, group_by_slice
 
 RANK = 5
@@ -75,8 +73,8 @@ def test_least_squares(backend, order, dtype):
 def test_poisson(backend, order, dtype):
     case = Case(backend, order, dtype)
     plan = 0.5 + case.rng.random((4, case.width))
-    case.check_update(order - 1, Allotment(plan, 0.0, True))
-    case.check_update(0, Allotment(plan, 0.8, False))
+    case.check_update(order - 1, EStep(plan, 0.0, True))
+    case.check_update(0, EStep(plan, 0.8, False))
     case.check_rows()
 
 
@@ -93,7 +91,7 @@ def test_sampled_entries(backend, gradient, loss, less_zero, share):
 
 def test_new_rows_replace_updated_ones(backend):
     case = Case(backend, 3, "float32")
-    step = Allotment(np.ones((4, case.width)), 0.0, False)
+    step = EStep(np.ones((4, case.width)), 0.0, False)
     case.workspace.update(0, step)
     case.workspace.set_rows(0, case.rows[0].copy())
     case.check_update(1, step)

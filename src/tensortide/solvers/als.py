@@ -1,40 +1,20 @@
 """DTD's alternating least squares on one batch, in the notation of `kernels.least_squares`."""
 
 import math
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
 from tensortide.backends.interface import Backend
-from tensortide.backends.steps import step
+from tensortide.backends.passes import LeastSquaresUpdate
 from tensortide.core.settings import Settings
 from tensortide.errors import DivergedError
 from tensortide.kernels import least_squares
 from tensortide.kernels.least_squares import OLD, TRANSFORM
-from tensortide.kernels.mttkrp import model_values, mttkrp
+from tensortide.kernels.mttkrp import model_values
 from tensortide.kernels.rows import lanes_of
 from tensortide.solvers.interface import Progress
-from tensortide.tensor.entries import Block, Entries
-
-
-@step
-@dataclass
-class LeastSquaresUpdate:
-    """The MTTKRP, the rows that it gives and their Grams."""
-
-    plan: np.ndarray
-    rank: int
-
-    def reduce(self, block: Block, others: tuple[np.ndarray, ...], own: np.ndarray) -> np.ndarray:
-        sums = np.empty((len(block.slices), own.shape[1]))
-        mttkrp(*block[1:], others, lanes_of(own), sums)
-        return sums
-
-    def finish(
-        self, slices: np.ndarray, sums: np.ndarray, own: np.ndarray, prior: np.ndarray
-    ) -> np.ndarray:
-        return least_squares.solve_rows(self.plan, self.rank, slices, sums, own, prior)
+from tensortide.tensor.entries import Entries
 
 
 @cache

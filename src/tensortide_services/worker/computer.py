@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from tensortide.backends.interface import Backend, Workspace
-from tensortide.backends.steps import known_steps
+from tensortide.backends.passes import PASSES
 from tensortide.kernels.rows import new_rows
 from tensortide.tensor.entries import Entries
 from tensortide_services.messages.chunks import BadMessage
@@ -52,7 +52,7 @@ class _HeldShard:
 class Computer:
     def __init__(self, backend: Backend, clock: Callable[[], float] = time.monotonic) -> None:
         self._backend, self._clock = backend, clock
-        self._steps = known_steps()
+        self._steps = PASSES
         self._datasets: dict[str, dict[tuple[int, int], _HeldShard]] = {}
         self._last_used: dict[str, float] = {}
         self.entries_computed = 0

@@ -3,7 +3,7 @@ import pytest
 
 from support.patterns import full
 from tensortide import StreamingCP
-from tensortide.kernels.allotment import TINY
+from tensortide.kernels.poisson_em import TINY
 from tensortide.solvers.auto.merging import Merger
 
 

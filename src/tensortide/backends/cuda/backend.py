@@ -9,7 +9,7 @@ from numba.cuda.cudadrv.driver import CudaAPIError
 
 from tensortide.backends.cpu import CpuWorkspace
 from tensortide.backends.cuda.device import DeviceArray, DeviceBlock, upload_block
-from tensortide.backends.cuda.steps import FINISHES, REDUCTIONS
+from tensortide.backends.cuda.passes import FINISHES, REDUCTIONS
 from tensortide.backends.interface import Reduction, Update
 from tensortide.errors import DeviceError
 from tensortide.tensor.entries import Entries, group_by_slice
@@ -18,7 +18,7 @@ _OUT_OF_MEMORY = 2
 
 
 class CudaWorkspace(CpuWorkspace):
-    """Steps that have no GPU kernel run on the CPU. Arrays cross over only when they are needed."""
+    """Passes with no GPU kernel run on the CPU. Arrays cross over only when they are needed."""
 
     def __init__(self, entries: Entries) -> None:
         super().__init__(entries)

@@ -10,8 +10,8 @@ from typing import Any
 
 from numba import cuda, float64
 
-from tensortide.kernels.allotment import SMALLEST_VALUE
 from tensortide.kernels.losses import derivative, value
+from tensortide.kernels.poisson_em import SMALLEST_VALUE
 from tensortide.kernels.sampling import systematic
 
 # Where a thread needs whole rows, this many share a run's entries.

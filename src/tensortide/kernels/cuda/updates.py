@@ -1,12 +1,12 @@
-"""Turning sums into rows and summaries, as `least_squares` and `allotment` do on the CPU."""
+"""Turning sums into rows and summaries, as `least_squares` and `poisson_em` do on the CPU."""
 
 import math
 from typing import Any
 
 from numba import cuda, float64
 
-from tensortide.kernels.allotment import OLD_SCALES, SCALES, SHARES, SPREAD, TINY, WEIGHTS
 from tensortide.kernels.least_squares import IDLE, NEW_INVERSE, OLD_INVERSE, TRANSFORM
+from tensortide.kernels.poisson_em import OLD_SCALES, SCALES, SHARES, SPREAD, TINY, WEIGHTS
 
 # A thread adds up this many rows before it touches the shared result.
 ROWS_PER_THREAD = 256
@@ -68,7 +68,9 @@ def weigh_ratios(plan: Any, own: Any, sums: Any) -> None:
 
 
 @cuda.jit(cache=True)
-def set_counts(plan: Any, haste: float, sums: Any, own: Any, prior: Any, terms: Any) -> None:
+def set_counts(
+    plan: Any, over_relaxation: float, sums: Any, own: Any, prior: Any, terms: Any
+) -> None:
     """The Poisson rows, and in `terms` what each adds to the summary."""
     width = own.shape[1]
     for i in range(cuda.grid(1), len(own), cuda.gridsize(1)):
@@ -79,11 +81,13 @@ def set_counts(plan: Any, haste: float, sums: Any, own: Any, prior: Any, terms: 
         for r in range(width):
             terms[i, r] = prior[i, r] + sums[i, r] + SPREAD * (added * plan[SHARES, r] - sums[i, r])
             whole += terms[i, r]
-        if haste:
+        if over_relaxation:
             hurried = TINY
             for r in range(width):
                 old = own[i, r] * plan[OLD_SCALES, r] * (whole / old_whole)
-                terms[i, r] *= terms[i, r] / ((1 - haste) * terms[i, r] + haste * old + TINY)
+                terms[i, r] *= terms[i, r] / (
+                    (1 - over_relaxation) * terms[i, r] + over_relaxation * old + TINY
+                )
                 hurried += terms[i, r]
             for r in range(width):
                 terms[i, r] *= whole / hurried

@@ -1,42 +1,23 @@
-"""EM for the Poisson loss on one batch, in the terms of `kernels.allotment`.
+"""EM for the Poisson loss on one batch, in the terms of `kernels.poisson_em`.
 
 The model's sum over all cells is a product of column sums, so zeros cost nothing.
 """
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from tensortide.backends.interface import Backend
-from tensortide.backends.steps import step
-from tensortide.kernels import allotment
-from tensortide.kernels.allotment import TINY
+from tensortide.backends.passes import EStep
+from tensortide.kernels import poisson_em
+from tensortide.kernels.poisson_em import TINY
 from tensortide.kernels.rows import lanes_of, new_rows, padded, padded_width
 from tensortide.solvers.interface import Progress
-from tensortide.tensor.entries import Block, Entries
+from tensortide.tensor.entries import Entries
 
-# Over-relaxation. The first and the last sweep go without, as it overshoots on the way.
-_HASTE = 0.8
-
-
-@step
-@dataclass
-class Allotment:
-    """The E step, and the rows that it gives."""
-
-    plan: np.ndarray
-    haste: float
-    with_logs: bool
-
-    def reduce(self, block: Block, others: tuple[np.ndarray, ...], own: np.ndarray) -> np.ndarray:
-        return allotment.allot(*block, others, own, self.plan, self.with_logs, lanes_of(own))
-
-    def finish(
-        self, slices: np.ndarray, sums: np.ndarray, own: np.ndarray, prior: np.ndarray
-    ) -> np.ndarray:
-        return allotment.set_counts(self.plan, self.haste, slices, sums, own, prior, lanes_of(own))
+# The first and the last sweep go without, as it overshoots on the way.
+_OVER_RELAXATION = 0.8
 
 
 class History(NamedTuple):
@@ -79,14 +60,14 @@ class Em:
             self.masses[mode, :rank] = (counts + allotted[mode]).sum(axis=0)
             self._totals.append(counts.sum(axis=1) + self.added[mode])
         self.masses += self.rests
-        self.masses[:, :rank] += allotment.LEAST_MASS * self._count
+        self.masses[:, :rank] += poisson_em.LEAST_MASS * self._count
         self._scales = self.masses + TINY
         for mode, history in enumerate(self.histories):
             prior = padded(history.counts, dtype)
             rows, sums = new_rows(len(prior), width, dtype), np.zeros((len(prior), width + 1))
             sums[:, :rank] = allotted[mode]
-            plan, _ = allotment.plan_allotment(self.masses, self._scales, self.rank, mode, mode)
-            summary = Allotment(plan, 0.0, False).finish(np.arange(len(rows)), sums, rows, prior)
+            plan, _ = poisson_em.plan_e_step(self.masses, self._scales, self.rank, mode, mode)
+            summary = EStep(plan, 0.0, False).finish(np.arange(len(rows)), sums, rows, prior)
             self._row_logs[mode] = summary[-2]
             self._workspace.set_rows(mode, rows, prior)
 
@@ -95,8 +76,8 @@ class Em:
         self.start([np.zeros_like(history.counts) for history in self.histories])
         allotted = []
         for mode, history in enumerate(self.histories):
-            plan, _ = allotment.plan_allotment(self.masses, self._scales.copy(), self.rank, mode, 0)
-            allotted.append(self._workspace.sums(mode, Allotment(plan, 0.0, False))[:, : self.rank])
+            plan, _ = poisson_em.plan_e_step(self.masses, self._scales.copy(), self.rank, mode, 0)
+            allotted.append(self._workspace.sums(mode, EStep(plan, 0.0, False))[:, : self.rank])
             # How they were allotted then is not known, but the total of each row is.
             totals = np.maximum(history.counts.sum(axis=1) - self.added[mode], 0)
             self.histories[mode] = history._replace(
@@ -111,7 +92,7 @@ class Em:
         """
         losses: list[float] = []
         for sweep in range(sweeps):
-            self._sweep(_HASTE if 0 < sweep < sweeps - 1 else 0.0)
+            self._sweep(_OVER_RELAXATION if 0 < sweep < sweeps - 1 else 0.0)
             losses.append(self.loss)
             if sweep and abs(losses[-2] - losses[-1]) < tolerance * self._count:
                 break
@@ -121,16 +102,14 @@ class Em:
     def counts(self, mode: int) -> np.ndarray:
         """Of the touched rows, history included: float64 and padded."""
         rows, scales = self._workspace.rows(mode), self._scales[mode, None]
-        return allotment.counts_of(rows, scales, self._totals[mode], lanes_of(rows))
+        return poisson_em.counts_of(rows, scales, self._totals[mode], lanes_of(rows))
 
-    def _sweep(self, haste: float) -> None:
+    def _sweep(self, over_relaxation: float) -> None:
         time = len(self.masses) - 1
         latest = time - 1
         for mode in (time, *range(time)):
-            plan, unit = allotment.plan_allotment(
-                self.masses, self._scales, self.rank, mode, latest
-            )
-            summary = self._workspace.update(mode, Allotment(plan, haste, mode == time - 1))
+            plan, unit = poisson_em.plan_e_step(self.masses, self._scales, self.rank, mode, latest)
+            summary = self._workspace.update(mode, EStep(plan, over_relaxation, mode == time - 1))
             if mode == time - 1:
                 self.loss = float(self._count * (1 - unit) - summary[-1] - self._row_logs.sum())
             self.masses[mode] = self.rests[mode] + summary[:-2]

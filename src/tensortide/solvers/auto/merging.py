@@ -9,7 +9,7 @@ with sum and product over the modes. It is zero if they differ in one mode only.
 
 import numpy as np
 
-from tensortide.kernels.allotment import TINY
+from tensortide.kernels.poisson_em import TINY
 from tensortide.solvers.auto.mortality import Prognosis
 
 # A dead component's history fades to this share of its heir, whose ids it would otherwise swamp.

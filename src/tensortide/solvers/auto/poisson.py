@@ -8,7 +8,7 @@ import numpy as np
 
 from tensortide.backends.interface import Backend
 from tensortide.core.settings import Settings
-from tensortide.kernels.allotment import TINY
+from tensortide.kernels.poisson_em import TINY
 from tensortide.kernels.random import fill_uniform
 from tensortide.solvers.auto.ageing import weight, weighted
 from tensortide.solvers.auto.drafts import Effort

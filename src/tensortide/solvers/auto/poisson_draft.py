@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from tensortide.backends.interface import Backend
-from tensortide.kernels.allotment import TINY
+from tensortide.kernels.poisson_em import TINY
 from tensortide.solvers.auto.em import Em, History, with_totals
 from tensortide.solvers.auto.merging import Merger
 from tensortide.solvers.auto.mortality import Prognosis

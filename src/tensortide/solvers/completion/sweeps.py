@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from tensortide.backends.interface import Backend
-from tensortide.backends.steps import step
+from tensortide.backends.passes import PosteriorUpdate
 from tensortide.errors import DivergedError
 from tensortide.kernels import posteriors
 from tensortide.kernels.losses import GAUSSIAN
@@ -16,42 +15,18 @@ from tensortide.kernels.normal_equations import (
     DEVIANCE,
     VECTORS,
     WEIGHT,
-    normal_equations,
 )
 from tensortide.kernels.posteriors import COMPLEXITY, TOTALS, UNCERTAINTY
 from tensortide.kernels.rows import new_rows, padded_width
 from tensortide.kernels.vectors import LANE
 from tensortide.solvers.completion.estimate import MEAN, PULL, ROOT, VARIANCE, Estimate, Outcome
-from tensortide.tensor.entries import Block, Entries
+from tensortide.tensor.entries import Entries
 
 # In standard deviations of a row.
 _FARTHEST_RETREAT = 3
 
 Learn = Callable[[Estimate, int, np.ndarray], None]
 """Changes the population, given a mode and the summary of its update."""
-
-
-@step
-@dataclass
-class PosteriorUpdate:
-    mean: np.ndarray
-    shrinkage: np.ndarray
-    correlation: np.ndarray
-    noise: float
-    uncertain: int
-    loss: int
-    least: float
-
-    def reduce(self, block: Block, others: tuple[np.ndarray, ...], own: np.ndarray) -> np.ndarray:
-        return normal_equations(*block, others, own, len(self.mean), self.loss, self.least)
-
-    def finish(
-        self, slices: np.ndarray, sums: np.ndarray, own: np.ndarray, prior: np.ndarray
-    ) -> np.ndarray:
-        population = self.mean, self.shrinkage, self.correlation, self.noise
-        return posteriors.update_rows(
-            slices, sums, own, prior, *population, self.uncertain, self.loss
-        )
 
 
 class Sweeps:

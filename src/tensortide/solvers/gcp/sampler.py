@@ -1,43 +1,21 @@
 """Stratified and semi-stratified estimates of Σ f(x, m) over a batch, and of its gradient."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tensortide.backends.interface import Backend
-from tensortide.backends.steps import step
+from tensortide.backends.passes import SampledEntries
 from tensortide.core.settings import GcpSettings, Settings
 from tensortide.kernels import sampling
 from tensortide.kernels.losses import loss_code
 from tensortide.kernels.rows import lanes_of
 from tensortide.solvers.gcp.active_rows import ActiveRows
-from tensortide.tensor.entries import Block, Entries
+from tensortide.tensor.entries import Entries
 
 _FEWEST_SAMPLES, _MANY_SAMPLES = 1000, 2**16
 _SAMPLES_PER_ROW = 4
 _ENTRIES_PER_SAMPLE = 32
 _SAMPLES_PER_CELL = 16
 _LOSS_SAMPLES_PER_SAMPLE = 10
-
-
-@step
-@dataclass
-class SampledEntries:
-    """The gradient, or else the loss, from a share of each slice's entries."""
-
-    gradient: bool
-    loss: int
-    less_zero: bool
-    """Take off what a zero in the same cell would give."""
-    share: float
-    key: int
-
-    def reduce(self, block: Block, others: tuple[np.ndarray, ...], own: np.ndarray) -> np.ndarray:
-        kernel = sampling.entry_gradients if self.gradient else sampling.entry_losses
-        rows = own if len(own) == len(block.slices) else own[block.slices]
-        return kernel(
-            *block[1:], others, rows, lanes_of(own), self.loss, self.less_zero, self.share, self.key
-        )
 
 
 class Sampler:

@@ -1,4 +1,4 @@
-"""Each solver step as a few kernel launches. The results are those of its own methods."""
+"""Each pass as a few kernel launches. The results are those of its own methods."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,12 +7,10 @@ import numpy as np
 from numba import cuda
 
 from tensortide.backends.cuda.device import DeviceArray, DeviceBlock, launch, zeros
-from tensortide.kernels.allotment import WEIGHTS
+from tensortide.backends.passes import EStep, LeastSquaresUpdate, SampledEntries
 from tensortide.kernels.cuda import reductions, updates
 from tensortide.kernels.least_squares import ALL, CROSS, OLD
-from tensortide.solvers.als import LeastSquaresUpdate
-from tensortide.solvers.auto.em import Allotment
-from tensortide.solvers.gcp.sampler import SampledEntries
+from tensortide.kernels.poisson_em import WEIGHTS
 
 Others = tuple[DeviceArray, ...]
 
@@ -43,7 +41,7 @@ def _solve(
     return summary.copy_to_host()
 
 
-def _allot(step: Allotment, block: DeviceBlock, others: Others, own: DeviceArray) -> DeviceArray:
+def _e_step(step: EStep, block: DeviceBlock, others: Others, own: DeviceArray) -> DeviceArray:
     (count, width), runs = own.shape, len(block.runs)
     plan, sums = cuda.to_device(step.plan), zeros(count, width + 1)
     ratios = cuda.device_array(len(block.values), np.float64)
@@ -55,12 +53,10 @@ def _allot(step: Allotment, block: DeviceBlock, others: Others, own: DeviceArray
     return sums
 
 
-def _set_counts(
-    step: Allotment, sums: DeviceArray, own: DeviceArray, prior: DeviceArray
-) -> np.ndarray:
+def _set_counts(step: EStep, sums: DeviceArray, own: DeviceArray, prior: DeviceArray) -> np.ndarray:
     count, width = own.shape
     plan, terms = cuda.to_device(step.plan), cuda.device_array((count, width + 2), np.float64)
-    launch(updates.set_counts, count, plan, step.haste, sums, own, prior, terms)
+    launch(updates.set_counts, count, plan, step.over_relaxation, sums, own, prior, terms)
     summary = cuda.to_device(np.zeros(width + 2))
     launch(updates.add_column_sums, _pieces(count) * (width + 2), terms, summary)
     return summary.copy_to_host()
@@ -82,10 +78,10 @@ def _pieces(rows: int) -> int:
 
 REDUCTIONS: dict[type, Callable[[Any, DeviceBlock, Others, DeviceArray], DeviceArray]] = {
     LeastSquaresUpdate: _mttkrp,
-    Allotment: _allot,
+    EStep: _e_step,
     SampledEntries: _sample,
 }
 FINISHES: dict[type, Callable[[Any, DeviceArray, DeviceArray, DeviceArray], np.ndarray]] = {
     LeastSquaresUpdate: _solve,
-    Allotment: _set_counts,
+    EStep: _set_counts,
 }

@@ -26,7 +26,7 @@ LEAST_MASS = SPREAD * _LEAST_SHARE
 
 
 @kernel
-def plan_allotment(
+def plan_e_step(
     masses: np.ndarray, scales: np.ndarray, rank: int, mode: int, latest: int
 ) -> tuple[np.ndarray, float]:
     """The plan for a mode, and the log of the unit of its weights. Updates the mode's scales.
@@ -50,7 +50,7 @@ def plan_allotment(
 
 
 @kernel
-def allot(
+def e_step(
     slices: np.ndarray,
     starts: np.ndarray,
     stops: np.ndarray,
@@ -87,32 +87,32 @@ def allot(
 @kernel
 def set_counts(
     plan: np.ndarray,
-    haste: float,
+    over_relaxation: float,
     slices: np.ndarray,
     sums: np.ndarray,
     own: np.ndarray,
     prior: np.ndarray,
     lanes: Lanes,
 ) -> np.ndarray:
-    """Make working rows of the counts prior + sums, stepping 1 + haste times as far as EM would.
+    """Make working rows of the counts prior + sums.
 
-    Returns their masses, then what the rows' own sums add to Σ x log m, then the sum of the last
-    column of `sums`.
+    The step is 1 + over_relaxation times as long as EM's. Returns their masses, then what the rows'
+    own sums add to Σ x log m, then the sum of the last column of `sums`.
     """
     width = own.shape[1]
     summary, masses = np.zeros((1, width + 2)), zeros(sums, lanes)
     shares, old_scales = load(plan, SHARES, 0, lanes), load(plan, OLD_SCALES, 0, lanes)
     reciprocals = 1.0 / load(plan, SCALES, 0, lanes)
     for i in range(len(slices)):
-        allotted = load(sums, i, 0, lanes)
-        added = total(allotted)
-        counts = widen(load(prior, slices[i], 0, lanes)) + allotted
-        counts += SPREAD * (added * shares - allotted)
-        if haste:
+        assigned = load(sums, i, 0, lanes)
+        added = total(assigned)
+        counts = widen(load(prior, slices[i], 0, lanes)) + assigned
+        counts += SPREAD * (added * shares - assigned)
+        if over_relaxation:
             whole = total(counts)
             old = widen(load(own, slices[i], 0, lanes)) * old_scales
             old *= whole / (total(old) + TINY)
-            counts *= counts / ((1 - haste) * counts + haste * old + TINY)
+            counts *= counts / ((1 - over_relaxation) * counts + over_relaxation * old + TINY)
             counts *= whole / (total(counts) + TINY)
         masses += counts
         row = counts * reciprocals

@@ -4,7 +4,7 @@ No values within the limits are known to make a real one do so.
 """
 
 from tensortide.errors import DivergedError
-from tensortide.solvers.dtd import Dtd
+from tensortide.solvers.dtd.solver import Dtd
 from tensortide_services.cli.app import main
 
 real_fit = Dtd.fit

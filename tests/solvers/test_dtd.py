@@ -6,7 +6,7 @@ import pytest
 
 from tensortide import StreamingCP
 from tensortide.kernels.random import fill_uniform
-from tensortide.solvers.dtd import mode_order, start_scales
+from tensortide.solvers.dtd.solver import mode_order, start_scales
 
 MU = 0.8
 

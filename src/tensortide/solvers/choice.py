@@ -7,7 +7,7 @@ from tensortide.state import State
 
 def make_solver(settings: Settings, state: State) -> Solver:
     if settings.solver == "dtd":
-        from tensortide.solvers.dtd import Dtd
+        from tensortide.solvers.dtd.solver import Dtd
 
         return Dtd(settings, state)
     if settings.solver == "auto" and settings.missing == "unknown":
@@ -15,7 +15,7 @@ def make_solver(settings: Settings, state: State) -> Solver:
 
         return Completion(settings, state)
     if settings.solver == "auto" and settings.loss in ("gaussian", "poisson"):
-        from tensortide.solvers.auto.choice import make_auto
+        from tensortide.solvers.component_search.choice import make_auto
 
         return make_auto(settings, state)
     from tensortide.solvers.gcp.choice import make_gcp

@@ -14,7 +14,7 @@ from tensortide.backends.interface import Backend
 from tensortide.core.settings import Settings
 from tensortide.kernels.mttkrp import model_values, mttkrp
 from tensortide.kernels.rows import lanes_of
-from tensortide.solvers.auto.choice import make_auto
+from tensortide.solvers.component_search.choice import make_auto
 from tensortide.solvers.interface import Progress
 from tensortide.solvers.lazy_factor import LazyFactor
 from tensortide.state import State

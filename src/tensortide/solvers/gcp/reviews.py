@@ -4,7 +4,7 @@ import math
 
 from tensortide.core.limits import MAX_IDS_PER_MODE
 from tensortide.core.settings import GcpSettings, Settings
-from tensortide.solvers.auto.recent import Recent
+from tensortide.solvers.replay_buffer import SlidingReplayBuffer
 from tensortide.state import State
 from tensortide.tensor.entries import Entries
 
@@ -17,7 +17,7 @@ class Reviews:
     only they can take components far from where the first steps put them."""
 
     def __init__(self, settings: Settings, state: State) -> None:
-        self._settings, self._meta, self._recent = settings, state.meta, Recent(state)
+        self._settings, self._meta, self._recent = settings, state.meta, SlidingReplayBuffer(state)
         self._repeat = settings.solver == "auto"
         first = 4 if self._repeat else (settings.gcp or GcpSettings()).warm_start
         self._meta.setdefault("gcp/next_review", first)

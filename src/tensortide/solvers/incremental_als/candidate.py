@@ -15,8 +15,8 @@ from tensortide.kernels.least_squares import (
 )
 from tensortide.kernels.mttkrp import model_values
 from tensortide.kernels.rows import lanes_of, padded, padded_width
-from tensortide.solvers.als import Als
-from tensortide.solvers.auto.mortality import Prognosis
+from tensortide.solvers.component_search.staleness import Prognosis
+from tensortide.solvers.dtd.als import Als
 
 # While there are spares, this keeps components from growing large in order to cancel each other.
 _SHRINKAGE = 0.04

@@ -5,7 +5,7 @@ from typing import Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tensortide.solvers.auto.search import Outcome
+from tensortide.solvers.component_search.search import Outcome
 
 # The longest gap follows the cost of a search, so cheap ones stay frequent.
 _ENTRIES_PER_GAP, _CHEAPEST_GAP, _LONGEST_GAP = 512, 24, 256

@@ -12,8 +12,8 @@ from tensortide.core.settings import Settings
 from tensortide.kernels.dense import gram
 from tensortide.kernels.least_squares import ALL, OLD, UNTOUCHED, normalising_scales
 from tensortide.kernels.random import fill_uniform
-from tensortide.solvers.als import Als
-from tensortide.solvers.gram_factor import GramFactor
+from tensortide.solvers.dtd.als import Als
+from tensortide.solvers.dtd.gram_factor import GramFactor
 from tensortide.solvers.interface import Progress
 from tensortide.state import State
 from tensortide.tensor.entries import Entries

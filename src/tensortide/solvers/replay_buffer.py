@@ -10,7 +10,7 @@ MAX_ENTRIES = 2**17
 MAX_BATCHES = 128
 
 
-class Recent:
+class SlidingReplayBuffer:
     """Holds every entry of the time steps from some step on, within the two limits.
 
     Each batch has its own arrays, so a store writes it once.

@@ -1,9 +1,9 @@
 import numpy as np
 
-from tensortide.solvers.auto.mortality import prognosis
-from tensortide.solvers.auto.recent import MAX_BATCHES
-from tensortide.solvers.auto.schedule import Schedule
-from tensortide.solvers.auto.search import Outcome, match
+from tensortide.solvers.component_search.schedule import Schedule
+from tensortide.solvers.component_search.search import Outcome, match
+from tensortide.solvers.component_search.staleness import prognosis
+from tensortide.solvers.replay_buffer import MAX_BATCHES
 
 
 def searches(fits, fruitful=False, rows=1000):

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tensortide.errors import DivergedError
-from tensortide.solvers.auto.drafts import Draft, Effort
-from tensortide.solvers.auto.mortality import prognosis
+from tensortide.solvers.component_search.interface import Draft, Effort
+from tensortide.solvers.component_search.staleness import prognosis
 
 _TOLERANCE = 1e-5
 _ANCHOR_SAMPLE = 2048

@@ -10,7 +10,7 @@ with sum and product over the modes. It is zero if they differ in one mode only.
 import numpy as np
 
 from tensortide.kernels.poisson_em import TINY
-from tensortide.solvers.auto.mortality import Prognosis
+from tensortide.solvers.component_search.staleness import Prognosis
 
 # A dead component's history fades to this share of its heir, whose ids it would otherwise swamp.
 # More than nothing, as its old cells must stay possible.

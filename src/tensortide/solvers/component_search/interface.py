@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from tensortide.backends.interface import Backend
-from tensortide.solvers.auto.mortality import Prognosis
+from tensortide.solvers.component_search.staleness import Prognosis
 from tensortide.solvers.interface import Progress
 from tensortide.tensor.entries import Entries
 

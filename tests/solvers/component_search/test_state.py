@@ -6,7 +6,7 @@ import pytest
 from support.patterns import ALWAYS, Patterns, full
 from tensortide import StreamingCP
 from tensortide.backends import cpu
-from tensortide.solvers.auto.recent import MAX_BATCHES
+from tensortide.solvers.replay_buffer import MAX_BATCHES
 
 pytestmark = pytest.mark.parametrize("loss", ["poisson", "gaussian"])
 LIVES = [ALWAYS, ALWAYS, range(30), range(30, 1000)]

@@ -7,9 +7,9 @@ import numpy as np
 
 from tensortide.backends.interface import Backend
 from tensortide.kernels.poisson_em import TINY
-from tensortide.solvers.auto.em import Em, History, with_totals
-from tensortide.solvers.auto.merging import Merger
-from tensortide.solvers.auto.mortality import Prognosis
+from tensortide.solvers.component_search.staleness import Prognosis
+from tensortide.solvers.poisson_em.em import Em, History, with_totals
+from tensortide.solvers.poisson_em.merging import Merger
 from tensortide.tensor.entries import Entries
 
 # When spares come in, each row's allotment is mixed from these parts: what it was, all components

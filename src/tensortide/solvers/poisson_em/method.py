@@ -10,11 +10,11 @@ from tensortide.backends.interface import Backend
 from tensortide.core.settings import Settings
 from tensortide.kernels.poisson_em import TINY
 from tensortide.kernels.random import fill_uniform
-from tensortide.solvers.auto.ageing import weight, weighted
-from tensortide.solvers.auto.drafts import Effort
-from tensortide.solvers.auto.em import History
-from tensortide.solvers.auto.poisson_draft import PoissonDraft
+from tensortide.solvers.component_search.ageing import weight, weighted
+from tensortide.solvers.component_search.interface import Effort
 from tensortide.solvers.lazy_factor import LazyFactor
+from tensortide.solvers.poisson_em.candidate import PoissonDraft
+from tensortide.solvers.poisson_em.em import History
 from tensortide.state import State
 from tensortide.tensor.entries import Entries
 
@@ -22,7 +22,7 @@ _MASSES = "poisson/masses"
 _SAMPLED_ROWS = 8192
 
 
-class Poisson:
+class PoissonEm:
     """A time row holds each component's count in that step, and every other column sums to 1.
 
     A column times its component's mass is thus the counts that each id has given to it, and a row

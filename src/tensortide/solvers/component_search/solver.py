@@ -7,11 +7,11 @@ from tensortide.backends.cpu import CpuBackend
 from tensortide.backends.interface import Backend
 from tensortide.core.settings import Settings
 from tensortide.errors import DivergedError
-from tensortide.solvers.auto.drafts import Draft, Effort, Learner
-from tensortide.solvers.auto.recent import Recent
-from tensortide.solvers.auto.schedule import Schedule
-from tensortide.solvers.auto.search import Outcome, search
+from tensortide.solvers.component_search.interface import Draft, Effort, Learner
+from tensortide.solvers.component_search.schedule import Schedule
+from tensortide.solvers.component_search.search import Outcome, search
 from tensortide.solvers.interface import Progress
+from tensortide.solvers.replay_buffer import SlidingReplayBuffer
 from tensortide.state import State
 from tensortide.tensor.entries import Entries
 
@@ -21,13 +21,13 @@ _STATIC_ENTRIES = 4_000_000
 _STEPS_LOOKED_BACK = 1024
 
 
-class Auto:
+class SearchingSolver:
     """A search runs on the recent entries, in this process. For a batch that cannot be kept among
     them it runs on that batch, through the backend."""
 
     def __init__(self, settings: Settings, state: State, learner: Learner) -> None:
         self._settings, self._meta, self._learner = settings, state.meta, learner
-        self._recent = Recent(state)
+        self._recent = SlidingReplayBuffer(state)
         self._tolerance = 1e-4 if settings.tol is None else settings.tol
 
     def fit(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> Progress:

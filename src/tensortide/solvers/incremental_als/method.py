@@ -6,10 +6,10 @@ from tensortide.backends.interface import Backend
 from tensortide.core.settings import Settings
 from tensortide.kernels.dense import gram
 from tensortide.kernels.least_squares import ALL, CROSS, OLD, UNTOUCHED, normalising_scales
-from tensortide.solvers.auto.ageing import weight, weighted
-from tensortide.solvers.auto.drafts import Effort
-from tensortide.solvers.auto.gaussian_draft import GaussianDraft
-from tensortide.solvers.dtd import Dtd
+from tensortide.solvers.component_search.ageing import weight, weighted
+from tensortide.solvers.component_search.interface import Effort
+from tensortide.solvers.dtd.solver import Dtd
+from tensortide.solvers.incremental_als.candidate import GaussianDraft
 from tensortide.state import State
 from tensortide.tensor.entries import Entries
 
@@ -17,7 +17,7 @@ _AGED_GRAM = "gaussian/aged_gram"
 _LEAST_SQUARED_NORM = 1e-60
 
 
-class Gaussian:
+class IncrementalAls:
     """A step's weight enters as its square root, on the step's entries and on its time row.
 
     The Gram of the time rows so weighted is kept beside the plain one.

@@ -3,7 +3,7 @@ import pytest
 
 from support.patterns import ALWAYS, Patterns, full
 from tensortide import StreamingCP
-from tensortide.solvers.auto import recent
+from tensortide.solvers import replay_buffer
 
 pytestmark = pytest.mark.parametrize("loss", ["poisson", "gaussian"])
 
@@ -40,7 +40,7 @@ def test_a_dead_component_stays_while_nothing_needs_its_place(loss):
 
 
 def test_batches_too_large_to_keep_are_searched_themselves(loss, monkeypatch):
-    monkeypatch.setattr(recent, "MAX_ENTRIES", 10)
+    monkeypatch.setattr(replay_buffer, "MAX_ENTRIES", 10)
     patterns = Patterns([ALWAYS, ALWAYS, range(30, 100)])
     model = patterns.feed(StreamingCP(3, loss=loss), range(100))
     assert patterns.match(model).max(axis=1).min() > 0.9

@@ -1,1 +1,0 @@
-"""The default solvers for the Gaussian and Poisson losses, where absent cells are zero."""

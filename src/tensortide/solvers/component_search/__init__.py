@@ -1,0 +1,1 @@
+"""The search for better components, which incremental ALS and Poisson EM share."""

@@ -1,0 +1,1 @@
+"""DTD: streaming least squares in which every mode may grow. It is solver "dtd"."""

@@ -1,0 +1,1 @@
+"""Incremental ALS: the default method for the Gaussian loss, where absent cells are zero."""

@@ -8,11 +8,17 @@ from tensortide.errors import TensortideError
 if TYPE_CHECKING:
     from tensortide.client import Client
     from tensortide.model import StreamingCP
+    from tensortide.solvers.online_gcp.scores import global_losses, local_losses
 
-__all__ = ["Client", "StreamingCP", "TensortideError"]
+__all__ = ["Client", "StreamingCP", "TensortideError", "global_losses", "local_losses"]
 
 # Imported on first use, so that a program that only reads a model never loads numba.
-_HOMES = {"Client": "tensortide.client", "StreamingCP": "tensortide.model"}
+_HOMES = {
+    "Client": "tensortide.client",
+    "StreamingCP": "tensortide.model",
+    "global_losses": "tensortide.solvers.online_gcp.scores",
+    "local_losses": "tensortide.solvers.online_gcp.scores",
+}
 
 
 def __getattr__(name: str) -> Any:

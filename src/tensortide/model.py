@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike, DTypeLike
 from tensortide.backends.devices import make_backend
 from tensortide.backends.interface import Backend
 from tensortide.core.limits import MAX_IDS_PER_MODE
-from tensortide.core.losses import as_values
-from tensortide.core.settings import GcpSettings, Loss, Missing, Settings, parse_settings
+from tensortide.core.losses import Loss, as_values
+from tensortide.core.settings import GcpSettings, Missing, Settings, parse_settings
 from tensortide.errors import InputError
-from tensortide.solvers.choice import make_solver
 from tensortide.solvers.interface import Progress, Solver
+from tensortide.solvers.registry import make_solver
 from tensortide.state import State
 from tensortide.state.bounds import note_extremes
 from tensortide.state.decomposition import Decomposition, as_coords

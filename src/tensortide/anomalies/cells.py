@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tensortide.anomalies.surprise import CLIP, root
-from tensortide.core.losses import expected_values
-from tensortide.core.settings import Loss, Settings
+from tensortide.core.losses import Loss, expected_values
+from tensortide.core.settings import Settings
 from tensortide.kernels.jit import kernel
 from tensortide.kernels.mttkrp import model_values
 from tensortide.kernels.rows import lanes_of

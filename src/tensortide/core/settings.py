@@ -7,13 +7,10 @@ import numpy as np
 from msgspec import Meta
 
 from tensortide.core.limits import MAX_RANK
+from tensortide.core.losses import LOSSES, Loss, Merge
 from tensortide.errors import InputError
 
-Loss = Literal[
-    "gaussian", "poisson", "poisson-log", "bernoulli-odds", "bernoulli-logit", "gamma", "beta"
-]
 Missing = Literal["zero", "unknown"]
-Merge = Literal["sum", "latest", "largest"]
 
 # The upper bounds keep out infinity, which JSON cannot store, and counts that would fill memory.
 _Positive = Annotated[float, Meta(gt=0, le=1e300)]
@@ -67,14 +64,12 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def needs_every_cell(self) -> bool:
         """Whether an absent cell would be a zero that the loss cannot take."""
-        return self.missing == "zero" and self.loss in ("gamma", "beta")
+        return self.missing == "zero" and LOSSES[self.loss].positive_only
 
     @property
     def merge(self) -> Merge:
         """What becomes of several values for one cell."""
-        if self.missing == "unknown":
-            return "latest"
-        return "largest" if self.loss.startswith("bernoulli") else "sum"
+        return "latest" if self.missing == "unknown" else LOSSES[self.loss].merge
 
 
 def parse_settings(arguments: dict[str, Any]) -> Settings:

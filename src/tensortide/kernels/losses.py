@@ -5,26 +5,26 @@ number from `loss_code`.
 """
 
 import math
-from typing import get_args
 
 from tensortide.core.limits import MAX_MAGNITUDE
-from tensortide.core.settings import Loss
+from tensortide.core.losses import LOSSES, Loss
 from tensortide.kernels.jit import inlined
 
-GAUSSIAN, POISSON, POISSON_LOG, BERNOULLI_ODDS, BERNOULLI_LOGIT, GAMMA, BETA = range(7)
+GAUSSIAN, POISSON, POISSON_LOG, BERNOULLI_ODDS, BERNOULLI_LOGIT, GAMMA, BETA = range(len(LOSSES))
+_NONNEGATIVE = tuple(loss.nonnegative for loss in LOSSES.values())
 
 EPSILON = 1e-10
 _LARGEST_EXPONENT = math.log(MAX_MAGNITUDE) + 1
 
 
 def loss_code(loss: Loss) -> int:
-    return get_args(Loss).index(loss)
+    return list(LOSSES).index(loss)
 
 
 @inlined
 def needs_nonnegative(loss: int) -> bool:
     """Whether factors, and so m, must not be negative."""
-    return loss != GAUSSIAN and loss != POISSON_LOG and loss != BERNOULLI_LOGIT
+    return _NONNEGATIVE[loss]
 
 
 @inlined

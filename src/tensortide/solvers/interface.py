@@ -1,8 +1,11 @@
 """What StreamingCP expects of a solver."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from tensortide.backends.interface import Backend
+from tensortide.core.settings import Settings
+from tensortide.state import State
 from tensortide.tensor.entries import Entries
 
 
@@ -16,10 +19,13 @@ class Progress(NamedTuple):
 
 
 class Solver(Protocol):
-    """Built as `Solver(settings, state)` once the order is known; it keeps all in the state."""
+    """Built once the order is known. It keeps all that it learns in the state."""
 
     def fit(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> Progress:
         """Learn a batch, growing to `shape`. If this raises, the state is as it was."""
 
     def retire(self, first: int) -> None:
         """Drop the time rows before `first`, keeping what they taught."""
+
+
+SolverFactory = Callable[[Settings, State], Solver]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensortide.core.settings import Merge
+from tensortide.core.losses import Merge
 from tensortide.state import State
 from tensortide.tensor.entries import Entries, gather_entries
 

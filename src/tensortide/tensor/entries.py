@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tensortide.core.limits import MAX_IDS_PER_MODE
-from tensortide.core.settings import Merge
+from tensortide.core.losses import Merge
 from tensortide.kernels import sorting
 from tensortide.kernels.threads import in_parallel, in_pieces, spans, thread_count
 
@@ -50,11 +50,16 @@ def gather_entries(
     modes = tuple(range(coords.shape[1]))
     rows, cells = _number_slices(coords, modes)
     values = values.astype(dtype)
-    spare_cells, spare_values = np.empty_like(cells), np.empty_like(values)
+    scratch_cells, scratch_values = np.empty_like(cells), np.empty_like(values)
     for mode in reversed(modes):
         if len(rows[mode]) > 1:
-            _sort(cells, values, mode, modes, len(rows[mode]), spare_cells, spare_values)
-            cells, values, spare_cells, spare_values = spare_cells, spare_values, cells, values
+            _sort(cells, values, mode, modes, len(rows[mode]), scratch_cells, scratch_values)
+            cells, values, scratch_cells, scratch_values = (
+                scratch_cells,
+                scratch_values,
+                cells,
+                values,
+            )
     count = sorting.merge_duplicates(cells, values, modes, _MERGE_RULES[merge])
     return Entries(rows, cells[:count], values[:count])
 

@@ -82,15 +82,15 @@ def set_counts(
             terms[i, r] = prior[i, r] + sums[i, r] + SPREAD * (added * plan[SHARES, r] - sums[i, r])
             whole += terms[i, r]
         if over_relaxation:
-            hurried = TINY
+            relaxed = TINY
             for r in range(width):
                 old = own[i, r] * plan[OLD_SCALES, r] * (whole / old_whole)
                 terms[i, r] *= terms[i, r] / (
                     (1 - over_relaxation) * terms[i, r] + over_relaxation * old + TINY
                 )
-                hurried += terms[i, r]
+                relaxed += terms[i, r]
             for r in range(width):
-                terms[i, r] *= whole / hurried
+                terms[i, r] *= whole / relaxed
         size = TINY
         for r in range(width):
             size += terms[i, r] / plan[SCALES, r]

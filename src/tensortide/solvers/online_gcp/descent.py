@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensortide.kernels.adam import adam_step
-from tensortide.solvers.gcp.objective import Objective
+from tensortide.solvers.online_gcp.objective import Objective
 
 
 class Schedule(NamedTuple):

@@ -4,7 +4,7 @@ import numpy as np
 
 from tensortide.kernels import history
 from tensortide.kernels.history import CROSS, SQUARE
-from tensortide.solvers.gcp.active_rows import ActiveRows
+from tensortide.solvers.online_gcp.active_rows import ActiveRows
 
 
 class History:

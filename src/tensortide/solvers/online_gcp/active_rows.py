@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensortide.core.losses import expected_values
-from tensortide.core.settings import Loss
+from tensortide.core.losses import Loss, expected_values
 from tensortide.kernels.mttkrp import model_values
 from tensortide.kernels.rows import lanes_of, new_rows
 

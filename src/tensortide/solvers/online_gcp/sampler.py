@@ -4,11 +4,12 @@ import numpy as np
 
 from tensortide.backends.interface import Backend
 from tensortide.backends.passes import SampledEntries
+from tensortide.core.losses import LOSSES
 from tensortide.core.settings import GcpSettings, Settings
 from tensortide.kernels import sampling
 from tensortide.kernels.losses import loss_code
 from tensortide.kernels.rows import lanes_of
-from tensortide.solvers.gcp.active_rows import ActiveRows
+from tensortide.solvers.online_gcp.active_rows import ActiveRows
 from tensortide.tensor.entries import Entries
 
 _FEWEST_SAMPLES, _MANY_SAMPLES = 1000, 2**16
@@ -45,7 +46,7 @@ class Sampler:
         stratified = has_zeros and not self._less_zero
         self._avoided = sampling.cell_set(entries.cells[: count * stratified])
         self._previous = tuple(rows.copy() for rows in active.modes) if is_late else ()
-        if is_late and settings.loss.startswith("bernoulli"):
+        if is_late and LOSSES[settings.loss].domain == "binary":
             values = entries.values * (1 - self._held(entries.cells))
             entries = entries._replace(values=values.astype(entries.values.dtype))
         self._workspace = backend.open(entries)

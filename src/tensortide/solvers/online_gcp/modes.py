@@ -3,8 +3,8 @@
 import numpy as np
 
 from tensortide.core.settings import Settings
-from tensortide.solvers.gcp.active_rows import Selection, select_rows
 from tensortide.solvers.lazy_factor import LazyFactor
+from tensortide.solvers.online_gcp.active_rows import Selection, select_rows
 from tensortide.state import State
 
 TIME_RECORDS = "gcp/times"

@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
+from tensortide.core.losses import LOSSES
 from tensortide.core.settings import Settings
-from tensortide.kernels.losses import EPSILON, curvature, loss_code, model_value, needs_nonnegative
+from tensortide.kernels.losses import EPSILON, curvature, loss_code, model_value
 from tensortide.kernels.mttkrp import model_values
 from tensortide.kernels.rows import lanes_of
-from tensortide.solvers.gcp.active_rows import ActiveRows
+from tensortide.solvers.online_gcp.active_rows import ActiveRows
 from tensortide.tensor.entries import Entries
 
 # Of a typical entry. At exactly 0, one gradient of x / ε would stall ADAM for thousands of steps.
@@ -23,19 +24,20 @@ class Guesses:
     def __init__(self, settings: Settings, entries: Entries, active: ActiveRows) -> None:
         self._settings, self._entries, self._active = settings, entries, active
         self._rank, self._loss = settings.rank, loss_code(settings.loss)
-        self.logarithmic = settings.loss in ("poisson-log", "bernoulli-logit")
+        self._properties = LOSSES[settings.loss]
+        self.logarithmic = self._properties.logarithmic
         self._size = active.slice_size
 
         times, values = entries.cells[:, -1], entries.values.astype(np.float64)
         cells = np.bincount(times) if settings.missing == "unknown" else self._size
         self._density = cells / self._size
-        if settings.loss == "gaussian":
+        if self._properties.domain == "real":
             self._constants = np.sqrt(np.bincount(times, values * values) / cells)
         else:
             sums = np.bincount(times, values)
             # Means of exactly 0 or 1 would have infinite model values.
             sums = np.maximum(sums, 0.5) if self.logarithmic else sums
-            sums = np.minimum(sums, cells - 0.5) if settings.loss.startswith("bern") else sums
+            sums = np.minimum(sums, cells - 0.5) if self._properties.domain == "binary" else sums
             self._constants = np.array([model_value(self._loss, mean) for mean in sums / cells])
         magnitudes = np.abs(self._constants) + self.logarithmic
         self.levels = magnitudes * math.sqrt(self._size)
@@ -55,7 +57,7 @@ class Guesses:
         if self.logarithmic:
             time *= 0.1 * math.sqrt(self._size / self._rank)
             time[:, 0] = self._constants * math.sqrt(self._size)
-        elif self._settings.loss == "gaussian":
+        elif self._properties.domain == "real":
             time *= self.levels[:, None] / self._rank
         else:
             means = np.prod([rows.mean(axis=0, dtype=np.float64) for rows in spatial], axis=0)
@@ -79,7 +81,7 @@ class Guesses:
         for span, selection in zip(active.spans[:-1], active.selections, strict=False):
             typical[span] = active.weights[span] @ squares[span] / selection.size
         typical[active.spans[-1]] = (self.levels / self._rank) ** 2
-        bounded = needs_nonnegative(self._loss)
+        bounded = self._properties.nonnegative
         floors = _FLOOR * np.sqrt(typical) if bounded else np.full(len(typical), -np.inf)
         return np.sqrt(np.maximum(squares, typical)), floors
 
@@ -88,7 +90,7 @@ class Guesses:
         would let a row grow in every step, until it overflows."""
         if self.logarithmic:
             return self._rank / ((_LOG_REACH * self.levels) ** 2 + _LEAST_LOG_REACH**2)
-        if self._settings.loss == "bernoulli-odds":
+        if self._properties.link == "odds":
             ones = np.bincount(self._entries.cells[:, -1], self._entries.values) + 1
             return self._rank * self._density / (_ODDS_REACH**2 * ones)
         return np.zeros(len(self.levels))
@@ -97,7 +99,7 @@ class Guesses:
         """For each time slice, an s at which ½ s ‖ΔM‖² is about what a change ΔM of the present
         model would add to its loss; 0 where the model has nothing to lose."""
         entries, typical = self._entries, self._constants
-        if needs_nonnegative(self._loss):
+        if self._properties.nonnegative:
             # The curvature falls with m, so it is taken where the model has its mass.
             rows, times = tuple(self._active.modes), entries.cells[:, -1]
             logs = np.log(model_values(entries.cells, rows, lanes_of(rows[0])) + EPSILON)

@@ -3,8 +3,7 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from tensortide.core.losses import expected_values
-from tensortide.core.settings import Loss
+from tensortide.core.losses import Loss, expected_values
 from tensortide.kernels import losses
 
 STEP = 1e-6

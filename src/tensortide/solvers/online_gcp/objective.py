@@ -7,8 +7,8 @@ from typing import Protocol
 
 import numpy as np
 
-from tensortide.solvers.gcp.active_rows import ActiveRows
-from tensortide.solvers.gcp.sampler import Sampler
+from tensortide.solvers.online_gcp.active_rows import ActiveRows
+from tensortide.solvers.online_gcp.sampler import Sampler
 
 
 class Term(Protocol):

@@ -8,15 +8,16 @@ from tensortide.errors import InputError
 from tensortide.solvers.interface import Progress, Solver
 from tensortide.state import State
 from tensortide.state.factor import Factor
+from tensortide.state.schema.model import ORDER
 from tensortide.tensor.entries import Entries
 
 
-class EveryCell:
+class EveryCellGuard:
     """Passes on the batches whose new time steps are complete."""
 
     def __init__(self, settings: Settings, state: State, solver: Solver) -> None:
         self._loss, self._solver = settings.loss, solver
-        self._time = Factor(state, state.meta["order"] - 1).table
+        self._time = Factor(state, ORDER.get(state) - 1).table
 
     def fit(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> Progress:
         late_steps = int(entries.rows[-1].searchsorted(self._time.size))

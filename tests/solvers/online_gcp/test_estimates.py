@@ -6,19 +6,19 @@ import numpy as np
 import pytest
 
 from tensortide.backends.cpu import CpuBackend
-from tensortide.core.losses import expected_values
-from tensortide.core.settings import Loss, parse_settings
+from tensortide.core.losses import Loss, expected_values
+from tensortide.core.settings import parse_settings
 from tensortide.kernels import losses
 from tensortide.kernels.adam import adam_step
 from tensortide.kernels.rows import padded
-from tensortide.solvers.gcp import active_rows
-from tensortide.solvers.gcp.active_rows import ActiveRows, Selection, select_rows
-from tensortide.solvers.gcp.batch import Batch
-from tensortide.solvers.gcp.history import History
-from tensortide.solvers.gcp.objective import ComponentRidge, Objective, Ridge
-from tensortide.solvers.gcp.replay import Replay, peak_cells
-from tensortide.solvers.gcp.reservoir import Reservoir
-from tensortide.solvers.gcp.sampler import Sampler
+from tensortide.solvers.online_gcp import active_rows
+from tensortide.solvers.online_gcp.active_rows import ActiveRows, Selection, select_rows
+from tensortide.solvers.online_gcp.batch import Batch
+from tensortide.solvers.online_gcp.history import History
+from tensortide.solvers.online_gcp.objective import ComponentRidge, Objective, Ridge
+from tensortide.solvers.online_gcp.replay import Replay, peak_cells
+from tensortide.solvers.online_gcp.reservoir import Reservoir
+from tensortide.solvers.online_gcp.sampler import Sampler
 from tensortide.state import State
 from tensortide.tensor.entries import gather_entries
 

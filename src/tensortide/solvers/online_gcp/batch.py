@@ -10,13 +10,13 @@ from tensortide.core.settings import GcpSettings, Settings
 from tensortide.errors import DivergedError
 from tensortide.kernels.losses import loss_code
 from tensortide.kernels.sampling import reference_losses
-from tensortide.solvers.gcp.active_rows import ActiveRows
-from tensortide.solvers.gcp.descent import Descent
-from tensortide.solvers.gcp.guesses import Guesses
-from tensortide.solvers.gcp.objective import ComponentRidge, Objective, Ridge, Term
-from tensortide.solvers.gcp.sampler import Sampler
-from tensortide.solvers.gcp.scores import per_squared_norm
 from tensortide.solvers.interface import Progress
+from tensortide.solvers.online_gcp.active_rows import ActiveRows
+from tensortide.solvers.online_gcp.descent import Descent
+from tensortide.solvers.online_gcp.guesses import Guesses
+from tensortide.solvers.online_gcp.objective import ComponentRidge, Objective, Ridge, Term
+from tensortide.solvers.online_gcp.sampler import Sampler
+from tensortide.solvers.online_gcp.scores import per_squared_norm
 from tensortide.tensor.entries import Entries
 
 

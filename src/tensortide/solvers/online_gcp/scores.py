@@ -7,9 +7,9 @@ from tensortide.backends.cpu import CpuBackend
 from tensortide.core.losses import as_values
 from tensortide.errors import InputError
 from tensortide.kernels.rows import padded
-from tensortide.solvers.gcp.active_rows import ActiveRows, Selection, select_rows
-from tensortide.solvers.gcp.modes import LOCAL_LOSS, TIME_RECORDS
-from tensortide.solvers.gcp.sampler import Sampler
+from tensortide.solvers.online_gcp.active_rows import ActiveRows, Selection, select_rows
+from tensortide.solvers.online_gcp.modes import LOCAL_LOSS, TIME_RECORDS
+from tensortide.solvers.online_gcp.sampler import Sampler
 from tensortide.state.decomposition import Decomposition, as_coords
 from tensortide.tensor.entries import Entries, gather_entries
 

@@ -13,8 +13,8 @@ from tensortide.core.settings import Settings
 from tensortide.kernels import sampling
 from tensortide.kernels.losses import loss_code
 from tensortide.kernels.rows import lanes_of, padded
-from tensortide.solvers.gcp.batch import Batch
-from tensortide.solvers.gcp.sampler import loss_samples, random_key, usual_samples
+from tensortide.solvers.online_gcp.batch import Batch
+from tensortide.solvers.online_gcp.sampler import loss_samples, random_key, usual_samples
 
 
 class Replay:

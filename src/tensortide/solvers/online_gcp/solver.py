@@ -7,16 +7,16 @@ import numpy as np
 from tensortide.backends.cpu import CpuBackend
 from tensortide.backends.interface import Backend
 from tensortide.core.settings import GcpSettings, Settings
-from tensortide.solvers.gcp.active_rows import ActiveRows
-from tensortide.solvers.gcp.batch import Batch
-from tensortide.solvers.gcp.descent import Descent, Schedule
-from tensortide.solvers.gcp.history import History
-from tensortide.solvers.gcp.modes import IdMode, TimeMode
-from tensortide.solvers.gcp.objective import Term
-from tensortide.solvers.gcp.replay import Replay
-from tensortide.solvers.gcp.reservoir import Reservoir
-from tensortide.solvers.gcp.reviews import Reviews
 from tensortide.solvers.interface import Progress
+from tensortide.solvers.online_gcp.active_rows import ActiveRows
+from tensortide.solvers.online_gcp.batch import Batch
+from tensortide.solvers.online_gcp.descent import Descent, Schedule
+from tensortide.solvers.online_gcp.history import History
+from tensortide.solvers.online_gcp.modes import IdMode, TimeMode
+from tensortide.solvers.online_gcp.objective import Term
+from tensortide.solvers.online_gcp.replay import Replay
+from tensortide.solvers.online_gcp.reservoir import Reservoir
+from tensortide.solvers.online_gcp.reviews import Reviews
 from tensortide.state import State
 from tensortide.tensor.entries import Entries
 

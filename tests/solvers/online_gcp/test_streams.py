@@ -5,11 +5,10 @@ import copy
 import numpy as np
 import pytest
 
-from tensortide import StreamingCP
+from tensortide import StreamingCP, global_losses, local_losses
 from tensortide.backends import cpu
 from tensortide.core.losses import expected_values
 from tensortide.errors import InputError
-from tensortide.solvers.gcp.scores import global_losses, local_losses
 
 OTHER_LOSSES = ["poisson-log", "bernoulli-odds", "bernoulli-logit"]
 ONLINE = [(loss, "online-gcp") for loss in ["gaussian", "poisson", *OTHER_LOSSES]]

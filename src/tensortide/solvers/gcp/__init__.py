@@ -1,1 +1,0 @@
-"""OnlineGCP, and the default solvers for losses other than Gaussian and Poisson."""

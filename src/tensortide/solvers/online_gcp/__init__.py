@@ -1,0 +1,1 @@
+"""OnlineGCP: stochastic gradient descent on any loss. Start at `solver`."""

@@ -30,7 +30,7 @@ def test_numpy_reads_factors_and_ids(tmp_path):
 
     with np.load(tmp_path / "plain.npz") as plain, np.load(tmp_path / "named.npz") as named:
         assert all(named[key] is not None for key in named)
-        assert named["format_version"] == 1
+        assert named["format_version"] == 2
         for mode, factor in enumerate(model.factors):
             np.testing.assert_array_equal(named[f"factor_{mode}"], factor)
         assert [plain[f"ids_{n}"].tolist() for n in range(3)] == [[0, 1], [0, 1, 2], [1, 2]]
@@ -58,11 +58,11 @@ def test_damage_anywhere_gives_a_clear_error_or_does_no_harm(tmp_path):
 
 def test_other_files_are_refused(tmp_path):
     np.savez(tmp_path / "other.npz", values=np.arange(3))
-    np.savez(tmp_path / "future.npz", format_version=2)
+    np.savez(tmp_path / "future.npz", format_version=99)
     np.savez(tmp_path / "pickled.npz", format_version=np.array({}, object))
     for name, message in [
         ("other", "not a tensortide model"),
-        ("future", "has format 2; this release reads 1"),
+        ("future", "has format 99; this release reads 1 to 2"),
         ("pickled", "not a tensortide model"),
         ("absent", "No such file"),
     ]:

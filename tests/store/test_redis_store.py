@@ -247,5 +247,5 @@ def test_an_unknown_format_is_refused(open_store):
     state = committed(store, sample_state())
     store.connection.redis.hset(f"{store.connection.prefix}head", "format", 99)
     for action in (store.head, store.load, lambda: store.commit(state), store.claim):
-        with pytest.raises(StoreError, match="has format 99; this release reads 1"):
+        with pytest.raises(StoreError, match="has format 99; this release reads 1 to 2"):
             action()

@@ -1,29 +1,32 @@
-import gzip
-import json
-
 import numpy as np
 import pytest
 
 from support.shop import learn, shop_rows
 from support.states import assert_same_state
-from support.stored_models import CELLS, DAYS, FAMILIES, FOLDER, family_config, load_keys
+from support.stored_models import (
+    CELLS,
+    DAYS,
+    FAMILIES,
+    FOLDER,
+    FORMATS,
+    family_config,
+    load_fixture,
+)
 from tensortide import Client
-from tensortide.store.layout import FORMAT
 from tensortide.store.model_file import load_model, save_model
 from tensortide.store.redis_store import RedisStore
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("format_version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("format_version", FORMATS)
 def test_a_model_from_any_release_opens_and_goes_on(format_version, family, name, redis_url):
     folder = FOLDER / f"format-{format_version}"
-    stored = json.loads(gzip.decompress((folder / f"{family}.redis.gz").read_bytes()))
     config = family_config(family, name, redis_url)
     store = RedisStore(config.redis, name)
-    load_keys(store.connection, stored["keys"])
+    predicted = load_fixture(store.connection, family, format_version)
     served = Client(redis_url, name)
     for client in (served, Client.from_file(folder / f"{family}.npz")):
-        np.testing.assert_allclose(client.predict(CELLS).values, stored["predicted"], rtol=1e-5)
+        np.testing.assert_allclose(client.predict(CELLS).values, predicted, rtol=1e-5)
 
     rows = shop_rows(range(DAYS, DAYS + 3))
     learn(config, rows, store.claim(), store.commit)

@@ -8,16 +8,18 @@ import base64
 import gzip
 import json
 import tempfile
+from itertools import chain
 from pathlib import Path
 
 from support.shop import learn, shop_config, shop_rows
 from tensortide import Client
-from tensortide.store.layout import FORMAT
+from tensortide.state.migrations import FORMAT
 from tensortide.store.model_file import save_model
 from tensortide.store.redis_store import RedisStore
 from tensortide_services.local.redis_server import RedisServer
 
 FOLDER = Path(__file__).parents[1] / "store" / "fixtures"
+FORMATS = sorted(int(path.name.removeprefix("format-")) for path in FOLDER.iterdir())
 DAYS = 16
 CELLS = {"user": ["cook1", "hiker2"], "item": ["pan0", "boot0"], "day": "2024-01-15"}
 _AMOUNTS = {"value": "stars", "missing": "zero"}
@@ -45,7 +47,7 @@ def dump_keys(connection):
             case b"list":
                 command, values = "RPUSH", redis.lrange(key, 0, -1)
             case b"hash":
-                command, values = "HSET", [x for pair in redis.hgetall(key).items() for x in pair]
+                command, values = "HSET", chain(*sorted(redis.hgetall(key).items()))
         encoded = [base64.b64encode(value).decode() for value in values]
         keys[key.decode().removeprefix(connection.prefix)] = [command, *encoded]
     return keys
@@ -55,6 +57,14 @@ def load_keys(connection, keys):
     for key, (command, *values) in keys.items():
         decoded = map(base64.b64decode, values)
         connection.redis.execute_command(command, connection.prefix + key, *decoded)
+
+
+def load_fixture(connection, family, stored_format=1):
+    """Put a stored model into Redis. Returns what it predicted for CELLS when it was written."""
+    path = FOLDER / f"format-{stored_format}" / f"{family}.redis.gz"
+    stored = json.loads(gzip.decompress(path.read_bytes()))
+    load_keys(connection, stored["keys"])
+    return stored["predicted"]
 
 
 def write_fixtures(url):

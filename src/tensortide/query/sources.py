@@ -7,6 +7,7 @@ from tensortide.query.modes import UnknownIdError, find_mode, mode_names
 from tensortide.query.timeline import Timeline
 from tensortide.query.view import PARTS, View
 from tensortide.state import State
+from tensortide.state.migrations import FORMAT
 from tensortide.store.connection import Connection
 from tensortide.store.lookup import look_up
 from tensortide.store.mirror import Mirror
@@ -70,10 +71,11 @@ class RedisSource:
             head, unknown, rows = look_up(self._connection, mode, ids)
             if rows is not None:
                 return rows
-            names = mode_names(head.meta)
-            name = names[find_mode(names, mode)]
-            if unknown:
-                raise UnknownIdError.of(name, unknown)
+            if head.format == FORMAT:
+                names = mode_names(head.meta)
+                name = names[find_mode(names, mode)]
+                if unknown:
+                    raise UnknownIdError.of(name, unknown)
         return _rows(self.view(), mode, ids)
 
     def close(self) -> None:

@@ -2,20 +2,14 @@
 
 import secrets
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from tensortide.state import State, Table
-from tensortide.store.layout import (
-    ArrayShape,
-    Catalog,
-    Head,
-    TableShape,
-    encode_meta,
-    encode_runs,
-)
+from tensortide.state import State
+from tensortide.store.layout import Catalog, Head, encode_meta, encode_runs
 
 _NO_STAMP = "0" * 16
 # The log of changes is for readers that are behind. It holds about this many bytes.
@@ -72,11 +66,7 @@ class CommitPlanner:
 
     def plan(self, state: State) -> Commit:
         meta = encode_meta(state.meta)
-        catalog = Catalog(
-            {name: self._shape(name, table) for name, table in state.tables.items()},
-            {name: ArrayShape(a.dtype.str, a.shape) for name, a in state.arrays.items()},
-            [len(ids) for ids in state.ids],
-        )
+        catalog = Catalog.of(state, partial(self._born, state))
         writes = [
             *self._block_writes(catalog),
             *self._row_writes(state, catalog),
@@ -90,10 +80,9 @@ class CommitPlanner:
             parent, self._stamp, self._version, meta, msgspec.json.encode(catalog), writes
         )
 
-    def _shape(self, name: str, table: Table) -> TableShape:
-        same = self._tables.get(name) is table
-        born = self._catalog.tables[name].born if same else self._version + 1
-        return TableShape.of(table.data, table.first, born)
+    def _born(self, state: State, name: str) -> int:
+        same = self._tables.get(name) is state.tables[name]
+        return self._catalog.tables[name].born if same else self._version + 1
 
     def _block_writes(self, catalog: Catalog) -> Iterator[Write]:
         """Free the blocks that hold no row any more, and make zeroed ones for new rows."""

@@ -13,6 +13,7 @@ from redis.retry import Retry
 
 from tensortide.config.connections import RedisConfig
 from tensortide.errors import InputError
+from tensortide.state.migrations import FORMAT
 from tensortide.store.errors import (
     DamagedModelError,
     RolledBackError,
@@ -20,7 +21,6 @@ from tensortide.store.errors import (
     StoreUnavailableError,
     SupersededError,
 )
-from tensortide.store.layout import FORMAT
 
 _PASSING_REFUSALS = ("BUSY", "MISCONF", "NOREPLICAS", "MASTERDOWN")
 _PASSING_ERRORS = (
@@ -90,7 +90,7 @@ class Connection:
             case "ROLLEDBACK":
                 return RolledBackError(f"{model} is at version {detail}, not at our last commit")
             case "FORMAT":
-                return StoreError(f"{model} has format {detail}; this release reads {FORMAT}")
+                return StoreError(f"{model} has format {detail}; this release reads 1 to {FORMAT}")
             case "DAMAGED":
                 return DamagedModelError(
                     f"{model} is damaged: {detail} is missing or incomplete. Set maxmemory-policy "
@@ -112,4 +112,4 @@ def _source(script: str) -> str:
     folder = files("tensortide.store") / "lua"
     flags, body = (folder / f"{script}.lua").read_text("utf-8").split("\n", 1)
     shared = (folder / "shared.lua").read_text("utf-8")
-    return f"{flags}\nlocal FORMAT = '{FORMAT}'\n{shared}\n{body}"
+    return f"{flags}\nlocal FORMAT = {FORMAT}\n{shared}\n{body}"

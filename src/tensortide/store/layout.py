@@ -5,15 +5,15 @@ positions in a list of ids are addressed by runs: int64 pairs of start and stop.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from tensortide.core.positions import in_ranges
+from tensortide.state import State
 
-FORMAT = 1
 # With its header, a block fills one of the allocator's size classes.
 _BLOCK_BYTES = 32_750
 _PIECE_BYTES = 2**21
@@ -56,6 +56,14 @@ class Catalog(msgspec.Struct, frozen=True):
     arrays: dict[str, ArrayShape] = {}
     ids: list[int] = []
 
+    @classmethod
+    def of(cls, state: State, born: Callable[[str], int] = lambda name: 0) -> "Catalog":
+        return cls(
+            {name: TableShape.of(t.data, t.first, born(name)) for name, t in state.tables.items()},
+            {name: ArrayShape(a.dtype.str, a.shape) for name, a in state.arrays.items()},
+            [len(ids) for ids in state.ids],
+        )
+
     def pieces(self, part: str, rows: np.ndarray) -> Iterator[np.ndarray]:
         """Rows of a part, in amounts that occupy Redis for milliseconds."""
         kind, _, name = part.partition(":")
@@ -74,12 +82,14 @@ class Head(NamedTuple):
     """Random, so it tells apart equal versions from before and after a roll-back."""
     meta: dict[str, Any]
     catalog: Catalog
+    format: int
+    """That of the model in Redis, which stays an earlier one until a writer claims it."""
 
     @classmethod
     def parse(cls, reply: list[bytes]) -> "Head":
-        version, stamp, meta, catalog = reply
+        version, stamp, meta, catalog, stored_format = reply
         parts = msgspec.json.decode(catalog, type=Catalog)
-        return cls(int(version), stamp.decode(), json.loads(meta), parts)
+        return cls(int(version), stamp.decode(), json.loads(meta), parts, int(stored_format))
 
 
 def encode_meta(meta: dict[str, Any]) -> bytes:

@@ -13,7 +13,7 @@ class Lookup(NamedTuple):
     head: Head
     unknown: list[str]
     rows: np.ndarray | None
-    """None if an id is unknown, or the model has no such mode of ids."""
+    """None if an id is unknown, the model has no such mode of ids, or its format is earlier."""
 
 
 def look_up(connection: Connection, mode: str | int, ids: list[str]) -> Lookup:

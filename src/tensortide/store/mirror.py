@@ -9,6 +9,7 @@ import numpy as np
 
 from tensortide.core.positions import distinct
 from tensortide.state import State, Table
+from tensortide.state.migrations import FORMAT, migrated
 from tensortide.store.connection import Connection
 from tensortide.store.errors import DamagedModelError
 from tensortide.store.layout import Catalog, Head, decode_runs, encode_runs
@@ -18,7 +19,38 @@ _ROWS_PER_REQUEST = 2**15
 
 
 class Mirror:
-    """Holds the parts whose names start with one of `parts`, such as "ids:" or "table:factor/".
+    """The model in the current format, with at least the parts whose names start with `parts`.
+
+    Never writes. While Redis has an earlier format, each new version is migrated in memory.
+    """
+
+    def __init__(self, connection: Connection, parts: tuple[str, ...] = EVERYTHING) -> None:
+        self._stored = StoredCopy(connection, parts)
+        self.head: Head | None = None
+        """Its meta and catalog describe `state`."""
+        self.state = State()
+        """Changed in place by `refresh`, or replaced."""
+
+    def follow(self, parts: tuple[str, ...]) -> None:
+        """Hold these parts too, from the next refresh on."""
+        self._stored.follow(parts)
+
+    def refresh(self) -> Head | None:
+        """Catch up; one round trip if nothing has changed. None if Redis holds no model."""
+        before = self._stored.head
+        head, state = self._stored.refresh(), self._stored.state
+        if head is None or head.format == FORMAT:
+            self.head, self.state = head, state
+        elif head is not before or self.head is None:
+            self.head = None  # So that a migration that raises is tried again.
+            self.state = state = migrated(state, head.format)
+            self.head = head._replace(meta=state.meta, catalog=Catalog.of(state))
+        return self.head
+
+
+class StoredCopy:
+    """Holds the parts whose names start with one of `parts`, such as "ids:" or "table:factor/",
+    as Redis has them. Of an earlier format it holds all, since a migration may read any.
 
     A large model is read in pieces, so that Redis is never held up. Each piece comes with all that
     was committed since the one before, so the copy ends at one version however busy the writer is.
@@ -46,27 +78,34 @@ class Mirror:
             raise
         return self.head
 
+    @property
+    def _held(self) -> tuple[str, ...]:
+        return EVERYTHING if self.head and self.head.format < FORMAT else self.parts
+
     def _forget(self) -> None:
         self.head, self.state = None, State()
 
     def _catch_up(self) -> bool:
-        """False if the log of changes broke off while we read."""
+        """False if the log of changes broke off, or the format changed, while we read."""
         reply = self._connection.run("poll", *(self.head[:2] if self.head else (0, "")))
         if reply is None:
             self._forget()
         if not reply:
             return True
         head, changes = Head.parse(reply[0]), reply[1]
-        if changes is None:
+        if changes is None or (self.head and self.head.format != head.format):
+            changes = None
             self._forget()
         self._reshape(head)
         wanted = _all_rows(head.catalog) if changes is None else _changed_rows(changes)
-        followed = msgspec.json.encode(self.parts)
+        followed = msgspec.json.encode(self._held)
         for request in self._requests(head.catalog, wanted):
             reply = self._connection.run("read", head.version, head.stamp, followed, *request)
             if reply is None:
                 return False
-            head = Head.parse(reply[0])
+            before, head = head, Head.parse(reply[0])
+            if head.format != before.format:
+                return False
             self._reshape(head)
             for part, runs, content in reply[1:]:
                 self._fill(head.catalog, part.decode(), runs, content)
@@ -79,7 +118,7 @@ class Mirror:
         count = 0
         for part, rows in wanted:
             kind, _, name = part.partition(":")
-            if not part.startswith(self.parts) or (kind == "table" and name not in catalog.tables):
+            if not part.startswith(self._held) or (kind == "table" and name not in catalog.tables):
                 continue
             if kind == "array":
                 request += part, b""
@@ -100,14 +139,14 @@ class Mirror:
         state.arrays = {name: a for name, a in state.arrays.items() if name in catalog.arrays}
         state.tables = {name: t for name, t in state.tables.items() if name in catalog.tables}
         for name, shape in catalog.tables.items():
-            if f"table:{name}".startswith(self.parts):
+            if f"table:{name}".startswith(self._held):
                 if name not in before or before[name].born != shape.born:
                     state.tables[name] = Table(shape.columns, shape.dtype, shape.first)
                 state.tables[name].grow(shape.size)
                 state.tables[name].drop_before(shape.first)
         state.ids += [[] for _ in catalog.ids[len(state.ids) :]]
         for mode, count in enumerate(catalog.ids):
-            if f"ids:{mode}".startswith(self.parts):
+            if f"ids:{mode}".startswith(self._held):
                 state.ids[mode] += [""] * (count - len(state.ids[mode]))
 
     def _fill(self, catalog: Catalog, part: str, runs: bytes, content: Any) -> None:

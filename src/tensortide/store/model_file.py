@@ -22,9 +22,9 @@ from tensortide.core.calendar import Calendar
 from tensortide.errors import InputError
 from tensortide.state import State, Table
 from tensortide.state.factor import Factor
+from tensortide.state.migrations import FORMAT, migrate
 from tensortide.store.layout import encode_meta
 
-FORMAT = 1
 _IDS_AT_ONCE = 2**14
 _UNREADABLE = (BadZipFile, EOFError, KeyError, RuntimeError, TypeError, ValueError, zlib.error)
 
@@ -102,10 +102,12 @@ def _read_state(archive: ZipFile) -> State:
         return array
 
     version = int(read("format_version"))
-    if version != FORMAT:
-        raise InputError(f"{archive.filename} has format {version}; this release reads {FORMAT}")
+    if not 1 <= version <= FORMAT:
+        raise InputError(
+            f"{archive.filename} has format {version}; this release reads 1 to {FORMAT}"
+        )
     contents = json.loads(read("state/contents").tobytes())
-    return State(
+    state = State(
         contents["meta"],
         {name: read(f"state/arrays/{name}") for name in contents["arrays"]},
         {
@@ -114,6 +116,8 @@ def _read_state(archive: ZipFile) -> State:
         },
         msgspec.json.decode(read("state/ids").data, type=list[list[str]]),
     )
+    migrate(state, version)
+    return state
 
 
 @contextmanager

@@ -8,10 +8,11 @@ from redis import Redis
 
 from tensortide.config.connections import RedisConfig
 from tensortide.state import State
+from tensortide.state.migrations import FORMAT, migrated
 from tensortide.store.commits import Commit, CommitPlanner, Write
 from tensortide.store.connection import Connection
 from tensortide.store.layout import Head
-from tensortide.store.mirror import EVERYTHING, Mirror
+from tensortide.store.mirror import EVERYTHING, Mirror, StoredCopy
 
 # A larger commit is uploaded in requests of this size before the script applies it.
 _REQUEST_BYTES = 2**25
@@ -29,11 +30,19 @@ class RedisStore:
         self._config, self._writer = config, 0
         self._planner: CommitPlanner | None = None
         self._unsent: deque[Commit] = deque()
+        self._unmigrated: Mirror | None = None
 
     def head(self) -> Head | None:
-        """The latest version, its meta and its sizes, in one small round trip."""
-        reply = self.connection.run("poll", 0, "")
-        return Head.parse(reply[0]) if reply else None
+        """The latest version, its meta and its sizes, in one small round trip.
+
+        A model of an earlier format has to be copied and followed for this, until it is migrated.
+        """
+        head = self._stored_head()
+        if head is None or head.format == FORMAT:
+            self._unmigrated = None
+            return head
+        self._unmigrated = self._unmigrated or Mirror(self.connection, ())
+        return self._unmigrated.refresh()
 
     def load(self, parts: tuple[str, ...] = EVERYTHING) -> State | None:
         """One version of the model, or of its parts that start with one of `parts`."""
@@ -41,15 +50,21 @@ class RedisStore:
         return mirror.state if mirror.refresh() else None
 
     def claim(self) -> State | None:
-        """Shut out every earlier writer, and load the state to go on from."""
-        self._planner = None
+        """Shut out every earlier writer, and load the state to go on from.
+
+        A model of an earlier format is migrated, in one commit of the parts that this changes.
+        """
+        self._planner = self._unmigrated = None
         self._unsent.clear()
         self._writer = self.connection.run("claim")
-        mirror = Mirror(self.connection)
-        head = mirror.refresh()
+        stored = StoredCopy(self.connection)
+        head, state = stored.refresh(), stored.state
         self.version = head.version if head else 0
-        self._planner = CommitPlanner(head, mirror.state)
-        return mirror.state if head else None
+        self._planner = CommitPlanner(head, state)
+        if head and head.format < FORMAT:
+            state = migrated(state, head.format)
+            self.commit(state)
+        return state if head else None
 
     def commit(self, state: State) -> None:
         """Write what has changed since the last commit, all of it or nothing.
@@ -75,12 +90,16 @@ class RedisStore:
     def close(self) -> None:
         self.connection.redis.close()
 
+    def _stored_head(self) -> Head | None:
+        reply = self.connection.run("poll", 0, "")
+        return Head.parse(reply[0]) if reply else None
+
     def _send(self, commit: Commit) -> None:
         staged = f"{self.connection.prefix}staged:{secrets.token_hex(8)}"
         header = self._writer, *commit[:5], *commit.log_entry(), staged
         if commit.size <= _REQUEST_BYTES:
             self.connection.run("commit", *header, 0, *chain(*commit.writes))
-        elif (head := self.head()) is None or head.stamp != commit.stamp:
+        elif (head := self._stored_head()) is None or head.stamp != commit.stamp:
             patience = 30 + commit.size / _LEAST_BYTES_PER_SECOND
             patient = Connection(self._config, self.connection.name, patience)
             with patient.explained(), patient.redis as redis:

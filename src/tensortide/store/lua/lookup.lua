@@ -1,9 +1,11 @@
 #!lua flags=no-writes
 -- ARGV: a mode's name, or '' and its number; then ids.
--- Replies nil without a model; {head} if the mode has no ids in it; {head, positions of the unknown
--- ids}; or {head, {}, stored rows, transform, {generation, carry}...}.
+-- Replies nil without a model; {head} if it has an earlier format or no ids in that mode;
+-- {head, positions of the unknown ids};
+-- or {head, {}, stored rows, transform, {generation, carry}...}.
 local fields = read_head()
 if not fields then return nil end
+if tonumber(fields[5]) < FORMAT then return {fields} end
 local events, mode = cjson.decode(fields[3]).events, tonumber(ARGV[2])
 for number, name in ipairs(events and events.modes or {}) do
   if name == ARGV[1] then mode = number - 1 end

@@ -16,15 +16,15 @@ local function block_length(shape)
   return shape.block_rows * shape.row_bytes + 1
 end
 
--- Version, stamp, meta and catalog, or nil before the first commit.
+-- Version, stamp, meta, catalog and format, or nil before the first commit.
 local function read_head()
-  local fields = redis.call('HMGET', head, 'format', 'version', 'stamp', 'meta', 'catalog')
-  local format = table.remove(fields, 1)
+  local fields = redis.call('HMGET', head, 'version', 'stamp', 'meta', 'catalog', 'format')
+  local format = fields[5]
   if not format then
     if redis.call('EXISTS', log, prefix .. 'ids:0') > 0 then refuse('DAMAGED', head) end
     return nil
   end
-  if format ~= FORMAT then refuse('FORMAT', format) end
+  if not format:match('^[1-9]%d*$') or tonumber(format) > FORMAT then refuse('FORMAT', format) end
   for i = 1, 4 do
     if not fields[i] then refuse('DAMAGED', head) end
   end

@@ -12,7 +12,7 @@ from tensortide.ingest.events.batch import Events
 from tensortide.ingest.events.columns import ColumnReader
 from tensortide.ingest.events.indexer import Indexer
 from tensortide.store.redis_store import RedisStore
-from tensortide_services.local.redis_server import RedisServer
+from tensortide_services.dev.redis_server import RedisServer
 
 _IDS_PER_WINDOW = 500_000
 

@@ -11,8 +11,8 @@ import polars as pl
 from tests.support.deployment import DEFAULTS, ROLES, Deployment
 
 from benchmarks.workloads import zipf_indices
-from tensortide_services.local.kafka_cluster import KafkaCluster
-from tensortide_services.local.redis_server import RedisServer
+from tensortide_services.dev.mock_cluster import MockCluster
+from tensortide_services.dev.redis_server import RedisServer
 
 _DEFAULT_MODEL = dict.fromkeys(DEFAULTS["model"])
 _ROWS_PER_BATCH = 8192
@@ -24,7 +24,7 @@ def deployed(partitions: int, model: dict, **tables: dict) -> Iterator[Deploymen
     tables["pipeline"] = {"idle_timeout": 1e6, "local_below": None, **tables.get("pipeline", {})}
     with (
         tempfile.TemporaryDirectory() as folder,
-        KafkaCluster() as kafka,
+        MockCluster() as kafka,
         RedisServer(Path(folder)) as redis,
     ):
         for topic, count in [("events", partitions), ("work", 16), ("partials", 16)]:

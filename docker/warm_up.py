@@ -11,7 +11,7 @@ from pathlib import Path
 import polars as pl
 
 from tensortide_services.demo.flights import CONFIG, FLIGHTS
-from tensortide_services.local.pipeline import local_pipeline
+from tensortide_services.dev.pipeline import local_pipeline
 
 MODES = ["carrier,dest", "carrier,dest,hour(departed)"]
 COUNTS_AMOUNTS_RATINGS = [

@@ -11,9 +11,9 @@ import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 from hypothesis import HealthCheck, settings
 
-from tensortide_services.local.kafka_cluster import KafkaCluster
-from tensortide_services.local.process import start_tensortide
-from tensortide_services.local.redis_server import RedisServer
+from tensortide_services.dev.mock_cluster import MockCluster
+from tensortide_services.dev.process import start_tensortide
+from tensortide_services.dev.redis_server import RedisServer
 
 # numba reads this when it is imported, which nothing above does.
 os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1")
@@ -62,12 +62,12 @@ def start_redis(tmp_path_factory, cleanup):
 @pytest.fixture
 def mock_kafka():
     """Three brokers of the test's own, which it may break. Never a real cluster."""
-    with KafkaCluster(brokers=3) as cluster:
+    with MockCluster(brokers=3) as cluster:
         yield cluster
 
 
 class ExternalKafka:
-    """What a real cluster has in common with KafkaCluster."""
+    """What a real cluster has in common with MockCluster."""
 
     def __init__(self, servers):
         self.servers = servers

@@ -6,7 +6,7 @@ from functools import partial
 
 from redis import Redis
 
-from tensortide_services.local.kafka_cluster import ALL_BROKERS
+from tensortide_services.dev.mock_cluster import ALL_BROKERS
 
 BROKERS = 3
 

@@ -14,8 +14,8 @@ from tensortide.state.decomposition import Decomposition
 from tensortide.store.connection import Connection
 from tensortide.store.errors import StoreUnavailableError
 from tensortide.store.mirror import Mirror
-from tensortide_services.local.kafka_cluster import KafkaCluster
-from tensortide_services.local.redis_server import RedisServer
+from tensortide_services.dev.mock_cluster import MockCluster
+from tensortide_services.dev.redis_server import RedisServer
 
 _MODELS = [{}, {"loss": "poisson", "solver": "auto"}]
 
@@ -24,7 +24,7 @@ class Run(ExitStack):
     def __init__(self, folder, seed):
         super().__init__()
         self.rng, self._script = random.Random(seed), Script(seed)
-        self.kafka = self.enter_context(KafkaCluster(BROKERS))
+        self.kafka = self.enter_context(MockCluster(BROKERS))
         self.redis = self.enter_context(RedisServer(folder / "redis"))
         tables = {
             "model": _MODELS[seed % len(_MODELS)],

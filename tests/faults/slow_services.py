@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tensortide.event_model import Stream
 from tensortide_services.cli.app import main
-from tensortide_services.worker.computer import Computer
+from tensortide_services.worker.executor import Executor
 
 SLOW_SECONDS = 3.5
 
@@ -26,5 +26,5 @@ def slowed(method):
 
 
 if __name__ == "__main__":
-    Stream.apply, Computer.answer = slowed(Stream.apply), slowed(Computer.answer)
+    Stream.apply, Executor.answer = slowed(Stream.apply), slowed(Executor.answer)
     main()

@@ -7,13 +7,12 @@ import redis
 from confluent_kafka import KafkaError, KafkaException, Producer
 
 from tensortide.errors import TensortideError
-from tensortide_services.local.kafka_cluster import Request
-from tensortide_services.local.process import Process, wait_until
+from tensortide_services.dev.process import Process, wait_until
 
 PARENT = """
 import sys, time
 from pathlib import Path
-from tensortide_services.local.redis_server import RedisServer
+from tensortide_services.dev.redis_server import RedisServer
 server = RedisServer(Path(sys.argv[1]))
 print(server.port, flush=True)
 time.sleep(300)
@@ -53,7 +52,7 @@ def test_kafka_creates_topics_and_fails_on_request(mock_kafka):
     partitions = producer.list_topics("events", timeout=30).topics["events"].partitions
     assert (len(partitions), partitions[0].leader) == (7, 2)
 
-    mock_kafka.fail_requests(Request.PRODUCE, [KafkaError.MSG_SIZE_TOO_LARGE])
+    mock_kafka.fail_produce_requests([KafkaError.MSG_SIZE_TOO_LARGE])
     errors = []
     for _ in range(2):
         producer.produce("events", b"", on_delivery=lambda error, _: errors.append(error))

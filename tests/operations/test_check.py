@@ -8,8 +8,8 @@ from tensortide.event_model import Stream
 from tensortide.store.redis_store import RedisStore
 from tensortide_services.check.kafka import judge_topic
 from tensortide_services.check.redis import check_redis, judge_server
+from tensortide_services.dev.process import free_port
 from tensortide_services.kafka.topics import required_topics
-from tensortide_services.local.process import free_port
 
 EVENTS = {"modes": ["user", "hour(at)"], "time": "at", "window": "1d", "timezone": "Europe/Paris"}
 DURABLE = {"appendonly": "yes"}
@@ -50,10 +50,10 @@ def test_shows_how_events_are_read_and_changes_nothing(check, kafka, start_redis
     good = b'{"user": 7, "at": "2024-05-01T22:30:00Z"}'
     producer, redis = send(kafka, name, good, b'{"at": 1714600000}'), start_redis(DURABLE)
     result = check(kafka.servers, redis.url, "--json")
-    verdict = json.loads(result.stdout)
+    report = json.loads(result.stdout)
 
-    assert (result.returncode, verdict["ok"]) == (0, True)
-    assert verdict["events"] == [
+    assert (result.returncode, report["ok"]) == (0, True)
+    assert report["events"] == [
         {
             "ids": {"user": "7", "hour(at)": "0"},
             "time": "2024-05-02 00:30:00+02:00",
@@ -61,7 +61,7 @@ def test_shows_how_events_are_read_and_changes_nothing(check, kafka, start_redis
             "value": 1.0,
         }
     ]
-    texts = [finding["text"] for finding in verdict["findings"]]
+    texts = [finding["text"] for finding in report["findings"]]
     assert "1 of the first 2 can be read" in texts
     assert any(text.startswith("partition 1, offset 1") and "user" in text for text in texts)
     assert [t for t in producer.list_topics().topics if t.startswith(name)] == [f"{name}.events"]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tensortide_services.local.process import free_port, wait_until
+from tensortide_services.dev.process import free_port, wait_until
 
 FLIGHTS = 328_518
 

@@ -12,8 +12,8 @@ import pytest
 from confluent_kafka import Producer
 
 from tensortide_services.demo.flights import CONFIG, FLIGHTS
-from tensortide_services.local.pipeline import local_pipeline
-from tensortide_services.local.process import Process, free_port, wait_until
+from tensortide_services.dev.pipeline import local_pipeline
+from tensortide_services.dev.process import Process, free_port, wait_until
 from tensortide_services.runtime.metrics import Metric
 
 ROOT = Path(__file__).parents[2]

@@ -1,7 +1,7 @@
 import pytest
 
 from support.deployment import Deployment
-from tensortide_services.local.kafka_cluster import KafkaCluster
+from tensortide_services.dev.mock_cluster import MockCluster
 
 
 @pytest.fixture
@@ -12,7 +12,7 @@ def deploy(request, tmp_path, name, redis_url):
         cluster = cluster or request.getfixturevalue("kafka")
         if partitions:
             cluster.create_topic(f"{name}.events", partitions)
-        quick = isinstance(cluster, KafkaCluster)
+        quick = isinstance(cluster, MockCluster)
         deployment = Deployment(tmp_path, name, cluster.servers, redis, quick, **tables)
         # Finalizers of the test itself run before those of its fixtures, such as the cluster.
         request.node.addfinalizer(deployment.close)

@@ -1,4 +1,4 @@
-"""Windowing and replay, as properties of the cutter."""
+"""Windowing and replay, as properties of the window buffer."""
 
 from collections import Counter
 
@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tensortide.ingest.events.batch import Events
-from tensortide_services.messages.restart_point import NEVER, Cursor
-from tensortide_services.partitioner.cutter import FOREVER, Cutter
-from tensortide_services.partitioner.silence import Silence
+from tensortide.state.schema.pipeline import NEVER, Cursor
+from tensortide_services.partitioner.idleness import Idleness
+from tensortide_services.partitioner.window_buffer import FOREVER, WindowBuffer
 
 # A log is a list of partitions, each a list of messages, each the times of its events.
 messages = st.lists(st.integers(0, 80), min_size=1, max_size=3)
@@ -20,36 +20,36 @@ latenesses = st.sampled_from([0, 3, 25])
 
 
 class Session:
-    """A partitioner that commits each batch as it is cut. Events are (partition, offset, row)."""
+    """A partitioner that commits each batch at once. Events are (partition, offset, row)."""
 
     def __init__(self, log, lateness):
         self.log, self.lateness = log, lateness
         self.batches = []
-        self.point = [Cursor()] * len(log), NEVER
+        self.checkpoint = [Cursor()] * len(log), NEVER
         self.waiting = 0
         self.restart()
 
     def commit(self):
-        assert self.cutter.found_again == self.waited
-        self.point = self.cutter.cursors(), self.cutter.closed
-        self.waiting = self.cutter.waiting_events
+        assert self.buffer.found_again == self.waited
+        self.checkpoint = self.buffer.cursors(), self.buffer.closed
+        self.waiting = self.buffer.waiting_events
 
     def restart(self):
-        self.cutter, self.waited = Cutter(*self.point), self.waiting
-        self.positions = [cursor.replay for cursor in self.point[0]]
+        self.buffer, self.waited = WindowBuffer(*self.checkpoint), self.waiting
+        self.positions = [cursor.replay for cursor in self.checkpoint[0]]
 
     def read(self, partition, count):
         offsets = range(len(self.log[partition]))[self.positions[partition] :][:count]
         rows = [(o, row, time) for o in offsets for row, time in enumerate(self.log[partition][o])]
         sources, numbers, times = np.array(rows, np.int64).reshape(-1, 3).T
         events = Events((), times, times // 10 * 10, numbers, sources)
-        self.cutter.add(partition, events, (times - self.lateness) // 10 * 10)
+        self.buffer.add(partition, events, (times - self.lateness) // 10 * 10)
         self.positions[partition] += len(offsets)
-        self.cutter.advance(partition, self.positions[partition])
+        self.buffer.advance(partition, self.positions[partition])
 
-    def cut(self, ignoring=()):
-        while self.cutter.oldest < self.cutter.watermark(ignoring):
-            name, parts = self.cutter.cut()
+    def close_due(self, ignoring=()):
+        while self.buffer.oldest < self.buffer.watermark(ignoring):
+            name, parts = self.buffer.close_oldest()
             members = [
                 (p, *e) for p, part in parts for e in zip(part.sources, part.values, strict=True)
             ]
@@ -61,8 +61,8 @@ class Session:
         partitions = range(len(self.log))
         for _ in range(40):
             self.read(rng.choice(partitions), rng.randint(1, 4))
-            self.cut([p for p in partitions if unsteady and rng.random() < 0.4])
-            if not self.cutter.is_replaying and rng.random() < 0.3:
+            self.close_due([p for p in partitions if unsteady and rng.random() < 0.4])
+            if not self.buffer.is_replaying and rng.random() < 0.3:
                 self.commit()
             if rng.random() < 0.2:
                 self.lateness = rng.choice([0, 3, 25]) if unsteady else self.lateness
@@ -71,8 +71,8 @@ class Session:
     def finish(self):
         for partition, part in enumerate(self.log):
             self.read(partition, len(part))
-        self.cut(ignoring=range(len(self.log)))
-        assert (self.cutter.waiting_events, self.cutter.oldest) == (0, FOREVER)
+        self.close_due(ignoring=range(len(self.log)))
+        assert (self.buffer.waiting_events, self.buffer.oldest) == (0, FOREVER)
         return self.batches
 
 
@@ -86,11 +86,11 @@ def test_neither_reading_order_nor_restarts_change_a_batch(log, lateness, rng):
 
 @settings(max_examples=300)
 @given(logs, latenesses, st.randoms(use_true_random=True))
-def test_each_event_is_cut_once_whatever_the_timeouts_restarts_and_lateness(log, lateness, rng):
+def test_each_event_is_closed_once_whatever_the_timeouts_restarts_and_lateness(log, lateness, rng):
     session = Session(log, lateness)
     session.act_at_random(rng, unsteady=True)
-    cut = Counter(member for _, members in session.finish() for member in members)
-    assert cut == Counter(
+    closed = Counter(member for _, members in session.finish() for member in members)
+    assert closed == Counter(
         (partition, offset, row)
         for partition, part in enumerate(log)
         for offset, message in enumerate(part)
@@ -119,7 +119,7 @@ def test_lateness_decides_whether_an_event_is_learnt_with_its_own_window():
 def test_a_restart_with_another_lateness_loses_and_doubles_nothing(before, after):
     session = Session([[[1], [10], [12], [9], [16]]], before)
     session.read(0, 5)
-    session.cut()
+    session.close_due()
     session.lateness = after
     session.restart()
     offsets = [offset for _, members in session.finish() for _, offset, _ in members]
@@ -135,27 +135,27 @@ def test_a_window_that_trickles_in_is_held_in_few_pieces():
     session = Session([[[5]] * 2000], lateness=0)
     for _ in range(2000):
         session.read(0, 1)
-    pieces = [events.sources for _, events in session.cutter.cut().parts]
+    pieces = [events.sources for _, events in session.buffer.close_oldest().parts]
     assert len(pieces) < 32
     assert np.concatenate(pieces).tolist() == list(range(2000))
 
 
-def test_a_quiet_stream_that_resumes_waits_for_every_partition_again():
-    silence = Silence(3, timeout=1)
-    silence.grow(0.5)
-    silence.end(0)
-    silence.grow(0.5)
-    assert silence.partitions == {1, 2}
-    silence.end(1)
-    assert silence.partitions == {2}
-    silence.grow(0.5)
-    silence.grow(0.5)
-    assert silence.partitions == {0, 1, 2}
-    silence.end(0)
-    assert silence.partitions == set()
+def test_an_idle_stream_that_resumes_waits_for_every_partition_again():
+    idleness = Idleness(3, timeout=1)
+    idleness.advance(0.5)
+    idleness.mark_active(0)
+    idleness.advance(0.5)
+    assert idleness.partitions == {1, 2}
+    idleness.mark_active(1)
+    assert idleness.partitions == {2}
+    idleness.advance(0.5)
+    idleness.advance(0.5)
+    assert idleness.partitions == {0, 1, 2}
+    idleness.mark_active(0)
+    assert idleness.partitions == set()
 
 
-def test_a_pause_of_the_partitioner_is_no_silence():
-    silence = Silence(1, timeout=5)
-    silence.grow(3600)
-    assert silence.partitions == set()
+def test_a_pause_of_the_partitioner_is_no_idleness():
+    idleness = Idleness(1, timeout=5)
+    idleness.advance(3600)
+    assert idleness.partitions == set()

@@ -10,32 +10,33 @@ from hypothesis import strategies as st
 
 from tensortide.backends.cpu import CpuBackend
 from tensortide.ingest.events.indexer import Window
+from tensortide.state.schema.pipeline import Checkpoint, Cursor, Refusal
 from tensortide.tensor.entries import gather_entries
-from tensortide_services.kafka.clients import MESSAGE_BYTES
-from tensortide_services.messages.chunks import BadMessage, Reassembler, split
-from tensortide_services.messages.codec import decode, encode
-from tensortide_services.messages.manifest import Layout, Manifest
-from tensortide_services.messages.restart_point import Cursor, Refusal, RestartPoint
-from tensortide_services.messages.shards import cut_shards
-from tensortide_services.messages.work import Answer, Lacking, Presence, Request, Shard
-from tensortide_services.worker.computer import Computer
+from tensortide_services.protocol.chunks import MESSAGE_BYTES, BadMessage, Reassembler, split
+from tensortide_services.protocol.codec import decode, encode
+from tensortide_services.protocol.manifest import Manifest, ShardLayout
+from tensortide_services.protocol.shards import build_shards
+from tensortide_services.protocol.work import CacheMiss, Heartbeat, PassRequest, PassResult, Shard
+from tensortide_services.worker.executor import Executor
 
-KINDS = Manifest | Shard | Request | Answer | Lacking | Presence
+KINDS = Manifest | Shard | PassRequest | PassResult | CacheMiss | Heartbeat
 
 
 @pytest.fixture(scope="module")
 def samples():
     entries = gather_entries(np.array([[0, 1, 0], [2, 0, 0]]), np.ones(2), "sum", "f8")
-    [(reach, shard)] = cut_shards(entries, "d", 0, [0], "mtp")
-    point = RestartPoint("b", "cluster", 10, [Cursor(1, 2, 0)], Refusal(20, "why"))
+    [(index, shard)] = build_shards(entries, "d", 0, [0], "mtp")
+    checkpoint = Checkpoint("b", "cluster", 10, [Cursor(1, 2, 0)], Refusal(20, "why"))
     window = Window(entries, [["ü", "7"], []], [10], 2, 0)
     rows = np.ones((2, 8))
     return [
-        Manifest("a", point, "s", 1, window, Layout("d", [0], "mtp", {0: [reach]})),
+        Manifest("a", checkpoint, "s", 1, window, ShardLayout("d", [0], "mtp", {0: [index]})),
         shard,
-        Request("r", "d", 0, "Step", {"plan": rows, "n": 3}, [rows, rows[:1]], rows, None, ["c"]),
-        Answer("r", rows.T, None, rows[:0]),
-        Presence("w", [1]),
+        PassRequest(
+            "r", "d", 0, "Step", {"plan": rows, "n": 3}, [rows, rows[:1]], rows, None, ["c"]
+        ),
+        PassResult("r", rows.T, None, rows[:0]),
+        Heartbeat("w", [1]),
     ]
 
 
@@ -48,7 +49,7 @@ def test_messages_come_back_as_they_were_sent(samples):
 
 def test_damaged_messages_are_refused_or_stay_well_formed(samples):
     rng, refused = np.random.default_rng(0), 0
-    computer = Computer(CpuBackend())
+    executor = Executor(CpuBackend())
     for message in samples * 4000:
         data = bytearray(encode(message))
         for position in rng.integers(len(data), size=rng.integers(1, 4)):
@@ -56,7 +57,7 @@ def test_damaged_messages_are_refused_or_stay_well_formed(samples):
         try:
             found = decode(bytes(data), KINDS)
             if isinstance(found, Shard):
-                computer.keep(0, found)
+                executor.keep(0, found)
         except BadMessage:
             refused += 1
     assert refused > 10_000

@@ -12,7 +12,7 @@ from support.deployment import DEFAULTS, Deployment
 from tensortide.config.root import parse_config
 from tensortide.errors import TensortideError
 from tensortide_services.kafka.clients import new_admin, new_consumer, new_producer
-from tensortide_services.kafka.topics import ensure_topics
+from tensortide_services.kafka.cluster import ensure_topics
 from tensortide_services.runtime.health import Health
 from tensortide_services.runtime.logs import JsonFormatter
 
@@ -98,7 +98,7 @@ def test_no_secret_reaches_a_log():
 @pytest.mark.parametrize(
     "create", [new_admin, lambda c: new_producer(c, {}), lambda c: new_consumer(c, "group")]
 )
-def test_security_settings_reach_every_client(create, mock_kafka, tmp_path):
+def test_security_settings_index_every_client(create, mock_kafka, tmp_path):
     secured = {
         "bootstrap.servers": mock_kafka.servers,
         "security.protocol": "sasl_ssl",

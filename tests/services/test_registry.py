@@ -11,7 +11,7 @@ import pytest
 from support.events import VALUED, configure, listed, message
 from tensortide.config.root import RegistryConfig
 from tensortide.ingest.events.decoder import Decoder
-from tensortide_services.registry import RegistryUnavailableError, translator
+from tensortide_services.kafka.schema_registry import RegistryUnavailableError, translator
 
 fastavro = pytest.importorskip("fastavro")
 

@@ -13,7 +13,7 @@ from tensortide.config.connections import RedisConfig
 from tensortide.store import redis_store
 from tensortide.store.errors import StoreError
 from tensortide.store.redis_store import RedisStore
-from tensortide_services.local.process import free_port
+from tensortide_services.dev.process import free_port
 
 SECRET = "s3cr3t"
 MANUAL = Path(__file__).parents[2] / "docs" / "storage.md"

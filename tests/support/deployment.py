@@ -14,9 +14,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tensortide.config.root import load_config
 from tensortide.store.redis_store import RedisStore
+from tensortide_services.dev.process import Process, wait_until
 from tensortide_services.kafka.clients import new_admin
-from tensortide_services.kafka.topics import ensure_topics
-from tensortide_services.local.process import Process, wait_until
+from tensortide_services.kafka.cluster import ensure_topics
 
 ROLES = ("partitioner", "worker", "aggregator")
 DEFAULTS = {

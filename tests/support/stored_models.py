@@ -16,7 +16,7 @@ from tensortide import Client
 from tensortide.state.migrations import FORMAT
 from tensortide.store.model_file import save_model
 from tensortide.store.redis_store import RedisStore
-from tensortide_services.local.redis_server import RedisServer
+from tensortide_services.dev.redis_server import RedisServer
 
 FOLDER = Path(__file__).parents[1] / "store" / "fixtures"
 FORMATS = sorted(int(path.name.removeprefix("format-")) for path in FOLDER.iterdir())

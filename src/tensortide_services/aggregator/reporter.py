@@ -9,12 +9,14 @@ from tensortide.core.calendar import SECOND
 from tensortide.event_model import Stream
 from tensortide.query.components import component_weights
 from tensortide.solvers.interface import Progress
+from tensortide.state.schema.events import COUNTS, WINDOWS
+from tensortide.state.schema.model import BATCHES
+from tensortide.state.schema.pipeline import APPLIED_AT
 from tensortide_services.kafka.topics import Topic
 from tensortide_services.kafka.writer import Writer
 from tensortide_services.runtime.metrics import Metric
 from tensortide_services.runtime.service import Service
 
-_APPLIED_AT = "applied_at"
 # Weights take a pass over the whole model, so they get at most this share of the time.
 _SHARE_FOR_WEIGHTS = 0.01
 
@@ -25,19 +27,19 @@ class Reporter:
         self._topic, self._stream = topic, stream
         self._calendar = service.config.events.calendar()
         self._writer = Writer(service.config, service.tick)
-        self._time_rows = stream.state.tables["windows"].size
-        self._counts = dict(stream.counts)
+        self._time_rows = WINDOWS.get(stream.state).size
+        self._counts = COUNTS.get(stream.state)
         self._score = 0.0
         self._weighed_batches, self._weights_due = 0, 0.0
 
     def note_window(self, progress: Progress) -> None:
         state = self._stream.state
-        state.meta[_APPLIED_AT] = time.time()
+        APPLIED_AT.set(state, time.time())
         self._metrics(Metric.SWEEPS).set(len(progress.losses))
         self._metrics(Metric.LOSS).set(progress.losses[-1])
         self._metrics(Metric.FIT_RATIO).set(progress.fit)
         anomalies = anomalies_since(state, self._time_rows)
-        self._time_rows = state.tables["windows"].size
+        self._time_rows = WINDOWS.get(state).size
         self._score = max((anomaly.score for anomaly in anomalies), default=self._score)
         for anomaly in anomalies:
             value = msgspec.json.encode(anomaly)
@@ -49,38 +51,40 @@ class Reporter:
             self._writer.flush()
 
     def after_commit(self, version: int) -> None:
-        metrics, state, counts = self._metrics, self._stream.state, self._stream.counts
+        metrics, state = self._metrics, self._stream.state
+        counts = COUNTS.get(state)
         metrics(Metric.MODEL_VERSION).set(version)
-        metrics(Metric.EVENTS_APPLIED_TOTAL).inc(counts["events"] - self._counts["events"])
-        metrics(Metric.EVENTS_LATE_TOTAL).inc(counts["late"] - self._counts["late"])
-        metrics(Metric.WINDOWS_TOTAL).inc(counts["windows"] - self._counts["windows"])
-        self._counts = dict(counts)
-        if counts["windows"]:
+        metrics(Metric.EVENTS_APPLIED_TOTAL).inc(counts.events - self._counts.events)
+        metrics(Metric.EVENTS_LATE_TOTAL).inc(counts.late - self._counts.late)
+        metrics(Metric.WINDOWS_TOTAL).inc(counts.windows - self._counts.windows)
+        self._counts = counts
+        if counts.windows:
             events = self._service.config.events
             for mode, size in zip(
                 [*events.modes, events.time], self._stream.model.shape, strict=True
             ):
                 metrics(Metric.MODE_SIZE, mode).set(size)
-            applied_at = state.meta.setdefault(_APPLIED_AT, time.time())
-            metrics(Metric.LAST_COMMIT_TIMESTAMP_SECONDS).set(applied_at)
+            if not APPLIED_AT.exists(state):
+                APPLIED_AT.set(state, time.time())
+            metrics(Metric.LAST_COMMIT_TIMESTAMP_SECONDS).set(APPLIED_AT.get(state))
             self.refresh()
 
     def refresh(self) -> None:
         """Update what changes as time passes."""
         state = self._stream.state
-        if not self._counts["windows"]:
+        if not self._counts.windows:
             return
         score = self._score
         if not self._calendar.counts_steps:
-            newest = int(state.tables["windows"].data.max())
+            newest = int(WINDOWS.get(state).data.max())
             self._metrics(Metric.LAST_WINDOW_TIMESTAMP_SECONDS).set(newest / SECOND)
             score = max(score, self._silence_after(newest))
         self._metrics(Metric.ANOMALY_SCORE).set(score)
         began = time.monotonic()
-        if self._weighed_batches != state.meta["batches"] and began >= self._weights_due:
+        if self._weighed_batches != BATCHES.get(state) and began >= self._weights_due:
             for component, weight in enumerate(component_weights(state)):
                 self._metrics(Metric.COMPONENT_WEIGHT, component).set(weight)
-            self._weighed_batches = state.meta["batches"]
+            self._weighed_batches = BATCHES.get(state)
             self._weights_due = began + (time.monotonic() - began) / _SHARE_FOR_WEIGHTS
 
     def close(self) -> None:
@@ -89,6 +93,6 @@ class Reporter:
     def _silence_after(self, newest: int) -> float:
         """Event time is taken to have run on with the clock since the newest window came."""
         pipeline = self._service.config.pipeline
-        waited = time.time() - self._stream.state.meta[_APPLIED_AT]
+        waited = time.time() - APPLIED_AT.get(self._stream.state)
         overdue = waited - pipeline.lateness - pipeline.idle_seconds
         return self._stream.scorer.silence(self._calendar.end(newest) + int(overdue * SECOND))

@@ -10,15 +10,15 @@ from confluent_kafka import OFFSET_BEGINNING, Message, TopicPartition
 from tensortide.config.root import Config
 from tensortide.ingest.events.decoder import Decoder
 from tensortide_services.check.finding import Finding, Level
-from tensortide_services.check.kafka import PATIENCE_SECONDS
+from tensortide_services.check.kafka import TIMEOUT_SECONDS
 from tensortide_services.kafka.clients import new_consumer
 from tensortide_services.kafka.offsets import EXACT_READING, is_end
-from tensortide_services.registry import translator
+from tensortide_services.kafka.schema_registry import translator
 
 _MESSAGES_READ, _EVENTS_SHOWN, _REJECTS_SHOWN = 1000, 5, 3
 
 
-class Example(msgspec.Struct, frozen=True):
+class ExampleEvent(msgspec.Struct, frozen=True):
     ids: dict[str, str]
     time: str
     window: str
@@ -28,7 +28,7 @@ class Example(msgspec.Struct, frozen=True):
 def first_messages(config: Config, topic: str, partitions: int) -> list[Message]:
     """Joins no group and commits nothing."""
     messages: list[Message] = []
-    unfinished, deadline = set(range(partitions)), time.monotonic() + 2 * PATIENCE_SECONDS
+    unfinished, deadline = set(range(partitions)), time.monotonic() + 2 * TIMEOUT_SECONDS
     with closing(new_consumer(config, "check", EXACT_READING)) as consumer:
         consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in unfinished])
         while unfinished and len(messages) < _MESSAGES_READ and time.monotonic() < deadline:
@@ -42,7 +42,7 @@ def first_messages(config: Config, topic: str, partitions: int) -> list[Message]
 
 def check_events(
     config: Config, messages: Sequence[Message]
-) -> tuple[list[Finding], list[Example]]:
+) -> tuple[list[Finding], list[ExampleEvent]]:
     if not messages:
         return [Finding("warning", "Events", "found none to try the configuration on")], []
     decoder = Decoder(config, translator(config))
@@ -57,7 +57,7 @@ def check_events(
 
     shown, calendar = events[:_EVENTS_SHOWN], decoder.calendar
     examples = [
-        Example(
+        ExampleEvent(
             dict(zip(config.events.modes, ids, strict=True)),
             str(moment) if calendar.counts_steps else calendar.local(moment).isoformat(" "),
             calendar.label(calendar.start(moment)),

@@ -3,15 +3,18 @@
 from collections.abc import Iterator, Mapping
 
 from confluent_kafka import KafkaException
-from confluent_kafka.admin import AdminClient, ClusterMetadata, ConfigResource
+from confluent_kafka.admin import AdminClient, ClusterMetadata
 
 from tensortide.config.root import Config
 from tensortide.errors import TensortideError
 from tensortide_services.check.finding import Finding
-from tensortide_services.kafka.clients import MESSAGE_BYTES, client_settings, new_consumer
-from tensortide_services.kafka.topics import Cluster, Topic, create_topics, required_topics
+from tensortide_services.kafka.brokers import Brokers
+from tensortide_services.kafka.clients import client_settings, new_consumer
+from tensortide_services.kafka.cluster import brokers_of
+from tensortide_services.kafka.topics import Topic, required_topics
+from tensortide_services.protocol.chunks import MESSAGE_BYTES
 
-PATIENCE_SECONDS = 5.0
+TIMEOUT_SECONDS = 5.0
 _HOUR_MS = 3_600_000
 
 
@@ -21,7 +24,7 @@ def read_metadata(config: Config) -> ClusterMetadata:
     reasons: list[str] = []
     consumer = new_consumer(config, "check", {"error_cb": lambda e: reasons.append(e.str())})
     try:
-        return consumer.list_topics(timeout=PATIENCE_SECONDS)
+        return consumer.list_topics(timeout=TIMEOUT_SECONDS)
     except KafkaException as error:
         consumer.poll(0)
         reason = reasons[0] if reasons else error.args[0].str()
@@ -35,12 +38,12 @@ def check_topics(
     admin: AdminClient, config: Config, metadata: ClusterMetadata
 ) -> Iterator[Finding]:
     required = required_topics(config)
-    is_for_tests = Cluster(metadata.cluster_id or "", required).is_for_tests
-    if is_for_tests:
-        yield Finding("warning", "Kafka", "librdkafka's test cluster, which is no place for data")
+    brokers = brokers_of(metadata)
+    if brokers.warning:
+        yield Finding("warning", "Kafka", brokers.warning)
     else:
-        brokers = len(metadata.brokers)
-        yield Finding("ok", "Kafka", f"cluster {metadata.cluster_id}, brokers: {brokers}")
+        count = len(metadata.brokers)
+        yield Finding("ok", "Kafka", f"cluster {metadata.cluster_id}, brokers: {count}")
 
     for topic in required:
         if found := metadata.topics.get(topic.name):
@@ -48,24 +51,22 @@ def check_topics(
                 yield Finding("error", topic.name, error.str())
                 continue
             yield Finding("ok", topic.name, f"partitions: {len(found.partitions)}")
-            if not is_for_tests:
-                yield from _check_settings(admin, topic, topic is required.events)
+            yield from _check_settings(brokers, admin, topic, topic is required.events)
 
     if missing := [topic for topic in required if topic.name not in metadata.topics]:
         try:
-            if not is_for_tests:
-                create_topics(admin, missing, validate_only=True)
+            brokers.create_topics(admin, missing, validate_only=True)
             names = ", ".join(topic.name for topic in missing)
             yield Finding("ok", "Topics", f"the services will create {names}")
         except TensortideError as refusal:
             yield Finding("error", "Topics", str(refusal))
 
 
-def _check_settings(admin: AdminClient, topic: Topic, holds_events: bool) -> Iterator[Finding]:
-    resource = ConfigResource(ConfigResource.Type.TOPIC, topic.name)
-    answer = admin.describe_configs([resource], request_timeout=PATIENCE_SECONDS)[resource]
+def _check_settings(
+    brokers: Brokers, admin: AdminClient, topic: Topic, holds_events: bool
+) -> Iterator[Finding]:
     try:
-        settings = {key: entry.value for key, entry in answer.result().items()}
+        settings = brokers.topic_settings(admin, topic)
     except KafkaException as error:
         yield Finding("warning", topic.name, f"settings not checked: {error.args[0].str()}")
     else:

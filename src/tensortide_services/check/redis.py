@@ -8,12 +8,13 @@ from redis.exceptions import NoPermissionError
 
 from tensortide.config.root import Config
 from tensortide.errors import TensortideError
+from tensortide.state.schema.events import COUNTS
 from tensortide.store.redis_store import RedisStore
 from tensortide_services.check.finding import Finding
-from tensortide_services.messages.restart_point import can_continue
+from tensortide_services.protocol.checkpoint import can_continue
 
 _OLDEST_MAJOR = 7
-_CROWDED = 0.8
+_NEARLY_FULL = 0.8
 
 
 def check_redis(config: Config) -> Iterator[Finding]:
@@ -21,8 +22,8 @@ def check_redis(config: Config) -> Iterator[Finding]:
         with closing(RedisStore(config.redis, config.name)) as store:
             yield from _check_server(store)
             if head := store.head():
-                can_continue(config, head.meta)
-                events = head.meta["counts"]["events"]
+                can_continue(config, head)
+                events = COUNTS.get(head).events
                 yield Finding("ok", "Model", f"version {head.version}, of {events:,} events")
             else:
                 yield Finding("ok", "Model", f"none named {config.name!r} yet")
@@ -61,7 +62,7 @@ def judge_server(info: Mapping[str, Any], address: str) -> Iterator[Finding]:
         harm = ", which can remove parts of the model" if is_in_danger else ""
         text = f"maxmemory-policy is {policy}{harm}; set it to noeviction"
         yield Finding("error" if is_in_danger else "warning", "Eviction", text)
-    if limit and (used := info["used_memory"] / limit) > _CROWDED:
+    if limit and (used := info["used_memory"] / limit) > _NEARLY_FULL:
         yield Finding("warning", "Memory", f"{used:.0%} of maxmemory is in use")
 
     if not info.get("aof_enabled"):

@@ -15,20 +15,20 @@ def check(config: ServiceConfig, as_json: JsonOption = False) -> None:
     Changes nothing. Exits with 1 if it finds an error.
     """
     from tensortide.config.root import load_config
-    from tensortide_services.check.verdict import check_all
+    from tensortide_services.check.report import check_all
 
-    verdict = check_all(load_config(config))
+    report = check_all(load_config(config))
     if as_json:
-        print_json(verdict)
+        print_json(report)
     else:
         rows = [
             ["", "", line] if number else [finding.level, finding.subject, line]
-            for finding in verdict.findings
+            for finding in report.findings
             for number, line in enumerate(finding.text.splitlines())
         ]
         print_table(["", "", ""], rows)
-        if events := verdict.events:
+        if events := report.events:
             rows = [[*e.ids.values(), e.time, e.window, str(e.value)] for e in events]
             typer.echo()
             print_table([*events[0].ids, "time", "window", "value"], rows, "The first events")
-    raise typer.Exit(0 if verdict.ok else 1)
+    raise typer.Exit(0 if report.ok else 1)

@@ -56,6 +56,7 @@ def fit(
 
     from tensortide.backends.devices import make_backend
     from tensortide.event_model import fit_events
+    from tensortide.state.schema.events import WINDOWS
 
     backend = make_backend(device)
     found = source.read(config)
@@ -65,7 +66,7 @@ def fit(
     if out:
         stream.model.save(out)
 
-    calendar, starts = config.events.calendar(), stream.state.tables["windows"].data[:, 0]
+    calendar, starts = config.events.calendar(), WINDOWS.get(stream.state).data[:, 0]
     summary = {
         **{key: stream.counts[key] for key in ("events", "rejected", "windows")},
         "first_window": calendar.label(starts[0]),

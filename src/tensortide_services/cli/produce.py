@@ -24,7 +24,7 @@ def produce(
 ) -> None:
     """Send the events in a file to Kafka, in time order."""
     from tensortide.config.root import load_config
-    from tensortide_services.producing import send_events
+    from tensortide_services.kafka.sender import send_events
 
     settings = load_config(config)
     found = source.read(settings)

@@ -7,7 +7,7 @@ import polars as pl
 
 from tensortide.config.root import load_config
 from tensortide.state import State
-from tensortide_services.local.pipeline import local_pipeline
+from tensortide_services.dev.pipeline import local_pipeline
 
 FLIGHTS = Path(__file__).with_name("flights.parquet")
 CONFIG = Path(__file__).with_name("flights.toml")

@@ -1,1 +1,1 @@
-"""The Kafka plumbing that the services share."""
+"""Clients, topics, offsets and flow control. Nothing here knows of a service."""

@@ -12,8 +12,6 @@ from tensortide.errors import InputError
 
 _Client = TypeVar("_Client")
 
-MESSAGE_BYTES = 900_000
-"""The most that we put in one message, which leaves room under a broker's default of 1 MiB."""
 REQUEST_SECONDS = 2.0
 """How long a question to a broker may hold up a loop."""
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
 
 from tensortide_services.kafka.topics import SCRATCH_SECONDS
-from tensortide_services.runtime.pace import Pace
 
 _RECORD_OVERHEAD = 32
 _ANSWER_SECONDS = 0.5
+_SECONDS_BETWEEN_QUERIES = 0.002
 
 
 class _Delivery(NamedTuple):
@@ -38,7 +38,7 @@ class Credit:
         self._observer, self._topic, self._limit, self._clock = observer, topic, limit, clock
         self._spent: dict[int, int] = defaultdict(int)
         self._delivered: dict[int, deque[_Delivery]] = defaultdict(deque)
-        self._questions = Pace(0.002)
+        self._next_query = 0.0
 
     def spend(self, partition: int, size: int) -> bool:
         """False if the message has to wait."""
@@ -59,7 +59,7 @@ class Credit:
         self._observer.close()
 
     def _ask(self) -> None:
-        if not self._delivered or not self._questions.is_due():
+        if not self._delivered or time.monotonic() < self._next_query:
             return
         self._observer.poll(0)
         partitions = [TopicPartition(self._topic, partition) for partition in self._delivered]
@@ -69,4 +69,4 @@ class Credit:
                 unread, now = self._delivered[committed.partition], self._clock()
                 while unread and (unread[0].offset < committed.offset or unread[0].expires < now):
                     self._spent[committed.partition] -= unread.popleft().size
-        self._questions.postpone()
+        self._next_query = time.monotonic() + _SECONDS_BETWEEN_QUERIES

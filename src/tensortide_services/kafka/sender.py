@@ -7,20 +7,28 @@ from confluent_kafka import KafkaException
 
 from tensortide.config.root import Config
 from tensortide.errors import TensortideError
-from tensortide_services.kafka.clients import client_settings, new_admin, new_consumer
-from tensortide_services.kafka.credit import Credit
-from tensortide_services.kafka.topics import ensure_topics
-from tensortide_services.kafka.writer import Writer
+from tensortide.ingest.files.messages import as_messages
+from tensortide.ingest.files.options import Advance
+from tensortide.ingest.files.reading import FileEvents
+from tensortide_services.kafka.clients import client_settings, new_admin
+from tensortide_services.kafka.cluster import ensure_topics
 
-_TEST_CLUSTER_BYTES = 4 * 2**20
-_PATIENCE_SECONDS = 300
+_TIMEOUT_SECONDS = 300
+
+
+def send_events(
+    config: Config, found: FileEvents, arrow: bool = False, advance: Advance = lambda _: None
+) -> None:
+    """Returns once Kafka has them all."""
+    with EventSender(config) as sender:
+        for payloads, events in as_messages(config, found, arrow):
+            for payload in payloads:
+                sender.send(payload)
+            advance(events)
 
 
 class EventSender:
-    """Deals messages out to the partitions in turn. Leaving the `with` block waits for delivery.
-
-    The test cluster drops what does not fit in a partition, so there it waits for the partitioner.
-    """
+    """Deals messages out to the partitions in turn. Leaving the `with` block waits for delivery."""
 
     def __init__(self, config: Config) -> None:
         self._servers = client_settings(config)["bootstrap.servers"]
@@ -29,12 +37,8 @@ class EventSender:
         except KafkaException as error:
             raise self._explain(error) from None
         self._topic = cluster.topics.events
-        self._credit = on_delivery = None
-        if cluster.is_for_tests:
-            observer = new_consumer(config, "partitioner")
-            self._credit = Credit(observer, self._topic.name, _TEST_CLUSTER_BYTES)
-            on_delivery = self._credit.note_delivery
-        self._writer = Writer(config, self._check_progress, on_delivery, linger_ms=5)
+        self._writer = cluster.brokers.event_writer(config, self._check_progress)
+        self._hint = cluster.brokers.stall_hint
         self._sent = 0
         self._stuck_at, self._stuck_since = -1, 0.0
 
@@ -49,15 +53,10 @@ class EventSender:
             raise self._explain(error) from None
         finally:
             self._writer.close()
-            if self._credit:
-                self._credit.close()
 
     def send(self, payload: bytes) -> None:
         partition = self._sent % self._topic.partitions
         try:
-            while self._credit and not self._credit.spend(partition, len(payload)):
-                self._writer.poll(0.005)
-                self._check_progress()
             self._writer.write(self._topic.name, partition, payload)
         except KafkaException as error:
             raise self._explain(error) from None
@@ -66,10 +65,9 @@ class EventSender:
     def _check_progress(self) -> None:
         if self._stuck_at != self._sent:
             self._stuck_at, self._stuck_since = self._sent, time.monotonic()
-        elif time.monotonic() - self._stuck_since > _PATIENCE_SECONDS:
-            hint = " (the test cluster needs a running partitioner)" if self._credit else ""
+        elif time.monotonic() - self._stuck_since > _TIMEOUT_SECONDS:
             raise TensortideError(
-                f"Kafka at {self._servers} has taken nothing for {_PATIENCE_SECONDS} s{hint}; "
+                f"Kafka at {self._servers} has taken nothing for {_TIMEOUT_SECONDS} s{self._hint}; "
                 f"at most {self._sent:,} messages arrived"
             )
 

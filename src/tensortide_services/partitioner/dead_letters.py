@@ -5,16 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
+from confluent_kafka import Message
 
 from tensortide.ingest.events.decoder import Reject
-from tensortide_services.kafka.clients import MESSAGE_BYTES
 from tensortide_services.kafka.offsets import held_offsets, read_range
-from tensortide_services.kafka.topics import Topics
+from tensortide_services.kafka.topics import Topic, Topics
 from tensortide_services.kafka.writer import Writer
+from tensortide_services.protocol.chunks import MESSAGE_BYTES
 from tensortide_services.runtime.lease import Lease
 from tensortide_services.runtime.metrics import Metric
-from tensortide_services.runtime.pace import Pace
 from tensortide_services.runtime.service import Service
+from tensortide_services.runtime.throttle import Throttle
 
 log = logging.getLogger(__name__)
 
@@ -31,10 +32,10 @@ class DeadLetters:
 
     def __init__(self, service: Service, topics: Topics, lease: Lease) -> None:
         self._service, self._topics, self._lease = service, topics, lease
-        self._confirmations = Pace(0.01)
+        self._confirmations = Throttle(0.01)
         self._written = set(self._latest_letters())
         self._writer = Writer(service.config, service.tick, linger_ms=5)
-        self._warnings: dict[tuple[str, str], Pace] = defaultdict(lambda: Pace(10))
+        self._warnings: dict[tuple[str, str], Throttle] = defaultdict(lambda: Throttle(10))
         self.uncounted = 0
 
     def send(self, partition: int, reject: Reject, kind: str, events: int = 1) -> None:
@@ -71,7 +72,7 @@ class DeadLetters:
         offsets, counts = np.unique(sources, return_counts=True)
         left = dict(zip(offsets.tolist(), counts.tolist(), strict=True))
         stretch = range(min(left), max(left) + 1)
-        for message in read_range(self._service, self._topics.events, partition, stretch):
+        for message in self._read(self._topics.events, partition, stretch):
             if (offset := message.offset() or 0) in left:
                 reject = Reject(offset, "", reason, message.value())
                 self.send(partition, reject, kind, left.pop(offset))
@@ -79,7 +80,7 @@ class DeadLetters:
         for offset, events in left.items():
             self.send(partition, Reject(offset, "", reason, None), kind, events)
 
-    def settle(self) -> int:
+    def flush(self) -> int:
         """Wait until Kafka has every letter, and give the events rejected since the last call."""
         with self._service.expecting("a Kafka broker"):
             self._writer.flush()
@@ -95,8 +96,13 @@ class DeadLetters:
             topic = self._topics.dead_letters.name
             log.warning("sending events to %s: %s", topic, reject.reason, extra={"fields": fields})
 
+    def _read(self, topic: Topic, partition: int, offsets: range) -> Iterator[Message]:
+        service = self._service
+        with service.expecting("a Kafka broker"):
+            yield from read_range(service.config, topic, partition, offsets, service.tick)
+
     def _latest_letters(self) -> Iterator[int]:
-        service, topic = self._service, self._topics.dead_letters
-        for partition, held in enumerate(held_offsets(service, topic)):
-            for letter in read_range(service, topic, partition, held[-_LETTERS_REMEMBERED:]):
+        topic = self._topics.dead_letters
+        for partition, held in enumerate(held_offsets(self._service.admin, topic)):
+            for letter in self._read(topic, partition, held[-_LETTERS_REMEMBERED:]):
                 yield hash((letter.key(), letter.value(), *(letter.headers() or ())))

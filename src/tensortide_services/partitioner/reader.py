@@ -1,4 +1,4 @@
-"""Reading the events topic into the cutter and the dead letters."""
+"""Reading the events topic into the buffer and the dead letters."""
 
 import time
 from collections import Counter
@@ -14,13 +14,13 @@ from tensortide.ingest.events.batch import Events
 from tensortide.ingest.events.decoder import Decoded, Decoder, Reject
 from tensortide_services.kafka.clients import new_consumer
 from tensortide_services.kafka.offsets import EXACT_READING, is_end
+from tensortide_services.kafka.schema_registry import RegistryUnavailableError, translator
 from tensortide_services.kafka.topics import Topic
-from tensortide_services.partitioner.cutter import Cutter, as_selection
 from tensortide_services.partitioner.dead_letters import DeadLetters
-from tensortide_services.registry import RegistryUnavailableError, translator
+from tensortide_services.partitioner.window_buffer import WindowBuffer, as_selection
 from tensortide_services.runtime.metrics import Metric
-from tensortide_services.runtime.pace import Pace
 from tensortide_services.runtime.service import Restart, Service
+from tensortide_services.runtime.throttle import Throttle
 
 _MESSAGES_PER_READ = 20_000
 _GATHERING_SECONDS = 0.02
@@ -28,19 +28,26 @@ _FAR_FUTURE = DAY
 
 
 class Reader:
-    def __init__(self, service: Service, topic: Topic, cutter: Cutter, dead: DeadLetters) -> None:
+    def __init__(
+        self, service: Service, topic: Topic, buffer: WindowBuffer, dead_letters: DeadLetters
+    ) -> None:
         config = service.config
-        self._service, self._topic, self._cutter, self._dead = service, topic, cutter, dead
+        self._service, self._topic, self._buffer, self._dead_letters = (
+            service,
+            topic,
+            buffer,
+            dead_letters,
+        )
         self._decoder = Decoder(config, translator(config))
         self._calendar = self._decoder.calendar
         unit = 1 if self._calendar.counts_steps else SECOND
         self.lateness = int(config.pipeline.lateness * unit)
-        self.positions = [cursor.replay for cursor in cutter.cursors()]
+        self.positions = [cursor.replay for cursor in buffer.cursors()]
         self._consumer = new_consumer(config, "partitioner", EXACT_READING)
         self._assigned: set[int] = set()
         self._left_over: list[Message] = []
-        self._published: list[int] = []
-        self._republishing = Pace(2.0)
+        self._committed: list[int] = []
+        self._recommits = Throttle(2.0)
 
     def read(self, seconds: float, paused: set[int]) -> set[int]:
         """Take what has arrived, and return the partitions that gave an event."""
@@ -49,27 +56,27 @@ class Reader:
         ends = list(filter(Message.error, messages))
         if ends:
             messages = list(filterfalse(Message.error, messages))
-        heard: set[int] = set()
+        active: set[int] = set()
         if messages:
             with self._service.metrics.timing("decode"):
                 decoded, taken = self._decode(list(map(Message.value, messages)))
-                heard = self._take(messages[:taken], decoded)
+                active = self._take(messages[:taken], decoded)
             if taken < len(messages):
                 self._left_over = messages[taken:] + ends
-                return heard
+                return active
         for end in ends:
             if (error := end.error()) and error.code() == KafkaError._AUTO_OFFSET_RESET:
                 raise Restart(f"partition {end.partition()} no longer holds the next offset")
             if is_end(end):
                 self._advance(end.partition() or 0, end.offset() or 0)
-        return heard
+        return active
 
-    def publish(self, offsets: list[int]) -> None:
+    def commit_offsets(self, offsets: list[int]) -> None:
         """Commit for the sake of lag monitors and of senders. Restarts go by Redis."""
-        if offsets != self._published or self._republishing.is_due():
+        if offsets != self._committed or self._recommits.is_due():
             places = [TopicPartition(self._topic.name, *place) for place in enumerate(offsets)]
             self._consumer.commit(offsets=places, asynchronous=True)
-            self._published = list(offsets)
+            self._committed = list(offsets)
 
     def close(self) -> None:
         self._consumer.close()
@@ -92,7 +99,7 @@ class Reader:
 
     def _advance(self, partition: int, offset: int) -> None:
         self.positions[partition] = max(self.positions[partition], offset)
-        self._cutter.advance(partition, offset)
+        self._buffer.advance(partition, offset)
 
     def _take(self, messages: list[Message], decoded: Decoded) -> set[int]:
         partitions = np.fromiter(map(Message.partition, messages), np.int32, len(messages))
@@ -105,20 +112,20 @@ class Reader:
         ]
         for reject, kind, count in refused:
             partition, offset = int(partitions[reject.source]), int(offsets[reject.source])
-            if self._cutter.is_new(partition, offset):
-                self._dead.send(partition, reject._replace(source=offset), kind, count)
+            if self._buffer.is_new(partition, offset):
+                self._dead_letters.send(partition, reject._replace(source=offset), kind, count)
 
         origins = partitions[events.sources]
         events = replace(events, sources=offsets[events.sources])
-        heard = set()
+        active = set()
         for partition in np.flatnonzero(np.bincount(partitions)).tolist():
             if len(positions := np.flatnonzero(origins == partition)):
                 chosen = as_selection(positions)
-                heard.add(partition)
-                self._cutter.add(partition, events[chosen], passed[chosen])
+                active.add(partition)
+                self._buffer.add(partition, events[chosen], passed[chosen])
             self._advance(partition, int(offsets[partitions == partition][-1]) + 1)
         self._service.metrics(Metric.EVENTS_READ_TOTAL).inc(len(events))
-        return heard
+        return active
 
     def _decode(self, payloads: list[bytes | None]) -> tuple[Decoded, int]:
         while True:

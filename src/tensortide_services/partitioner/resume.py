@@ -1,15 +1,15 @@
-"""Checking that the events topic still holds everything from the restart point on."""
+"""Checking that the events topic still holds everything from the checkpoint on."""
 
 import logging
 
 from tensortide.errors import TensortideError
-from tensortide_services.messages.restart_point import Cursor, RestartPoint
+from tensortide.state.schema.pipeline import Checkpoint, Cursor
 
 log = logging.getLogger(__name__)
 
 
 def resume_cursors(
-    point: RestartPoint, cluster: str, held: list[range], was_read: bool, skip_gap: bool
+    checkpoint: Checkpoint, cluster: str, held: list[range], was_read: bool, skip_gap: bool
 ) -> list[Cursor]:
     """Where to read each partition, given the offsets that it holds.
 
@@ -17,14 +17,16 @@ def resume_cursors(
     """
     earliest = [Cursor(offsets.start, offsets.start) for offsets in held]
     cursors, gaps = list(earliest), []
-    if not point.cursors:
+    if not checkpoint.cursors:
         if was_read and any(offsets.start for offsets in held):
             gaps.append("Redis has lost the model, and Kafka no longer has the first events")
-    elif point.cluster != cluster or len(point.cursors) > len(held):
+    elif checkpoint.cluster != cluster or len(checkpoint.cursors) > len(held):
         gaps.append("the model's offsets are those of another Kafka cluster or topic")
     else:
-        added = [Cursor()] * (len(held) - len(point.cursors))
-        for number, (cursor, offsets) in enumerate(zip(point.cursors + added, held, strict=True)):
+        added = [Cursor()] * (len(held) - len(checkpoint.cursors))
+        for number, (cursor, offsets) in enumerate(
+            zip(checkpoint.cursors + added, held, strict=True)
+        ):
             if cursor.read > offsets.stop:
                 gaps.append(
                     f"partition {number} ends at offset {offsets.stop} though the model has read "
@@ -51,7 +53,7 @@ def resume_cursors(
 
 
 def check_replay(waiting: int, found_again: int) -> None:
-    """Rejects before the restart point get no new letter, so missing events would vanish."""
+    """Rejects before the checkpoint get no new letter, so missing events would vanish."""
     if found_again < waiting:
         raise TensortideError(
             f"there is a gap in the events: {waiting - found_again:,} that were waiting in open "

@@ -1,1 +1,1 @@
-"""What every service has around its loop: health, metrics, logs, leases and restarts."""
+"""What a service has around its loop: inbox, outbox, health, metrics, logs, lease and restarts."""

@@ -14,7 +14,7 @@ import msgspec
 from tensortide.store.connection import Connection
 from tensortide.store.errors import StoreError
 from tensortide.store.redis_store import RedisStore
-from tensortide_services.messages.restart_point import can_continue
+from tensortide_services.protocol.checkpoint import can_continue
 from tensortide_services.runtime.service import Service
 
 log = logging.getLogger(__name__)
@@ -24,17 +24,17 @@ _RENEWAL_SECONDS = 0.3
 _HOLD = """
 local holder = redis.call('HGET', KEYS[1], 'holder')
 if holder and holder ~= ARGV[1] and ARGV[2] == '0' then return 0 end
-redis.call('HSET', KEYS[1], 'holder', ARGV[1], 'notice', ARGV[3])
+redis.call('HSET', KEYS[1], 'holder', ARGV[1], 'status', ARGV[3])
 return redis.call('PEXPIRE', KEYS[1], ARGV[4])
 """
 _RELEASE = "if redis.call('HGET', KEYS[1], 'holder') == ARGV[1] then redis.call('DEL', KEYS[1]) end"
 
 
-class Notice(msgspec.Struct, frozen=True):
+class AggregatorStatus(msgspec.Struct, frozen=True):
     """What the aggregator tells the partitioner through its lease."""
 
     idle: bool = False
-    lanes: list[int] = []
+    partitions: list[int] = []
     """One partition of the work topic for each live worker."""
 
 
@@ -46,7 +46,7 @@ class Lease:
     def __init__(self, service: Service, connection: Connection) -> None:
         self._service, self._connection = service, connection
         self._key = _key(connection, service.name)
-        self.notice: Callable[[], Notice] = Notice
+        self.status: Callable[[], AggregatorStatus] = AggregatorStatus
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -72,7 +72,7 @@ class Lease:
         self._service.tick()
 
     def _hold(self, by_force: bool = False) -> bool:
-        arguments = self._TOKEN, int(by_force), msgspec.json.encode(self.notice()), _LEASE_MS
+        arguments = self._TOKEN, int(by_force), msgspec.json.encode(self.status()), _LEASE_MS
         with self._connection.explained():
             held = self._connection.redis.eval(_HOLD, 1, self._key, *arguments)
         self._service.health.found("Redis")
@@ -91,16 +91,20 @@ def take_lead(service: Service, resources: ExitStack) -> tuple[RedisStore, Lease
     store = resources.enter_context(closing(RedisStore(config.redis, config.name)))
     # Before the lease, so that wrong settings do not disturb a process that is at work.
     if head := store.head():
-        can_continue(config, head.meta)
+        can_continue(config, head)
     lease = Lease(service, store.connection)
     resources.enter_context(lease.held())
     return store, lease
 
 
-def aggregator_notice(connection: Connection) -> Notice:
+def aggregator_status(connection: Connection) -> AggregatorStatus:
     with connection.explained():
-        text = connection.redis.hget(_key(connection, "aggregator"), "notice")
-    return msgspec.json.decode(text, type=Notice) if isinstance(text, bytes) else Notice()
+        text = connection.redis.hget(_key(connection, "aggregator"), "status")
+    return (
+        msgspec.json.decode(text, type=AggregatorStatus)
+        if isinstance(text, bytes)
+        else AggregatorStatus()
+    )
 
 
 def _key(connection: Connection, role: str) -> str:

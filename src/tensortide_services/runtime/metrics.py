@@ -10,14 +10,14 @@ ServiceName = Literal["every service", "partitioner", "worker", "aggregator"]
 _SECONDS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300)
 
 
-class Definition(NamedTuple):
+class MetricDefinition(NamedTuple):
     service: ServiceName
     kind: type[Counter] | type[Gauge] | type[Histogram]
     meaning: str
     labels: tuple[str, ...] = ()
 
 
-class Metric(Definition, Enum):
+class Metric(MetricDefinition, Enum):
     """Each is exposed as `tensortide_` and its name in lower case, with a `model` label."""
 
     READY = "every service", Gauge, "1 unless the service is waiting for something that is down"

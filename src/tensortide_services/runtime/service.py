@@ -15,7 +15,7 @@ from tensortide.config.root import Config
 from tensortide.errors import TensortideError
 from tensortide.store.errors import RolledBackError, StoreUnavailableError, SupersededError
 from tensortide_services.kafka.clients import client_settings, new_admin
-from tensortide_services.kafka.topics import Cluster, count_partitions, ensure_topics
+from tensortide_services.kafka.cluster import Cluster, count_partitions, ensure_topics
 from tensortide_services.runtime.health import Health, serve
 from tensortide_services.runtime.logs import start_logging
 from tensortide_services.runtime.metrics import Metric, Metrics, ServiceName

@@ -8,8 +8,8 @@ from tensortide_services.kafka.clients import new_consumer
 from tensortide_services.kafka.credit import Credit
 from tensortide_services.kafka.topics import Topic
 from tensortide_services.kafka.writer import Writer
-from tensortide_services.messages.chunks import split
-from tensortide_services.messages.codec import encode
+from tensortide_services.protocol.chunks import split
+from tensortide_services.protocol.codec import encode
 from tensortide_services.runtime.metrics import Metric
 from tensortide_services.runtime.service import Service
 

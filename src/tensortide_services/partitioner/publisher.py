@@ -7,26 +7,26 @@ from contextlib import ExitStack, closing
 from tensortide.errors import InputError
 from tensortide.ingest.events.batch import Events, concatenate
 from tensortide.ingest.events.indexer import Indexer, Window
-from tensortide_services.kafka.outbox import Outbox
+from tensortide.state.schema.pipeline import Refusal
 from tensortide_services.kafka.topics import Topics
-from tensortide_services.messages.manifest import Layout, Manifest
-from tensortide_services.messages.restart_point import Refusal
-from tensortide_services.messages.shards import cut_shards
-from tensortide_services.partitioner.cutter import Batch
 from tensortide_services.partitioner.dead_letters import DeadLetters
+from tensortide_services.partitioner.window_buffer import ClosedBatch
+from tensortide_services.protocol.manifest import Manifest, ShardLayout
+from tensortide_services.protocol.shards import build_shards
 from tensortide_services.runtime.metrics import Metric
+from tensortide_services.runtime.outbox import Outbox
 from tensortide_services.runtime.service import Service
 
 
 def index_batch(
-    batch: Batch, indexer: Indexer, refusal: Refusal | None, dead: DeadLetters
+    batch: ClosedBatch, indexer: Indexer, refusal: Refusal | None, dead_letters: DeadLetters
 ) -> Window | None:
     """The events that can be learnt, if there are any. The others become dead letters."""
 
     def reject(parts: list[tuple[int, Events]], reason: str, kind: str) -> None:
         for partition in {partition for partition, _ in parts}:
             events = concatenate([events for origin, events in parts if origin == partition])
-            dead.send_decoded(partition, events.sources, reason, kind)
+            dead_letters.send_decoded(partition, events.sources, reason, kind)
 
     kept, expired = [], []
     for partition, events in batch.parts:
@@ -46,30 +46,30 @@ def index_batch(
     return None
 
 
-class Shipper:
+class Publisher:
     def __init__(self, service: Service, topics: Topics, resources: ExitStack) -> None:
         self._metrics, self._config = service.metrics, service.config.pipeline
         self._work = resources.enter_context(closing(Outbox(service, topics.work, "workers")))
         windows = Outbox(service, topics.windows, "aggregator")
         self._windows = resources.enter_context(closing(windows))
 
-    def ship_shards(self, window: Window, lanes: list[int]) -> Layout | None:
+    def send_shards(self, window: Window, partitions: list[int]) -> ShardLayout | None:
         """Returns once Kafka has them, so that no request overtakes its shard."""
         entries, method = window.entries, self._config.partitioning
-        if not lanes or len(entries.values) < self._config.local_below:
+        if not partitions or len(entries.values) < self._config.local_below:
             return None
-        layout, largest = Layout(secrets.token_hex(8), lanes, method, {}), 0
+        layout, largest = ShardLayout(secrets.token_hex(8), partitions, method, {}), 0
         for mode in range(len(entries.rows)):
-            for reach, shard in cut_shards(entries, layout.dataset, mode, lanes, method):
-                layout.modes.setdefault(mode, []).append(reach)
+            for index, shard in build_shards(entries, layout.dataset, mode, partitions, method):
+                layout.modes.setdefault(mode, []).append(index)
                 largest = max(largest, shard.entries)
-                self._work.send(reach.lane, shard)
+                self._work.send(index.partition, shard)
         self._work.drain()
-        imbalance = largest * len(lanes) / len(entries.values)
+        imbalance = largest * len(partitions) / len(entries.values)
         self._metrics(Metric.PARTITION_IMBALANCE_RATIO).set(imbalance)
         return layout
 
-    def send(self, manifests: Iterable[Manifest]) -> None:
+    def send_manifests(self, manifests: Iterable[Manifest]) -> None:
         for manifest in manifests:
             self._windows.send(0, manifest)
 

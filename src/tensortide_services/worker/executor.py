@@ -11,9 +11,9 @@ from tensortide.backends.interface import Backend, Workspace
 from tensortide.backends.passes import PASSES
 from tensortide.kernels.rows import new_rows
 from tensortide.tensor.entries import Entries
-from tensortide_services.messages.chunks import BadMessage
-from tensortide_services.messages.codec import as_array
-from tensortide_services.messages.work import Answer, Lacking, Request, Shard, Slices
+from tensortide_services.protocol.chunks import BadMessage
+from tensortide_services.protocol.codec import as_array
+from tensortide_services.protocol.work import CacheMiss, PassRequest, PassResult, Shard, Slices
 
 # For shards that nobody calls finished, because their sender was replaced.
 _UNUSED_SECONDS = 300
@@ -32,11 +32,11 @@ class _HeldShard:
             for slices in (shard.whole, shard.pieces)
         )
 
-    def answer(self, request: Request, step: Any) -> Answer:
+    def answer(self, request: PassRequest, step: Any) -> PassResult:
         own, others = request.own, [_aligned(rows) for rows in request.others]
         if [len(rows) for rows in (own, *others)] != self._shape or own.dtype != self._dtype:
             raise BadMessage("the rows do not fit the shard")
-        answer = Answer(request.id, None, None, None)
+        answer = PassResult(request.id, None, None, None)
         if self._pieces:
             _set_rows(self._pieces, own[self._split :], None, others)
             answer.pieces = self._pieces.sums(0, step)
@@ -49,7 +49,7 @@ class _HeldShard:
         return answer
 
 
-class Computer:
+class Executor:
     def __init__(self, backend: Backend, clock: Callable[[], float] = time.monotonic) -> None:
         self._backend, self._clock = backend, clock
         self._steps = PASSES
@@ -57,16 +57,16 @@ class Computer:
         self._last_used: dict[str, float] = {}
         self.entries_computed = 0
 
-    def keep(self, lane: int, shard: Shard) -> None:
+    def keep(self, partition: int, shard: Shard) -> None:
         shards = self._datasets.setdefault(shard.dataset, {})
-        shards[lane, shard.mode] = _HeldShard(shard, self._backend)
+        shards[partition, shard.mode] = _HeldShard(shard, self._backend)
         self._last_used[shard.dataset] = self._clock()
 
-    def answer(self, lane: int, request: Request) -> Answer | Lacking:
+    def answer(self, partition: int, request: PassRequest) -> PassResult | CacheMiss:
         self._forget(request.finished)
-        shard = self._datasets.get(request.dataset, {}).get((lane, request.mode))
+        shard = self._datasets.get(request.dataset, {}).get((partition, request.mode))
         if shard is None:
-            return Lacking(request.id)
+            return CacheMiss(request.id)
         answer = shard.answer(request, self._step(request))
         self._last_used[request.dataset] = self._clock()
         self.entries_computed += shard.entries
@@ -81,7 +81,7 @@ class Computer:
             self._datasets.pop(dataset, None)
             self._last_used.pop(dataset, None)
 
-    def _step(self, request: Request) -> Any:
+    def _step(self, request: PassRequest) -> Any:
         if request.step not in self._steps:
             raise BadMessage(f"this release has no step {request.step!r}")
         try:

@@ -8,10 +8,11 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from tensortide.config.root import load_config
+from tensortide.state.schema.events import COUNTS
 from tensortide.store.redis_store import RedisStore
-from tensortide_services.local.kafka_cluster import KafkaCluster
-from tensortide_services.local.process import Process, start_tensortide
-from tensortide_services.local.redis_server import RedisServer
+from tensortide_services.dev.mock_cluster import MockCluster
+from tensortide_services.dev.process import Process, start_tensortide
+from tensortide_services.dev.redis_server import RedisServer
 
 _SERVICES = ("partitioner", "aggregator", "worker", "worker")
 _FOR_THE_TEST_CLUSTER = {
@@ -35,7 +36,7 @@ class LocalPipeline:
         ]
 
     def stream(self, file: Path, events: int, advance: Callable[[int], None]) -> None:
-        """Send a file and wait for its events to reach Redis, telling `advance` of each lot."""
+        """Send a file and wait for its events to index Redis, telling `advance` of each lot."""
         producer = self._start("produce", file, log="produce")
         done = 0
         while done < events:
@@ -43,9 +44,9 @@ class LocalPipeline:
                 process.require_running()
             time.sleep(0.1)
             if head := self.store.head():
-                counts = head.meta["counts"]
-                advance(counts["events"] + counts["rejected"] - done)
-                done = counts["events"] + counts["rejected"]
+                counts = COUNTS.get(head)
+                advance(counts.events + counts.rejected - done)
+                done = counts.events + counts.rejected
 
     def _start(self, *arguments: str | Path, log: str) -> Process:
         process = start_tensortide(
@@ -65,7 +66,7 @@ def local_pipeline(
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tensortide-")))
         servers = {
-            "TENSORTIDE_KAFKA__BOOTSTRAP_SERVERS": stack.enter_context(KafkaCluster()).servers,
+            "TENSORTIDE_KAFKA__BOOTSTRAP_SERVERS": stack.enter_context(MockCluster()).servers,
             "TENSORTIDE_REDIS__URL": stack.enter_context(RedisServer(folder)).url,
         }
         changes = {**_FOR_THE_TEST_CLUSTER, **(overrides or {}), **servers}

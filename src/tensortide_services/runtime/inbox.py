@@ -7,12 +7,13 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from tensortide_services.kafka.clients import new_consumer
-from tensortide_services.kafka.topics import Cluster, Topic
-from tensortide_services.messages.chunks import BadMessage, Reassembler
-from tensortide_services.messages.codec import decode
+from tensortide_services.kafka.cluster import Cluster
+from tensortide_services.kafka.topics import Topic
+from tensortide_services.protocol.chunks import BadMessage, Reassembler
+from tensortide_services.protocol.codec import decode
 from tensortide_services.runtime.metrics import Metric
-from tensortide_services.runtime.pace import Pace
 from tensortide_services.runtime.service import Service
+from tensortide_services.runtime.throttle import Throttle
 
 log = logging.getLogger(__name__)
 
@@ -26,13 +27,12 @@ class Inbox:
 
     def __init__(self, service: Service, cluster: Cluster, group: str, kinds: Any) -> None:
         self._service, self._kinds = service, kinds
-        # The test cluster sits out the whole wait even when a message arrives.
-        wait = service.config.kafka.get("fetch.wait.max.ms", 1 if cluster.is_for_tests else 100)
+        wait = service.config.kafka.get("fetch.wait.max.ms", cluster.brokers.fetch_wait_ms)
         needed = {"auto.offset.reset": "earliest", "fetch.wait.max.ms": wait}
         self._consumer = new_consumer(service.config, group, needed)
         self._reassemblers: dict[tuple[str, int], Reassembler] = defaultdict(Reassembler)
         self._positions: dict[tuple[str, int], int] = {}
-        self._unacknowledged, self._reminders = 0, Pace(_ACKNOWLEDGE_SECONDS)
+        self._unacknowledged, self._reminders = 0, Throttle(_ACKNOWLEDGE_SECONDS)
         self._received_bytes = service.metrics(Metric.RECEIVED_BYTES_TOTAL)
 
     def read_all_of(self, *topics: Topic) -> None:

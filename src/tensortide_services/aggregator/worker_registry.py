@@ -3,26 +3,26 @@
 import time
 from collections.abc import Callable
 
-from tensortide_services.messages.work import Presence
+from tensortide_services.protocol.work import Heartbeat
 
 _SILENT_SECONDS = 10
 
 
-class Roster:
+class WorkerRegistry:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._holders: dict[int, str] = {}
         self._heard: dict[str, float] = {}
 
-    def note(self, presence: Presence) -> None:
-        self._holders |= dict.fromkeys(presence.partitions, presence.worker)
-        self._heard[presence.worker] = self._clock()
+    def note(self, heartbeat: Heartbeat) -> None:
+        self._holders |= dict.fromkeys(heartbeat.partitions, heartbeat.worker)
+        self._heard[heartbeat.worker] = self._clock()
         self._heard = {worker: self._heard[worker] for worker in self._holders.values()}
 
-    def holder(self, lane: int) -> str | None:
-        return self._holders.get(lane)
+    def holder(self, partition: int) -> str | None:
+        return self._holders.get(partition)
 
-    def lanes(self) -> list[int]:
+    def partitions(self) -> list[int]:
         """One partition of each worker, so that any number of them get even shares."""
         limit = self._clock() - _SILENT_SECONDS
         first: dict[str, int] = {}

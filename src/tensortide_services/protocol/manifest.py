@@ -6,31 +6,31 @@ import msgspec
 
 from tensortide.config.root import Config
 from tensortide.ingest.events.indexer import Window
+from tensortide.state.schema.pipeline import Checkpoint
 from tensortide.tensor.partitioning import Method
-from tensortide_services.messages.restart_point import RestartPoint
-from tensortide_services.messages.shards import Reach
-from tensortide_services.messages.work import all_below, require
+from tensortide_services.protocol.shards import ShardIndex
+from tensortide_services.protocol.work import all_below, require
 
 
-class Layout(msgspec.Struct):
+class ShardLayout(msgspec.Struct):
     """How a data set is shared among the workers."""
 
     dataset: str
-    lanes: list[int]
+    partitions: list[int]
     method: Method
-    modes: dict[int, list[Reach]]
-    """Those that have been shipped."""
+    modes: dict[int, list[ShardIndex]]
+    """Those that have been sent."""
 
 
 class Manifest(msgspec.Struct, tag=True):
     """One step from commit to commit. It holds for no other model than the one at `parent`."""
 
     parent: str
-    point: RestartPoint
+    checkpoint: Checkpoint
     settings: str
     rejected: int
     window: Window | None = None
-    layout: Layout | None = None
+    layout: ShardLayout | None = None
 
     def __post_init__(self) -> None:
         if self.window is None:

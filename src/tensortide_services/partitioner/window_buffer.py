@@ -16,8 +16,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tensortide.ingest.events.batch import Events
-from tensortide_services.messages.restart_point import NEVER, Cursor
-from tensortide_services.partitioner.run import Run
+from tensortide.state.schema.pipeline import NEVER, Cursor
+from tensortide_services.partitioner.buffered_events import BufferedEvents
 
 FOREVER = 2**63 - 1
 
@@ -28,7 +28,7 @@ def as_selection(positions: np.ndarray) -> np.ndarray | slice:
     return slice(first, stop) if stop - first == len(positions) else positions
 
 
-class Batch(NamedTuple):
+class ClosedBatch(NamedTuple):
     name: int
     parts: list[tuple[int, Events]]
     """By partition. The events' sources are offsets."""
@@ -40,23 +40,23 @@ class _Partition:
     read: int
     open: int
     cut: int
-    runs: OrderedDict[int, Run] = field(default_factory=OrderedDict)
+    buffered: OrderedDict[int, BufferedEvents] = field(default_factory=OrderedDict)
     """By batch, in the order of their offsets."""
 
     def cursor(self) -> Cursor:
-        if first := next(iter(self.runs.values()), None):
+        if first := next(iter(self.buffered.values()), None):
             return Cursor(first.offset, self.read, first.open, self.cut)
         return Cursor(self.read, self.read, self.open, self.cut)
 
 
-class Cutter:
-    """Goes on from a restart point, and has to be given each partition from its `replay` on."""
+class WindowBuffer:
+    """Goes on from a checkpoint, and has to be given each partition from its `replay` on."""
 
     def __init__(self, cursors: list[Cursor], closed: int) -> None:
         self.closed = self._closed_at_start = closed
         self.waiting_events = 0
         self.found_again = 0
-        """How many of the events that were waiting at the restart point it has been given."""
+        """How many of the events that were waiting at the checkpoint it has been given."""
         self._partitions = [_Partition(c, c.replay, c.open, c.cut) for c in cursors]
         self._names: list[int] = []
 
@@ -99,11 +99,11 @@ class Cutter:
         groups = [order[first:stop] for first, stop in pairwise([0, *edges, len(order)])]
         for group in sorted(groups, key=lambda group: group[0]):
             name, offset = int(names[group[0]]), int(events.sources[group[0]])
-            if name not in state.runs:
-                if not any(name in other.runs for other in self._partitions):
+            if name not in state.buffered:
+                if not any(name in other.buffered for other in self._partitions):
                     heapq.heappush(self._names, name)
-                state.runs[name] = Run(offset, int(opens[group[0]]))
-            state.runs[name].add(events[as_selection(group)])
+                state.buffered[name] = BufferedEvents(offset, int(opens[group[0]]))
+            state.buffered[name].add(events[as_selection(group)])
         self.waiting_events += len(order)
         self.found_again += int((~applied)[: events.sources.searchsorted(state.start.read)].sum())
 
@@ -127,16 +127,15 @@ class Cutter:
             if partition.open > self.oldest and partition.read >= partition.start.read
         }
 
-    def cut(self) -> Batch:
-        """Close the oldest batch."""
+    def close_oldest(self) -> ClosedBatch:
         self.closed = heapq.heappop(self._names)
         parts: list[tuple[int, Events]] = []
         for number, partition in enumerate(self._partitions):
-            if run := partition.runs.pop(self.closed, None):
-                parts += [(number, events) for events in run.pieces]
-                partition.cut = max(partition.cut, int(run.pieces[-1].sources[-1]) + 1)
+            if waiting := partition.buffered.pop(self.closed, None):
+                parts += [(number, events) for events in waiting.pieces]
+                partition.cut = max(partition.cut, int(waiting.pieces[-1].sources[-1]) + 1)
         self.waiting_events -= sum(len(events) for _, events in parts)
-        return Batch(self.closed, parts)
+        return ClosedBatch(self.closed, parts)
 
     def cursors(self) -> list[Cursor]:
         return [partition.cursor() for partition in self._partitions]

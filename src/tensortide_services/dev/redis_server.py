@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from tensortide.errors import TensortideError
-from tensortide_services.local.process import Process, free_port, wait_until
+from tensortide_services.dev.process import Process, free_port, wait_until
 
 
 def find_redis_server() -> str | None:

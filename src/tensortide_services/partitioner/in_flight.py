@@ -2,8 +2,8 @@
 
 from collections import deque
 
-from tensortide_services.messages.manifest import Manifest
-from tensortide_services.messages.restart_point import RestartPoint
+from tensortide.state.schema.pipeline import Checkpoint
+from tensortide_services.protocol.manifest import Manifest
 
 _MOST_MANIFESTS = 128
 _MOST_ENTRIES = 200_000
@@ -11,15 +11,15 @@ _MOST_ENTRIES = 200_000
 _FEWEST_MANIFESTS = 2
 
 
-class Flight:
-    def __init__(self, committed: RestartPoint) -> None:
+class InFlight:
+    def __init__(self, committed: Checkpoint) -> None:
         self.committed = committed
         self.manifests: deque[Manifest] = deque()
         self._entries = 0
 
     @property
-    def latest(self) -> RestartPoint:
-        return self.manifests[-1].point if self.manifests else self.committed
+    def latest(self) -> Checkpoint:
+        return self.manifests[-1].checkpoint if self.manifests else self.committed
 
     @property
     def has_room(self) -> bool:
@@ -31,15 +31,15 @@ class Flight:
         self.manifests.append(manifest)
         self._entries += _entries(manifest)
 
-    def land(self, commit: str) -> bool:
-        """Note what Redis holds. False if that is on another line of commits than this flight."""
+    def acknowledge(self, commit: str) -> bool:
+        """Note what Redis holds. False if that is on another line of commits than these."""
         if commit != self.committed.commit and all(
-            m.point.commit != commit for m in self.manifests
+            m.checkpoint.commit != commit for m in self.manifests
         ):
             return False
         while self.committed.commit != commit:
             manifest = self.manifests.popleft()
-            self.committed = manifest.point
+            self.committed = manifest.checkpoint
             self._entries -= _entries(manifest)
         return True
 

@@ -3,9 +3,9 @@
 import os
 import struct
 
-from tensortide_services.kafka.clients import MESSAGE_BYTES
-
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+MESSAGE_BYTES = 900_000
+"""The most that we put in one message, which leaves room under a broker's default of 1 MiB."""
 
 _MAGIC = b"tide"
 # The magic, the format version, the message's random id, the chunk's number and their count.

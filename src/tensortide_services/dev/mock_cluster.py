@@ -6,22 +6,12 @@ It keeps only the last 5 MiB of each partition, in memory, so it is no place for
 import ctypes
 from collections.abc import Sequence
 from ctypes import c_char_p, c_int, c_size_t, c_void_p
-from enum import IntEnum
 from typing import Self
 
 from confluent_kafka import KafkaError, KafkaException, cimpl
 
 ALL_BROKERS = -1
-
-
-class Request(IntEnum):
-    """Kafka's API keys."""
-
-    PRODUCE = 0
-    FETCH = 1
-    OFFSET_COMMIT = 8
-    JOIN_GROUP = 11
-    HEARTBEAT = 12
+_PRODUCE_API_KEY = 0
 
 
 # The extension module is linked to librdkafka, so the library's symbols are found through it.
@@ -32,7 +22,7 @@ _library.rd_kafka_mock_cluster_new.restype = c_void_p
 _library.rd_kafka_mock_cluster_bootstraps.restype = c_char_p
 
 
-class KafkaCluster:
+class MockCluster:
     """Runs until `close` or the end of a `with` block. Brokers are numbered from 1.
 
     A topic that is used before `create_topic` gets 4 partitions.
@@ -75,11 +65,11 @@ class KafkaCluster:
     def set_leader(self, topic: str, partition: int, broker: int) -> None:
         self._call("partition_set_leader", topic.encode(), partition, broker)
 
-    def fail_requests(self, request: Request, errors: Sequence[int]) -> None:
-        """Answer the next such requests with these KafkaError codes, one each."""
+    def fail_produce_requests(self, errors: Sequence[int]) -> None:
+        """Answer the next produce requests with these KafkaError codes, one each."""
         codes = (c_int * len(errors))(*errors)
         _library.rd_kafka_mock_push_request_errors_array(
-            self._cluster, ctypes.c_int16(request), c_size_t(len(errors)), codes
+            self._cluster, ctypes.c_int16(_PRODUCE_API_KEY), c_size_t(len(errors)), codes
         )
 
     def set_initial_rebalance_delay(self, milliseconds: int) -> None:

@@ -3,7 +3,7 @@
 import time
 
 
-class Pace:
+class Throttle:
     """It is due at first."""
 
     def __init__(self, seconds: float) -> None:

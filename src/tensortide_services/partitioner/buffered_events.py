@@ -11,7 +11,7 @@ _FEW_EVENTS = 4096
 
 
 @dataclass(slots=True)
-class Run:
+class BufferedEvents:
     offset: int
     """Of the first event."""
     open: int

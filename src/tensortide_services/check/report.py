@@ -7,7 +7,7 @@ from confluent_kafka import KafkaException
 
 from tensortide.config.root import Config
 from tensortide.errors import TensortideError
-from tensortide_services.check.events import Example, check_events, first_messages
+from tensortide_services.check.events import ExampleEvent, check_events, first_messages
 from tensortide_services.check.finding import Finding
 from tensortide_services.check.kafka import check_topics, read_metadata
 from tensortide_services.check.redis import check_redis
@@ -16,17 +16,17 @@ from tensortide_services.kafka.topics import required_topics
 from tensortide_services.runtime.logs import redact, secrets_of
 
 
-class Verdict(msgspec.Struct):
+class CheckReport(msgspec.Struct):
     ok: bool
     findings: list[Finding]
-    events: list[Example]
+    events: list[ExampleEvent]
 
 
-def check_all(config: Config) -> Verdict:
+def check_all(config: Config) -> CheckReport:
     # The findings say what the Kafka client would log, and say it once.
     logging.getLogger("tensortide.kafka").disabled = True
     findings = list(check_redis(config))
-    examples: list[Example] = []
+    examples: list[ExampleEvent] = []
     try:
         metadata = read_metadata(config)
         findings += check_topics(new_admin(config), config, metadata)
@@ -41,4 +41,4 @@ def check_all(config: Config) -> Verdict:
         findings.append(Finding("error", "Kafka", str(error)))
     secrets = secrets_of(config)
     findings = [msgspec.structs.replace(f, text=redact(f.text, secrets)) for f in findings]
-    return Verdict(all(finding.level != "error" for finding in findings), findings, examples)
+    return CheckReport(all(finding.level != "error" for finding in findings), findings, examples)

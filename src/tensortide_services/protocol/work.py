@@ -53,7 +53,7 @@ class Shard(msgspec.Struct, tag=True):
             require(all(map(all_below, indices.T, self.sizes)), "an index is out of range")
 
 
-class Request(msgspec.Struct, tag=True):
+class PassRequest(msgspec.Struct, tag=True):
     """One pass over a shard. It carries every row that the pass reads, so a repeat is harmless."""
 
     id: str
@@ -74,7 +74,7 @@ class Request(msgspec.Struct, tag=True):
             require(rows.ndim == 2 and rows.dtype == self.own.dtype, "wrong rows")
 
 
-class Answer(msgspec.Struct, tag=True):
+class PassResult(msgspec.Struct, tag=True):
     id: str
     whole: np.ndarray | None
     pieces: np.ndarray | None
@@ -82,12 +82,12 @@ class Answer(msgspec.Struct, tag=True):
     """After an update, the new rows of the whole slices."""
 
 
-class Lacking(msgspec.Struct, tag=True):
+class CacheMiss(msgspec.Struct, tag=True):
     """The answer of a worker that does not have the shard."""
 
     id: str
 
 
-class Presence(msgspec.Struct, tag=True):
+class Heartbeat(msgspec.Struct, tag=True):
     worker: str
     partitions: list[int]

@@ -1,4 +1,4 @@
-"""Cutting one mode of a batch into self-contained shards, one for each worker."""
+"""Dividing one mode of a batch into self-contained shards, one for each worker."""
 
 from collections.abc import Iterator
 
@@ -7,26 +7,29 @@ import numpy as np
 
 from tensortide.core.positions import in_ranges
 from tensortide.tensor.entries import Block, Entries, group_by_slice
-from tensortide.tensor.partitioning import Method, partition
-from tensortide_services.messages.work import Shard, Slices
+from tensortide.tensor.partitioning import Method
+from tensortide.tensor.partitioning import partition as partition_block
+from tensortide_services.protocol.work import Shard, Slices
 
 
-class Reach(msgspec.Struct):
+class ShardIndex(msgspec.Struct):
     """Where a shard went, and which slices of the batch its own numbers stand for."""
 
-    lane: int
+    partition: int
     whole: np.ndarray
     pieces: np.ndarray
     others: list[np.ndarray]
 
 
-def cut_shards(
-    entries: Entries, dataset: str, mode: int, lanes: list[int], method: Method
-) -> Iterator[tuple[Reach, Shard]]:
+def build_shards(
+    entries: Entries, dataset: str, mode: int, partitions: list[int], method: Method
+) -> Iterator[tuple[ShardIndex, Shard]]:
     """The shards that are not empty. The same arguments always give the same ones."""
     block = group_by_slice(entries, mode)
     sizes = [len(rows) for n, rows in enumerate(entries.rows) if n != mode]
-    for lane, part in zip(lanes, partition(block, len(lanes), method), strict=True):
+    for partition, part in zip(
+        partitions, partition_block(block, len(partitions), method), strict=True
+    ):
         if not part.size:
             continue
         positions = np.concatenate([_positions(part.whole), _positions(part.pieces)])
@@ -41,8 +44,10 @@ def cut_shards(
         counts = np.bincount(members, part.pieces.stops - part.pieces.starts).astype(np.uint32)
         pieces = Slices(counts, indices[split:], values[split:])
 
-        reach = Reach(lane, part.whole.slices.astype(np.uint32), heavy.astype(np.uint32), others)
-        yield reach, Shard(dataset, mode, list(map(len, others)), whole, pieces)
+        index = ShardIndex(
+            partition, part.whole.slices.astype(np.uint32), heavy.astype(np.uint32), others
+        )
+        yield index, Shard(dataset, mode, list(map(len, others)), whole, pieces)
 
 
 def _positions(block: Block) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from tensortide_services.messages.chunks import BadMessage
+from tensortide_services.protocol.chunks import BadMessage
 
 _ARRAY = 1
 _DTYPES = [np.dtype(code) for code in ("<f4", "<f8", "<i4", "<i8", "<u4", "<u8", "u1", "i1", "?")]

@@ -1,0 +1,56 @@
+"""What librdkafka's test cluster needs, which the demo and the tests run on."""
+
+from collections.abc import Callable
+from typing import Any
+
+from confluent_kafka.admin import AdminClient
+
+from tensortide.config.root import Config
+from tensortide_services.kafka.brokers import EVENT_LINGER_MS, Brokers
+from tensortide_services.kafka.clients import new_consumer
+from tensortide_services.kafka.credit import Credit
+from tensortide_services.kafka.topics import Topic, required_topics
+from tensortide_services.kafka.writer import Writer
+
+MOCK_CLUSTER_ID_PREFIX = "mockCluster"
+
+# It silently drops all but the last 5 MiB of a partition.
+_UNREAD_BYTES = 4 * 2**20
+
+
+class MockBrokers(Brokers):
+    # They sit out the whole wait even when a message arrives.
+    fetch_wait_ms = 1
+    warning = "librdkafka's test cluster, which is no place for data"
+    stall_hint = " (the test cluster needs a running partitioner)"
+
+    def event_writer(self, config: Config, while_waiting: Callable[[], None]) -> Writer:
+        return _FlowControlledWriter(config, while_waiting)
+
+    def topic_settings(self, admin: AdminClient, topic: Topic) -> dict[str, str]:
+        return {}
+
+    def create_topics(
+        self, admin: AdminClient, topics: list[Topic], validate_only: bool = False
+    ) -> list[Topic]:
+        """They do not answer such a request, but create a topic when it is first used."""
+        return []
+
+
+class _FlowControlledWriter(Writer):
+    """Waits for the partitioner to read, so that no unread event is dropped."""
+
+    def __init__(self, config: Config, while_waiting: Callable[[], None]) -> None:
+        topic = required_topics(config).events.name
+        self._credit = Credit(new_consumer(config, "partitioner"), topic, _UNREAD_BYTES)
+        super().__init__(config, while_waiting, self._credit.note_delivery, EVENT_LINGER_MS)
+
+    def write(self, topic: str, partition: int, value: bytes | None, **extras: Any) -> None:
+        while not self._credit.spend(partition, len(value or b"")):
+            self.poll(0.005)
+            self._while_waiting()
+        super().write(topic, partition, value, **extras)
+
+    def close(self) -> None:
+        super().close()
+        self._credit.close()

@@ -47,7 +47,7 @@ def test_bad_events_become_dead_letters_and_the_stream_goes_on(deploy):
         assert reason in letter["reason"]
 
 
-def test_silence_closes_windows_and_a_late_event_corrects_its_own(deploy):
+def test_idleness_closes_windows_and_a_late_event_corrects_its_own(deploy):
     deployment = deploy(partitions=2, events={"retention": 2}, pipeline=LOCAL)
     deployment.start_all()
     deployment.send([event(1), event(12)])
@@ -108,12 +108,12 @@ def test_a_stream_that_falls_silent_raises_the_anomaly_score(deploy):
         pytest.param("10s", 1, 36_000, id="one that has not begun"),
     ],
 )
-def test_silence_does_not_close_every_window(deploy, window, idle_timeout, ahead):
+def test_idleness_does_not_close_every_window(deploy, window, idle_timeout, ahead):
     deployment = deploy(events={"window": window}, pipeline=LOCAL | {"idle_timeout": idle_timeout})
     deployment.send([event("1960-01-01T00:00:00Z"), event(time.time() + ahead)])
     deployment.start_all()
     deployment.wait_for_events(1)
-    # The dead letter is counted by a later commit than any that the silence brought about.
+    # The dead letter is counted by a later commit than any that idleness brought about.
     deployment.send([None])
     deployment.wait_for_events(1, rejected=1)
 

@@ -98,7 +98,7 @@ def test_no_secret_reaches_a_log():
 @pytest.mark.parametrize(
     "create", [new_admin, lambda c: new_producer(c, {}), lambda c: new_consumer(c, "group")]
 )
-def test_security_settings_index_every_client(create, mock_kafka, tmp_path):
+def test_security_settings_reach_every_client(create, mock_kafka, tmp_path):
     secured = {
         "bootstrap.servers": mock_kafka.servers,
         "security.protocol": "sasl_ssl",

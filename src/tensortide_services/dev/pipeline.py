@@ -36,7 +36,7 @@ class LocalPipeline:
         ]
 
     def stream(self, file: Path, events: int, advance: Callable[[int], None]) -> None:
-        """Send a file and wait for its events to index Redis, telling `advance` of each lot."""
+        """Send a file and wait for its events to reach Redis, telling `advance` of each lot."""
         producer = self._start("produce", file, log="produce")
         done = 0
         while done < events:

@@ -69,11 +69,8 @@ class Partitioner:
         self._trigger = Trigger(service, topics.events, buffer, reader)
         self._status = AggregatorStatus()
         self._checkpoints, self._resends = Throttle(0.5), Throttle(2.0)
-        self._lag_reports, self._busy_polls, self._idle_polls = (
-            Throttle(1.0),
-            Throttle(0.02),
-            Throttle(0.25),
-        )
+        self._lag_reports = Throttle(1.0)
+        self._busy_polls, self._idle_polls = Throttle(0.02), Throttle(0.25)
         # Starting anywhere but at the checkpoint is a decision that has to be stored.
         saved = [cursor.replay for cursor in checkpoint.cursors]
         self._has_moved = any(reader.positions) and reader.positions != saved

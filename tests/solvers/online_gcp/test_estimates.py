@@ -12,13 +12,15 @@ from tensortide.kernels import losses
 from tensortide.kernels.adam import adam_step
 from tensortide.kernels.rows import padded
 from tensortide.solvers.online_gcp import active_rows
-from tensortide.solvers.online_gcp.active_rows import ActiveRows, Selection, select_rows
-from tensortide.solvers.online_gcp.batch import Batch
-from tensortide.solvers.online_gcp.history import History
-from tensortide.solvers.online_gcp.objective import ComponentRidge, Objective, Ridge
-from tensortide.solvers.online_gcp.replay import Replay, peak_cells
-from tensortide.solvers.online_gcp.reservoir import Reservoir
-from tensortide.solvers.online_gcp.sampler import Sampler
+from tensortide.solvers.online_gcp.active_rows import ActiveRows, RowSelection, select_rows
+from tensortide.solvers.online_gcp.descent import GcpBatch
+from tensortide.solvers.online_gcp.history import (
+    LossHistoryTerm,
+    Reservoir,
+    SquaredHistoryTerm,
+    peak_cells,
+)
+from tensortide.solvers.online_gcp.objective import ComponentRidge, Objective, Ridge, Sampler
 from tensortide.state import State
 from tensortide.tensor.entries import gather_entries
 
@@ -45,11 +47,11 @@ def batch_of(factors, tensor, rng, **settings):
         select_rows(rows, np.zeros(len(rows), bool), np.arange(size), rng.random())
         for rows, size in zip(entries.rows[:2], SHAPE, strict=False)
     ]
-    selections.append(Selection(entries.rows[2], np.zeros(2, bool), 2))
+    selections.append(RowSelection(entries.rows[2], np.zeros(2, bool), 2))
     rows = [padded(f[s.rows], "float64") for f, s in zip(factors, selections, strict=True)]
     checked = parse_settings({"rank": RANK, "solver": "online-gcp", "dtype": "float64", **settings})
     active = ActiveRows(selections, rows)
-    return checked, Batch(checked, entries, active, np.ones(2, bool), CpuBackend(), rng)
+    return checked, GcpBatch(checked, entries, active, np.ones(2, bool), CpuBackend(), rng)
 
 
 def objective_of(settings, batch, terms=()):
@@ -90,7 +92,9 @@ def test_gradient_of_given_cells_history_and_penalties_matches_finite_difference
     active, past, late = batch.active, rng.random((3, RANK)), np.array([0.7, 0.0])
     penalties = np.repeat([0.3, 0.3, 0.2], SHAPE)
     ridges = Ridge(active, penalties), ComponentRidge(active, np.array([0.1, 0.4]))
-    objective = objective_of(settings, batch, [History(active, RANK, past.T @ past, late), *ridges])
+    objective = objective_of(
+        settings, batch, [SquaredHistoryTerm(active, RANK, past.T @ past, late), *ridges]
+    )
     active.values[:, :RANK] += rng.uniform(0, 0.3, (sum(SHAPE), RANK))
     objective.moved(ALL_MODES)
 
@@ -127,9 +131,9 @@ def test_samplers_are_unbiased(loss, sampling):
 
 
 @pytest.mark.parametrize("sampling", SAMPLERS)
-def test_stand_ins_leave_the_gradient_of_every_row_unbiased(sampling, monkeypatch):
+def test_sampled_rows_leave_the_gradient_of_every_row_unbiased(sampling, monkeypatch):
     # Five rows of mode 0 are touched, so that six of its nine are sampled.
-    monkeypatch.setattr(active_rows, "_STAND_INS", -4)
+    monkeypatch.setattr(active_rows, "_SAMPLED_ROWS", -4)
     factors, tensor = example("poisson")
     rng, gradients = np.random.default_rng(3), np.zeros((600, sum(SHAPE), RANK))
     for gradient in gradients:
@@ -144,15 +148,17 @@ def test_stand_ins_leave_the_gradient_of_every_row_unbiased(sampling, monkeypatc
 
 
 @pytest.mark.parametrize("loss", ["poisson-log", "bernoulli-logit"])
-def test_replay_is_unbiased_for_the_loss_of_what_the_model_expected(loss, monkeypatch):
-    monkeypatch.setattr(f"{Replay.__module__}.peak_cells", lambda *_: np.empty((0, 3), np.uint32))
+def test_the_loss_history_is_unbiased_for_the_loss_of_what_the_model_expected(loss, monkeypatch):
+    monkeypatch.setattr(
+        f"{LossHistoryTerm.__module__}.peak_cells", lambda *_: np.empty((0, 3), np.uint32)
+    )
     previous, tensor = example(loss)
     rng = np.random.default_rng(4)
     settings, batch = batch_of(previous, tensor, rng, loss=loss)
     past, memory = rng.random((3, RANK)), 7.0
-    replay = Replay(settings, batch, past, memory, np.inf)
+    term = LossHistoryTerm(settings, batch, past, memory, np.inf)
     batch.active.values[:, :RANK] += 0.3
-    replay.moved(ALL_MODES)
+    term.moved(ALL_MODES)
 
     def exact(ids):
         expected, model = expected_values(loss, full([*previous[:2], past])), full([*ids, past])
@@ -162,10 +168,10 @@ def test_replay_is_unbiased_for_the_loss_of_what_the_model_expected(loss, monkey
 
     gradients = np.zeros((100, *batch.active.values.shape))
     for gradient in gradients:
-        replay.add_gradient(gradient, ALL_MODES)
+        term.add_gradient(gradient, ALL_MODES)
     ids = [rows[:, :RANK].copy() for rows in batch.active.modes[:2]]
     assert_unbiased(gradients[:, :-2, :RANK], finite_differences(exact, ids))
-    assert replay.value() == pytest.approx(exact(ids), rel=0.02)
+    assert term.value() == pytest.approx(exact(ids), rel=0.02)
 
 
 def test_the_peak_of_each_time_step_is_found_among_a_million_cells():

@@ -1,4 +1,4 @@
-"""The rows that one batch moves."""
+"""The rows that one batch moves, and their way from and to the state."""
 
 import math
 from collections.abc import Sequence
@@ -7,22 +7,27 @@ from typing import NamedTuple
 import numpy as np
 
 from tensortide.core.losses import Loss, expected_values
+from tensortide.core.settings import Settings
 from tensortide.kernels.mttkrp import model_values
 from tensortide.kernels.rows import lanes_of, new_rows
+from tensortide.solvers.lazy_factor import LazyFactor
+from tensortide.state import State
+from tensortide.state.schema.gcp import CURVATURE, KNOWN_ROWS, MOMENTS, TIME_RECORDS
+from tensortide.state.schema.model import FALLBACK
 
-# A mode's stand-ins number at most this many, plus twice the rows that the batch touches.
-_STAND_INS = 2048
+# At most this many of a mode's rows are sampled, plus twice those that the batch touches.
+_SAMPLED_ROWS = 2048
 
 
-class Selection(NamedTuple):
-    """Rows of one mode: those that the batch touches, then stand-ins for the others."""
+class RowSelection(NamedTuple):
+    """Rows of one mode: those that the batch touches, then a sample of the others."""
 
     rows: np.ndarray
     new: np.ndarray
     """Marks the rows that have never been written."""
     touched: int
     weight: float = 1.0
-    """How many rows each stand-in represents."""
+    """How many rows each sampled one represents."""
 
     @property
     def size(self) -> float:
@@ -37,25 +42,25 @@ class Selection(NamedTuple):
 
 def select_rows(
     touched: np.ndarray, new: np.ndarray, known: np.ndarray, offset: float
-) -> Selection:
+) -> RowSelection:
     """The touched rows and a sample of the other `known` ones, at a random `offset` in [0, 1).
 
     Every row has zeros in every time step, and so a gradient. Visiting only a sample, with its
     gradient scaled up, keeps the estimate unbiased and the cost apart from the number of ids.
     """
-    count = min(len(known), _STAND_INS + 2 * len(touched))
+    count = min(len(known), _SAMPLED_ROWS + 2 * len(touched))
     spacing = len(known) / count if count else 1.0
     sample = known[((np.arange(count) + offset) * spacing).astype(np.intp)]
     places = np.minimum(touched.searchsorted(sample), len(touched) - 1)
     rows = np.concatenate([touched, sample[touched[places] != sample]])
     new = np.concatenate([new, np.zeros(len(rows) - len(new), bool)])
-    return Selection(rows, new, len(touched), spacing)
+    return RowSelection(rows, new, len(touched), spacing)
 
 
 class ActiveRows:
     """The selected rows of all modes in one padded array, in which mode n starts at bounds[n]."""
 
-    def __init__(self, selections: Sequence[Selection], values: Sequence[np.ndarray]) -> None:
+    def __init__(self, selections: Sequence[RowSelection], values: Sequence[np.ndarray]) -> None:
         self.selections = selections
         self.order = len(selections)
         self.bounds = np.cumsum([0, *(len(selection.rows) for selection in selections)])
@@ -84,8 +89,76 @@ class ActiveRows:
         return values
 
     def column_norms(self, mode: int) -> np.ndarray:
-        """Of the whole factor. An estimate, once rows stand in for others."""
+        """Of the whole factor. An estimate, once its rows are sampled."""
         return np.sqrt(self.weights[self.spans[mode]] @ np.square(self.modes[mode], dtype=float))
 
     def mean(self, mode: int) -> np.ndarray:
         return self.weights[self.spans[mode]] @ self.modes[mode] / self.selections[mode].size
+
+
+class StoredMode:
+    """What the state holds of one mode, from which active rows come and to which they return."""
+
+    def __init__(self, settings: Settings, state: State, mode: int) -> None:
+        self.factor = LazyFactor(state, mode, settings.rank, settings.dtype)
+        self._state, self._fallback = state, FALLBACK.at(mode=mode)
+
+    @property
+    def typical(self) -> np.ndarray:
+        """The row from which new ones start: the mean for ids, and the latest for time."""
+        return self._fallback.get(self._state)
+
+    @typical.setter
+    def typical(self, row: np.ndarray) -> None:
+        self._fallback.set(self._state, row[: self.factor.rank])
+
+    def unwritten(self, rows: np.ndarray) -> np.ndarray:
+        return self.factor.table.read_or_zeros(rows)[:, -1] == 0
+
+    def write(self, size: int, rows: np.ndarray, values: np.ndarray, scales: np.ndarray) -> None:
+        """Grow to `size`, set these rows, and then scale the whole factor's columns."""
+        self.factor.advance(size, np.eye(len(scales)), rows, values, scales)
+
+
+class StoredIdMode(StoredMode):
+    """Also has each row's ADAM moments, and a list of the rows in use from which to sample."""
+
+    def __init__(self, settings: Settings, state: State, mode: int) -> None:
+        super().__init__(settings, state, mode)
+        self._known = KNOWN_ROWS.at(mode=mode).open(state, 1, np.int64)
+        self._moments = MOMENTS.at(mode=mode).open(state, 2 * (settings.rank + 1), np.float64)
+
+    def select(self, touched: np.ndarray, offset: float) -> RowSelection:
+        return select_rows(touched, self.unwritten(touched), self._known.data[:, 0], offset)
+
+    def moments(self, rows: np.ndarray) -> np.ndarray:
+        return self._moments.read_or_zeros(rows).reshape(len(rows), 2, -1)
+
+    def store(self, selection: RowSelection, moments: np.ndarray) -> None:
+        self._moments.grow(self.factor.table.size)
+        self._moments.write(selection.rows, moments.reshape(len(moments), -1))
+        self._known.append(selection.rows[selection.new, None])
+
+
+class StoredTimeMode(StoredMode):
+    """Also has each step's local loss and curvature."""
+
+    def __init__(self, settings: Settings, state: State, mode: int) -> None:
+        super().__init__(settings, state, mode)
+        self._records = TIME_RECORDS.open(state, 2, np.float64)
+
+    def select(self, touched: np.ndarray) -> RowSelection:
+        return RowSelection(touched, self.unwritten(touched), len(touched))
+
+    def curvatures(self, steps: np.ndarray) -> np.ndarray:
+        return self._records.read_or_zeros(steps)[:, CURVATURE]
+
+    def store(self, steps: np.ndarray, local_losses: np.ndarray, curvatures: np.ndarray) -> None:
+        size = self.factor.table.size
+        self._records.grow(size)
+        self._records.write(steps, np.column_stack([local_losses, curvatures]))
+        self.typical = self.factor.read(np.array([size - 1]))[0].astype(np.float64)
+
+    def drop_before(self, first: int) -> None:
+        self.factor.drop_before(first)
+        self._records.drop_before(first)

@@ -1,14 +1,93 @@
-"""The published history term, ½ Σ_h s_h ‖[[w_h; Ā]] − [[w_h; A]]‖²."""
+"""What holds the model to earlier time steps: a sample of their rows, and two terms over it."""
+
+import math
 
 import numpy as np
 
-from tensortide.kernels import history
+from tensortide.core.settings import GcpSettings, Settings
+from tensortide.kernels import history, sampling
 from tensortide.kernels.history import CROSS, SQUARE
+from tensortide.kernels.losses import loss_code
+from tensortide.kernels.rows import lanes_of, padded
 from tensortide.solvers.online_gcp.active_rows import ActiveRows
+from tensortide.solvers.online_gcp.descent import GcpBatch
+from tensortide.solvers.online_gcp.objective import (
+    gradient_samples_for,
+    loss_samples_for,
+    random_key,
+)
+from tensortide.state import State
+from tensortide.state.schema.gcp import RESERVOIR, STEPS
+
+_STEP, _CURVATURE, _ROW = 0, 1, slice(2, None)
 
 
-class History:
-    """The pull towards the model as it is in `active` now.
+class Reservoir:
+    """The history window: a uniform sample of all past time rows.
+
+    Each has its time step and its curvature (see `Initialiser.curvatures`).
+    """
+
+    def __init__(self, settings: Settings, state: State) -> None:
+        self._gcp, self._state = settings.gcp or GcpSettings(), state
+        self._half_life = settings.half_life
+        if not STEPS.exists(state):
+            RESERVOIR.set(state, np.zeros((0, settings.rank + 2)))
+            STEPS.set(state, 0)
+
+    @property
+    def steps(self) -> int:
+        """How many time steps have been offered."""
+        return STEPS.get(self._state)
+
+    def memory(self, skipped: int = 0) -> float:
+        """The weight, in time steps, of all that were offered but the `skipped` newest."""
+        if self._half_life is None:
+            return self.steps - skipped
+        rate = math.log(2) / self._half_life
+        return -math.exp(-rate * skipped) * math.expm1(rate * (skipped - self.steps)) / rate
+
+    def rows_before(self, step: int) -> np.ndarray:
+        kept = RESERVOIR.get(self._state)
+        return kept[kept[:, _STEP] < step, _ROW]
+
+    def window(self, before: int, skipped: int) -> np.ndarray:
+        """Σ s_h w_h w_hᵀ over the rows before a step, which leaves out the `skipped` newest."""
+        kept, penalty = RESERVOIR.get(self._state), self._gcp.history_penalty
+        kept = kept[kept[:, _STEP] < before]
+        if penalty is None:
+            penalty = kept[:, _CURVATURE] * self.memory(skipped) / max(len(kept), 1)
+        weights = penalty * self._gcp.history_decay ** (before - kept[:, _STEP])
+        return (kept[:, _ROW].T * weights) @ kept[:, _ROW]
+
+    def rescale(self, scales: np.ndarray) -> None:
+        RESERVOIR.set(self._state, RESERVOIR.get(self._state) * np.concatenate([(1, 1), scales]))
+
+    def offer(
+        self,
+        steps: np.ndarray,
+        curvatures: np.ndarray,
+        rows: np.ndarray,
+        new: np.ndarray,
+        rng: np.random.Generator,
+    ) -> None:
+        """Each `new` step may get a place. The others are brought up to date, if they have one."""
+        kept, size = RESERVOIR.get(self._state), self._gcp.history_size
+        records = np.column_stack([steps, curvatures, rows])
+        offered, room, earlier = records[new], size - len(kept), self.steps
+        kept = np.concatenate([kept, offered[:room]])
+        for number in range(room, len(offered)):
+            place = rng.integers(earlier + number + 1)
+            if place < size:
+                kept[place] = offered[number]
+        for record in records[~new]:
+            kept[kept[:, _STEP] == record[_STEP]] = record
+        RESERVOIR.set(self._state, kept)
+        STEPS.set(self._state, earlier + len(offered))
+
+
+class SquaredHistoryTerm:
+    """The published term, ½ Σ_h s_h ‖[[w_h; Ā]] − [[w_h; A]]‖², with Ā as `active` is now.
 
     `window` is Σ s_h w_h w_hᵀ. A time row of the batch that was learnt before joins the window,
     with its weight in `time_weights`, and may move.
@@ -52,3 +131,77 @@ class History:
 
     def _depends_on(self, modes: range) -> bool:
         return self._holds_time or modes.start < self._active.order - 1
+
+
+class LossHistoryTerm:
+    """Σ f(x̄, m) over past time rows, with x̄ the value that the model expected before the batch.
+
+    Under a log link, the squared term holds a cell at m = −30 as firmly as one at m = 3. That stops
+    the factors from learning, and still lets past predictions explode.
+
+    The time rows `past` (count, rank) together weigh as much as `memory` time steps. No x̄ exceeds
+    `largest`, the largest value that they can have had.
+    """
+
+    def __init__(
+        self, settings: Settings, batch: GcpBatch, past: np.ndarray, memory: float, largest: float
+    ) -> None:
+        self._largest = largest
+        self._loss, self._batch, self._memory = settings.loss, batch, memory
+        self._ids = batch.active.values[: batch.active.bounds[-2]]
+        self._rows = np.vstack([self._ids, padded(past, settings.dtype)])
+        self._previous = tuple(np.split(self._rows.copy(), batch.active.bounds[1:-1]))
+        self._code = loss_code(settings.loss)
+        self._count = gradient_samples_for(batch.active, 0)
+        self._loss_samples = self._draw(loss_samples_for(self._count))
+
+    def moved(self, modes: range) -> None:
+        if modes.start == 0:
+            self._rows[: len(self._ids)] = self._ids
+
+    def value(self) -> float:
+        losses = np.zeros(len(self._previous[-1]))
+        rows, bounds = self._rows, self._batch.active.bounds
+        for sample in self._loss_samples:
+            sampling.add_cell_losses(losses, *sample, rows, bounds, lanes_of(rows), self._code)
+        return float(losses.sum())
+
+    def add_gradient(self, gradient: np.ndarray, modes: range) -> None:
+        if modes.start == 0:
+            rows, bounds = self._rows, self._batch.active.bounds
+            for sample in self._draw(self._count):
+                sampling.add_cell_gradients(
+                    gradient, 0, len(bounds) - 2, *sample, rows, bounds, lanes_of(rows), self._code
+                )
+
+    def _draw(self, count: int) -> list[tuple[np.ndarray, np.ndarray, float]]:
+        """Cells, their x̄ and their weight.
+
+        Half of the term is over all ids, and half over those of the batch's entries, where the
+        model moves most. Each past step's peak is added, as no random draw would find it.
+        """
+        active, entries, rng = self._batch.active, self._batch.entries, self._batch.rng
+        times, nothing = len(self._previous[-1]), np.zeros(1, np.uint64)
+        anywhere = sampling.draw_cells(count, active.strata, times, nothing, random_key(rng))
+        nearby = entries.cells.take(rng.integers(len(entries.cells), size=count), axis=0)
+        nearby[:, -1] = anywhere[:, -1]
+        samples = (
+            (anywhere, active.slice_size / (2 * count)),
+            (nearby, len(entries.cells) / len(entries.rows[-1]) / (2 * count)),
+            (peak_cells(np.split(self._rows, active.bounds[1:-1]), rng), 1 / times),
+        )
+        return [(cells, self._expected(cells), self._memory * weight) for cells, weight in samples]
+
+    def _expected(self, cells: np.ndarray) -> np.ndarray:
+        expected = self._batch.active.expected(self._loss, self._previous, cells)
+        return np.minimum(expected, self._largest)
+
+
+def peak_cells(factors: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
+    """For each time row, a cell with a high model value, found by coordinate ascent."""
+    *ids, times = factors
+    cells = [rng.integers(len(rows), size=len(times)) for rows in ids]
+    for mode in 2 * list(range(len(ids))):
+        others = [rows[cells[n]] for n, rows in enumerate(ids) if n != mode]
+        cells[mode] = (math.prod(others, start=times) @ ids[mode].T).argmax(axis=1)
+    return np.column_stack([*cells, np.arange(len(times))]).astype(np.uint32)

@@ -7,18 +7,19 @@ from tensortide.backends.cpu import CpuBackend
 from tensortide.core.losses import as_values
 from tensortide.errors import InputError
 from tensortide.kernels.rows import padded
-from tensortide.solvers.online_gcp.active_rows import ActiveRows, Selection, select_rows
-from tensortide.solvers.online_gcp.modes import LOCAL_LOSS, TIME_RECORDS
-from tensortide.solvers.online_gcp.sampler import Sampler
+from tensortide.solvers.online_gcp.active_rows import ActiveRows, RowSelection, select_rows
+from tensortide.solvers.online_gcp.objective import Sampler
 from tensortide.state.decomposition import Decomposition, as_coords
+from tensortide.state.schema.gcp import LOCAL_LOSS, TIME_RECORDS
 from tensortide.tensor.entries import Entries, gather_entries
 
 
 def local_losses(model: Decomposition) -> np.ndarray:
     """For each time row retained, the loss under the factors of its own time."""
-    if TIME_RECORDS not in model.state.tables:
+    records = TIME_RECORDS.find(model.state)
+    if records is None:
         raise InputError('only a model fitted by solver "online-gcp" records local losses')
-    return model.state.tables[TIME_RECORDS].data[:, LOCAL_LOSS].copy()
+    return records.data[:, LOCAL_LOSS].copy()
 
 
 def global_losses(model: Decomposition, coords: ArrayLike, values: ArrayLike) -> np.ndarray:
@@ -35,7 +36,7 @@ def global_losses(model: Decomposition, coords: ArrayLike, values: ArrayLike) ->
         known = np.flatnonzero(model.factor(mode).table.data[:, -1])
         selections.append(select_rows(touched, ~np.isin(touched, known), known, 0.5))
     whole = np.ones(len(steps), bool)
-    selections.append(Selection(steps, ~whole, len(steps)))
+    selections.append(RowSelection(steps, ~whole, len(steps)))
     rows = [padded(model.rows(n, s.rows), settings.dtype) for n, s in enumerate(selections)]
     active, rng = ActiveRows(selections, rows), np.random.default_rng(settings.seed)
     sampler = Sampler(settings, entries, active, whole, CpuBackend(), rng)

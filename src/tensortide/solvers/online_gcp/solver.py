@@ -6,79 +6,81 @@ import numpy as np
 
 from tensortide.backends.cpu import CpuBackend
 from tensortide.backends.interface import Backend
+from tensortide.core.limits import MAX_IDS_PER_MODE
 from tensortide.core.settings import GcpSettings, Settings
 from tensortide.solvers.interface import Progress
-from tensortide.solvers.online_gcp.active_rows import ActiveRows
-from tensortide.solvers.online_gcp.batch import Batch
-from tensortide.solvers.online_gcp.descent import Descent, Schedule
-from tensortide.solvers.online_gcp.history import History
-from tensortide.solvers.online_gcp.modes import IdMode, TimeMode
-from tensortide.solvers.online_gcp.objective import Term
-from tensortide.solvers.online_gcp.replay import Replay
-from tensortide.solvers.online_gcp.reservoir import Reservoir
-from tensortide.solvers.online_gcp.reviews import Reviews
+from tensortide.solvers.online_gcp.active_rows import ActiveRows, StoredIdMode, StoredTimeMode
+from tensortide.solvers.online_gcp.descent import Descent, EpochSchedule, GcpBatch
+from tensortide.solvers.online_gcp.history import LossHistoryTerm, Reservoir, SquaredHistoryTerm
+from tensortide.solvers.online_gcp.objective import ObjectiveTerm
+from tensortide.solvers.replay_buffer import SlidingReplayBuffer
 from tensortide.state import State
+from tensortide.state.schema.gcp import FACTOR_RATE, LARGEST_VALUE, LEVEL, NEXT_REFIT
+from tensortide.state.schema.model import BATCHES, ORDER
 from tensortide.tensor.entries import Entries
 
-_EPOCHS, _STATIC_EPOCHS, _REVIEW_EPOCHS, _PROVISIONAL_EPOCHS = 2, 25, 12, 3
+_EPOCHS, _STATIC_EPOCHS, _REFIT_EPOCHS, _PROVISIONAL_EPOCHS = 2, 25, 12, 3
 # A static fit of very many rows gets fewer epochs, down to this many rows over all of them.
 _STATIC_ROWS = 2**22
-# Reviews finish what a step leaves undone.
+# Refits finish what a step leaves undone.
 _AUTO = GcpSettings(epoch_steps=10)
-# A static fit has far to go, and the gain of a short epoch would drown in the sampling noise.
+# A static fit has far to go, and the gain of a short epoch would be lost in the sampling noise.
 _STATIC_EPOCH_STEPS = 40
-# The factor rate finds its own level: it rises after a first epoch that was kept, and else falls.
+# The factor rate adapts: it rises after a first epoch that was kept, and else falls.
 _FIRST_RATE, _RATE_RISE, _RATE_FALL, _LEAST_RATE, _MOST_RATE = 0.02, 1.1, 0.8, 1e-4, 0.1
+_LONGEST_GAP = 48
+_HALF_LIVES_HELD = 3
 
 
 class OnlineGcp:
     """Leaves every column but time's with norm 1, unless `factor_penalty` sets their scale.
 
-    As solver "auto" it has `Replay` for its history term, and its `Reviews` go on.
+    As solver "auto" it uses `LossHistoryTerm`, and its refits never stop.
     """
 
     def __init__(self, settings: Settings, state: State) -> None:
         self.settings, self.state = settings, state
         self.gcp = _AUTO if settings.solver == "auto" else settings.gcp or GcpSettings()
-        time = state.meta["order"] - 1
-        self._ids = [IdMode(settings, state, mode) for mode in range(time)]
-        self._time = TimeMode(settings, state, time)
-        self._reservoir, self._reviews = Reservoir(settings, state), Reviews(settings, state)
-        state.meta.setdefault("gcp/rate", _FIRST_RATE)
+        time = ORDER.get(state) - 1
+        self._ids = [StoredIdMode(settings, state, mode) for mode in range(time)]
+        self._time = StoredTimeMode(settings, state, time)
+        self._reservoir, self._refits = Reservoir(settings, state), RefitSchedule(settings, state)
+        if not FACTOR_RATE.exists(state):
+            FACTOR_RATE.set(state, _FIRST_RATE)
 
     def fit(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> Progress:
-        fresh = self._time.stiffness(entries.rows[-1]) == 0
+        fresh = self._time.curvatures(entries.rows[-1]) == 0
         batch = self._batch(entries, fresh, backend)
-        if self.state.meta["batches"]:
+        if BATCHES.get(self.state):
             descent = self._fit_step(batch)
         else:
-            batch.guesses.draw(batch.rng)
-            epochs = _PROVISIONAL_EPOCHS if self._reviews.awaits(entries) else _STATIC_EPOCHS
+            batch.initialiser.draw_rows(batch.rng)
+            epochs = _PROVISIONAL_EPOCHS if self._refits.awaits(entries) else _STATIC_EPOCHS
             descent = self._fit_all(batch, [], epochs)
-        self._keep(batch, descent, shape)
-        if recent := self._reviews.after(entries, self._reservoir.steps):
-            self._review(recent, shape)
+        self._store(batch, descent, shape)
+        if recent := self._refits.after(entries, self._reservoir.steps):
+            self._refit(recent, shape)
         return batch.progress(descent)
 
     def retire(self, first: int) -> None:
-        self._reviews.forget_before(first)
+        self._refits.forget_before(first)
         self._time.drop_before(first)
 
-    def _batch(self, entries: Entries, fresh: np.ndarray, backend: Backend) -> Batch:
-        rng = np.random.default_rng([self.settings.seed, self.state.meta["batches"]])
+    def _batch(self, entries: Entries, fresh: np.ndarray, backend: Backend) -> GcpBatch:
+        rng = np.random.default_rng([self.settings.seed, BATCHES.get(self.state)])
         *ids, steps = entries.rows
         selections = [m.select(rows, rng.random()) for m, rows in zip(self._ids, ids, strict=True)]
         selections.append(self._time.select(steps))
         modes = zip((*self._ids, self._time), selections, strict=True)
         active = ActiveRows(selections, [mode.factor.read(chosen.rows) for mode, chosen in modes])
-        return Batch(self.settings, entries, active, fresh, backend, rng)
+        return GcpBatch(self.settings, entries, active, fresh, backend, rng)
 
-    def _fit_step(self, batch: Batch) -> Descent:
+    def _fit_step(self, batch: GcpBatch) -> Descent:
         """The time rows with a fresh ADAM, then the others with the moments that they had."""
-        active, gcp, meta = batch.active, self.gcp, self.state.meta
-        batch.guesses.follow(batch.fresh, self._time.typical, meta["gcp/level"])
+        active, gcp, rate = batch.active, self.gcp, FACTOR_RATE.get(self.state)
+        batch.initialiser.start_time_rows(batch.fresh, self._time.typical, LEVEL.get(self.state))
         # A new id has had only zeros so far, which for most losses is what a zero row says.
-        was_zero = self.settings.missing == "zero" and not batch.guesses.logarithmic
+        was_zero = self.settings.missing == "zero" and not batch.initialiser.logarithmic
         self._start_new_ids(active, 0.0 if was_zero else 1.0)
         history = self._history(batch, self._time.factor.table.size, 0)
         if was_zero and any(selection.new.any() for selection in active.selections[:-1]):
@@ -93,12 +95,12 @@ class OnlineGcp:
         schedule, time = self._schedule(epochs, gcp.epoch_steps), active.order - 1
         descent.run(range(time, time + 1), gcp.time_rate, schedule)
         new = np.concatenate([selection.new for selection in active.selections])
-        rates = np.where(new, gcp.time_rate, gcp.factor_rate or meta["gcp/rate"])
+        rates = np.where(new, gcp.time_rate, gcp.factor_rate or rate)
         change = _RATE_RISE if descent.run(range(time), rates, schedule) else _RATE_FALL
-        meta["gcp/rate"] = min(max(meta["gcp/rate"] * change, _LEAST_RATE), _MOST_RATE)
+        FACTOR_RATE.set(self.state, min(max(rate * change, _LEAST_RATE), _MOST_RATE))
         return descent
 
-    def _fit_all(self, batch: Batch, history: list[Term], epochs: int) -> Descent:
+    def _fit_all(self, batch: GcpBatch, history: list[ObjectiveTerm], epochs: int) -> Descent:
         """A static fit, of all modes at once."""
         descent = batch.descent(history)
         epochs = min(epochs, max(_PROVISIONAL_EPOCHS, _STATIC_ROWS // len(batch.active.values)))
@@ -106,40 +108,40 @@ class OnlineGcp:
         descent.run(range(batch.active.order), self.gcp.time_rate / (2 if history else 1), schedule)
         return descent
 
-    def _review(self, entries: Entries, shape: tuple[int, ...]) -> None:
+    def _refit(self, entries: Entries, shape: tuple[int, ...]) -> None:
         steps = entries.rows[-1]
         # Its entries are bounded, and too few to repay so many round trips to workers.
         batch = self._batch(entries, np.ones(len(steps), bool), CpuBackend())
         history = self._history(batch, int(steps[0]), len(steps))
-        epochs = _REVIEW_EPOCHS if history else _STATIC_EPOCHS
-        self._keep(batch, self._fit_all(batch, history, epochs), shape)
+        epochs = _REFIT_EPOCHS if history else _STATIC_EPOCHS
+        self._store(batch, self._fit_all(batch, history, epochs), shape)
 
-    def _history(self, batch: Batch, before: int, skipped: int) -> list[Term]:
+    def _history(self, batch: GcpBatch, before: int, skipped: int) -> list[ObjectiveTerm]:
         """What holds the model to the steps before this one, which leaves out the `skipped`
         newest, and to what the batch's late steps had."""
         reservoir, rank = self._reservoir, self.settings.rank
-        late = self._time.stiffness(batch.entries.rows[-1]) * ~batch.fresh
+        late = self._time.curvatures(batch.entries.rows[-1]) * ~batch.fresh
         # With missing="zero", the sampler holds late steps to the values that they had.
         late *= self.settings.missing == "unknown"
         past, window = reservoir.rows_before(before), np.zeros((rank, rank))
-        terms: list[Term] = []
+        terms: list[ObjectiveTerm] = []
         if len(past) and self.settings.solver == "auto":
-            memory, largest = reservoir.memory(skipped), self.state.meta["gcp/largest"]
-            terms.append(Replay(self.settings, batch, past, memory, largest))
+            memory, largest = reservoir.memory(skipped), LARGEST_VALUE.get(self.state)
+            terms.append(LossHistoryTerm(self.settings, batch, past, memory, largest))
         else:
             window = reservoir.window(before, skipped)
         if window.any() or late.any():
-            terms.append(History(batch.active, rank, window, late))
+            terms.append(SquaredHistoryTerm(batch.active, rank, window, late))
         return terms
 
     def _start_new_ids(self, active: ActiveRows, share: float) -> None:
         for n, mode in enumerate(self._ids):
             active.modes[n][active.selections[n].new, : self.settings.rank] = share * mode.typical
 
-    def _schedule(self, epochs: int, steps: int) -> Schedule:
-        return Schedule(epochs, steps, self.gcp.max_failures, self.settings.tol or 0.0)
+    def _schedule(self, epochs: int, steps: int) -> EpochSchedule:
+        return EpochSchedule(epochs, steps, self.gcp.max_failures, self.settings.tol or 0.0)
 
-    def _keep(self, batch: Batch, descent: Descent, shape: tuple[int, ...]) -> None:
+    def _store(self, batch: GcpBatch, descent: Descent, shape: tuple[int, ...]) -> None:
         active, fresh, rank = batch.active, batch.fresh, self.settings.rank
         time_scales = np.ones(active.values.shape[1])
         for n, mode in enumerate(self._ids):
@@ -147,16 +149,59 @@ class OnlineGcp:
             norms[(norms == 0) | (self.gcp.factor_penalty > 0)] = 1
             time_scales *= norms
             mode.write(shape[n], active.selections[n].rows, active.modes[n], 1 / norms)
-            mode.keep(active.selections[n], descent.moments[active.spans[n]])
+            mode.store(active.selections[n], descent.moments[active.spans[n]])
             mode.typical = active.mean(n) / norms
 
         steps, rows, new = batch.entries.rows[-1], active.modes[-1], active.selections[-1].new
-        stiffness = batch.guesses.stiffness()[fresh]
+        curvatures = batch.initialiser.curvatures()[fresh]
         self._time.write(shape[-1], steps, rows, time_scales)
-        self._time.keep(steps[fresh], batch.local_losses(descent)[fresh], stiffness)
-        self._reservoir.offer(steps[fresh], stiffness, rows[fresh, :rank], new[fresh], batch.rng)
+        self._time.store(steps[fresh], batch.local_losses(descent)[fresh], curvatures)
+        self._reservoir.offer(steps[fresh], curvatures, rows[fresh, :rank], new[fresh], batch.rng)
         self._reservoir.rescale(time_scales[:rank])
-        meta = self.state.meta
-        meta["gcp/largest"] = max(meta.get("gcp/largest", 0), float(batch.entries.values.max()))
+        largest = max(LARGEST_VALUE.get(self.state, 0.0), float(batch.entries.values.max()))
+        LARGEST_VALUE.set(self.state, largest)
         if fresh[-1] and steps[-1] == shape[-1] - 1:
-            meta["gcp/level"] = float(batch.guesses.levels[-1])
+            LEVEL.set(self.state, float(batch.initialiser.levels[-1]))
+
+
+class RefitSchedule:
+    """When the newest time steps are fitted again, together and from their entries.
+
+    Under "online-gcp" there is one refit, the warm start. Under "auto" they never stop, as
+    only they can take components far from where the first steps put them.
+    """
+
+    def __init__(self, settings: Settings, state: State) -> None:
+        self._settings, self._state, self._buffer = settings, state, SlidingReplayBuffer(state)
+        self._repeat = settings.solver == "auto"
+        first = 4 if self._repeat else (settings.gcp or GcpSettings()).warm_start
+        if not NEXT_REFIT.exists(state):
+            NEXT_REFIT.set(state, first)
+
+    def awaits(self, entries: Entries) -> bool:
+        """Whether a first batch is too short for a static fit, so that a refit will see it."""
+        due = NEXT_REFIT.get(self._state)
+        return due is not None and len(entries.rows[-1]) < due and self._buffer.takes(entries)
+
+    def after(self, entries: Entries, steps: int) -> Entries | None:
+        """Note a batch that brought the time steps learnt to `steps`. Returns what to refit."""
+        due, is_first = NEXT_REFIT.get(self._state), not BATCHES.get(self._state)
+        if due is None:
+            return None
+        half_life = self._settings.half_life or math.inf
+        is_due = not self.awaits(entries) if is_first else steps >= due
+        self._buffer.add(entries)
+        now = int(entries.rows[-1][-1])
+        self._buffer.forget_before(int(max(now - _HALF_LIVES_HELD * half_life, 0)))
+        if not is_due:
+            return None
+        held = None if is_first else self._buffer.entries(self._settings.merge)
+        if self._repeat:
+            NEXT_REFIT.set(self._state, steps + max(4, int(min(steps, _LONGEST_GAP, half_life))))
+        else:
+            NEXT_REFIT.set(self._state, None)
+            self._buffer.forget_before(MAX_IDS_PER_MODE)
+        return held
+
+    def forget_before(self, step: int) -> None:
+        self._buffer.forget_before(step)

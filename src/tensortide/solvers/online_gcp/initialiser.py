@@ -15,12 +15,14 @@ from tensortide.tensor.entries import Entries
 # Of a typical entry. At exactly 0, one gradient of x / ε would stall ADAM for thousands of steps.
 _FLOOR = 1e-3
 # How far a time row may be expected to go: in levels under a log link, and in odds of each 1.
-_LOG_REACH, _ODDS_REACH = 2.0, 100.0
+_LOG_RANGE, _ODDS_RANGE = 2.0, 100.0
 # A tensor of a few cells has a low level, but still needs room for a probability near 1.
-_LEAST_LOG_REACH = 10.0
+_LEAST_LOG_RANGE = 10.0
 
 
-class Guesses:
+class Initialiser:
+    """Works from the best constant model of each of a batch's time slices."""
+
     def __init__(self, settings: Settings, entries: Entries, active: ActiveRows) -> None:
         self._settings, self._entries, self._active = settings, entries, active
         self._rank, self._loss = settings.rank, loss_code(settings.loss)
@@ -43,7 +45,7 @@ class Guesses:
         self.levels = magnitudes * math.sqrt(self._size)
         """For each time slice, about the norm of the best constant model."""
 
-    def draw(self, rng: np.random.Generator) -> None:
+    def draw_rows(self, rng: np.random.Generator) -> None:
         """Random rows for a first batch, whose model has about the right mean."""
         *spatial, time = (rows[:, : self._rank] for rows in self._active.modes)
         for mode, rows in enumerate(spatial):
@@ -51,7 +53,7 @@ class Guesses:
                 rows[:] = rng.uniform(-1, 1, rows.shape)
                 rows[:, 0] = 1
             else:
-                rows[:] = rng.uniform(0.1, 1, rows.shape) * self._activity(mode)[:, None]
+                rows[:] = rng.uniform(0.1, 1, rows.shape) * self._relative_sizes(mode)[:, None]
             rows /= np.linalg.norm(rows, axis=0)
         time[:] = rng.uniform(0.5, 1, time.shape)
         if self.logarithmic:
@@ -63,7 +65,7 @@ class Guesses:
             means = np.prod([rows.mean(axis=0, dtype=np.float64) for rows in spatial], axis=0)
             time *= (self._constants / (time @ means))[:, None]
 
-    def follow(self, new: np.ndarray, previous: np.ndarray, previous_level: float) -> None:
+    def start_time_rows(self, new: np.ndarray, previous: np.ndarray, previous_level: float) -> None:
         """Start the `new` time rows from the previous one, scaled to their own level."""
         time, levels = self._active.modes[-1][:, : self._rank], self.levels[new, None]
         if self.logarithmic:
@@ -73,7 +75,7 @@ class Guesses:
         else:
             time[new] = levels / self._rank
 
-    def sizes(self) -> tuple[np.ndarray, np.ndarray]:
+    def step_sizes(self) -> tuple[np.ndarray, np.ndarray]:
         """For each active row, the size to which its steps are relative, and its floor."""
         active = self._active
         squares = np.einsum("ij,ij->i", active.values, active.values, dtype=np.float64) / self._rank
@@ -89,13 +91,13 @@ class Guesses:
         """A weak ν for each time slice. Without one, the losses that are least at an infinite m
         would let a row grow in every step, until it overflows."""
         if self.logarithmic:
-            return self._rank / ((_LOG_REACH * self.levels) ** 2 + _LEAST_LOG_REACH**2)
+            return self._rank / ((_LOG_RANGE * self.levels) ** 2 + _LEAST_LOG_RANGE**2)
         if self._properties.link == "odds":
             ones = np.bincount(self._entries.cells[:, -1], self._entries.values) + 1
-            return self._rank * self._density / (_ODDS_REACH**2 * ones)
+            return self._rank * self._density / (_ODDS_RANGE**2 * ones)
         return np.zeros(len(self.levels))
 
-    def stiffness(self) -> np.ndarray:
+    def curvatures(self) -> np.ndarray:
         """For each time slice, an s at which ½ s ‖ΔM‖² is about what a change ΔM of the present
         model would add to its loss; 0 where the model has nothing to lose."""
         entries, typical = self._entries, self._constants
@@ -111,7 +113,7 @@ class Guesses:
             * (self.levels > 0)
         )
 
-    def _activity(self, mode: int) -> np.ndarray:
+    def _relative_sizes(self, mode: int) -> np.ndarray:
         """How large each slice's values are, relative to those of the largest."""
         slices = self._entries.cells[:, mode]
         cells = np.bincount(slices) if self._settings.missing == "unknown" else 1

@@ -88,9 +88,9 @@ def test_a_state_made_with_other_settings_is_refused(model, events, named):
 
 
 def test_a_file_with_other_settings_is_named(tmp_path):
-    meta = Stream(configure({"rank": 2})).state.meta
+    state = Stream(configure({"rank": 2})).state
     with pytest.raises(InputError, match=r"m\.npz was made .* rank is 2 there .* match the file"):
-        check_compatible(configure(), meta, tmp_path / "m.npz")
+        check_compatible(configure(), state, tmp_path / "m.npz")
 
 
 def test_settings_that_only_steer_may_change():

@@ -18,8 +18,8 @@ from tensortide.query.ranking import Ranking
 from tensortide.query.sources import FixedSource, RedisSource
 from tensortide.query.status import Status
 from tensortide.query.timeline import Timeline
-from tensortide.ranking import seen
 from tensortide.state import State
+from tensortide.state.schema.ranking import SEEN
 from tensortide.store.connection import Connection
 from tensortide.store.model_file import load_model
 
@@ -105,7 +105,7 @@ class Client:
         rest are ranked by what ids with a similar history have lately met for the first time.
         """
         with self._lock:
-            view = self._source.view(seen.PARTS if exclude_seen else ())
+            view = self._source.view((SEEN.part,) if exclude_seen else ())
             return ranking.top(view, mode, given or {}, k, allow, deny, exclude_seen)
 
     def similar(
@@ -130,5 +130,5 @@ class Client:
         """The most unusual retained windows, with the ids and cells that explain them."""
         check_count(k)
         with self._lock:
-            view = self._source.view(tuple(f"table:{name}" for name in reading.TABLES))
+            view = self._source.view(reading.PARTS)
             return reading.top_anomalies(view.state, k, min_score)

@@ -1,7 +1,6 @@
 """A model with the ids, windows and counters around it. `fit` and the aggregator both run one."""
 
 from collections.abc import Callable
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -16,6 +15,8 @@ from tensortide.ranking.seen import SeenRecorder
 from tensortide.solvers.interface import Progress
 from tensortide.state import State
 from tensortide.state.compatibility import check_compatible
+from tensortide.state.schema.events import COUNTS, EVENTS, RETIRED_START, WINDOWS, Counts
+from tensortide.state.schema.model import SETTINGS
 
 
 class Stream:
@@ -29,13 +30,13 @@ class Stream:
             self.model = StreamingCP(**msgspec.to_builtins(config.settings))
             state = self.model.state
             state.ids = [[] for _ in config.events.modes]
-            state.meta["counts"] = {"events": 0, "rejected": 0, "late": 0, "windows": 0}
+            COUNTS.set(state, Counts())
         else:
-            check_compatible(config, state.meta)
-            state.meta["settings"] = msgspec.to_builtins(config.settings)
+            check_compatible(config, state)
+            SETTINGS.set(state, config.settings)
             self.model = StreamingCP.from_state(state)
-        state.meta["events"] = msgspec.to_builtins(config.events)
-        state.table("windows", 1, np.int64)
+        EVENTS.set(state, config.events)
+        WINDOWS.open(state, 1, np.int64)
         self.scorer = Scorer(state)
         self._seen = SeenRecorder(state, config.events.seen_modes)
         self._retention = None if keep_all else config.events.retention
@@ -45,33 +46,37 @@ class Stream:
         return self.model.state
 
     @property
-    def counts(self) -> dict[str, Any]:
+    def counts(self) -> dict[str, int]:
         """Events applied, how many of them were late, events rejected, and windows."""
-        return self.state.meta["counts"]
+        return msgspec.structs.asdict(COUNTS.get(self.state))
 
     def apply(self, window: Window) -> Progress:
         """Learn the indexer's next window. If this raises, the state is as it was."""
-        sightings = self.scorer.expect(window)
+        observations = self.scorer.expect(window)
         progress = self.model.fit_entries(window.entries)
         for known, new in zip(self.state.ids, window.new_ids, strict=True):
             known.extend(new)
-        self.state.tables["windows"].append(np.array(window.new_starts, np.int64)[:, None])
+        WINDOWS.get(self.state).append(np.array(window.new_starts, np.int64)[:, None])
         self._seen.record(window.entries.rows, window.entries.cells)
-        self.counts["events"] += window.events
-        self.counts["late"] += window.late
-        self.counts["windows"] += len(window.new_starts)
-        self.scorer.record(sightings, progress.fit)
+        counts = COUNTS.get(self.state)
+        counts.events += window.events
+        counts.late += window.late
+        counts.windows += len(window.new_starts)
+        COUNTS.set(self.state, counts)
+        self.scorer.record(observations, progress.fit)
         self._retire()
         return progress
 
     def count_rejected(self, events: int) -> None:
-        self.counts["rejected"] += events
+        counts = COUNTS.get(self.state)
+        counts.rejected += events
+        COUNTS.set(self.state, counts)
 
     def _retire(self) -> None:
-        windows, meta = self.state.tables["windows"], self.state.meta
+        windows = WINDOWS.get(self.state)
         if self._retention and len(windows.data) > self._retention:
             newest = int(windows.data[: -self._retention].max())
-            meta["retired_start"] = max(newest, meta.get("retired_start", newest))
+            RETIRED_START.set(self.state, max(newest, RETIRED_START.get(self.state, newest)))
             windows.drop_before(windows.size - self._retention)
             self.model.retain(self._retention)
             self.scorer.drop_before(windows.first)

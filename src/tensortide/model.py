@@ -3,7 +3,6 @@
 from os import PathLike
 from typing import Any, Self
 
-import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -18,6 +17,7 @@ from tensortide.solvers.registry import make_solver
 from tensortide.state import State
 from tensortide.state.bounds import note_extremes
 from tensortide.state.decomposition import Decomposition, as_coords
+from tensortide.state.schema.model import BATCHES, FACTOR, ORDER, SETTINGS
 from tensortide.tensor.entries import Entries, gather_entries
 
 
@@ -48,7 +48,10 @@ class StreamingCP(Decomposition):
     ) -> None:
         given = locals()
         checked = parse_settings({name: given[name] for name in Settings.__struct_fields__})
-        self._attach(State(meta={"settings": msgspec.to_builtins(checked), "batches": 0}), device)
+        state = State()
+        SETTINGS.set(state, checked)
+        BATCHES.set(state, 0)
+        self._attach(state, device)
 
     @classmethod
     def from_state(cls, state: State, device: str = "cpu") -> Self:
@@ -91,7 +94,7 @@ class StreamingCP(Decomposition):
             self._solver = self._first_fit(entries, shape)
         else:
             self.progress = self._solver.fit(entries, shape, self.backend)
-        self.state.meta["batches"] += 1
+        BATCHES.set(self.state, BATCHES.get(self.state) + 1)
         if self.settings.missing == "unknown":
             note_extremes(self.state, entries.coords(), entries.values)
         assert self.progress is not None
@@ -119,20 +122,16 @@ class StreamingCP(Decomposition):
 
     def _first_fit(self, entries: Entries, shape: tuple[int, ...]) -> Solver:
         state = self.state
-        before = dict(state.meta), dict(state.arrays), dict(state.tables)
-        try:
-            state.meta["order"] = len(shape)
+        with state.restored_on_error():
+            ORDER.set(state, len(shape))
             solver = make_solver(self.settings, state)
             self.progress = solver.fit(entries, shape, self.backend)
-        except BaseException:
-            state.meta, state.arrays, state.tables = before
-            raise
         return solver
 
     def _grown_shape(self, entries: Entries) -> tuple[int, ...]:
         shape = []
         for mode, rows in enumerate(entries.rows):
-            table = self.state.tables.get(f"factor/{mode}")
+            table = FACTOR.at(mode=mode).find(self.state)
             size = rows.item(-1) + 1
             if size > MAX_IDS_PER_MODE:
                 raise InputError(

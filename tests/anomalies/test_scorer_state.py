@@ -13,6 +13,7 @@ from tensortide.anomalies.reading import anomalies_since, top_anomalies
 from tensortide.core.calendar import DAY
 from tensortide.errors import DivergedError
 from tensortide.ingest.events.batch import concatenate
+from tensortide.state.schema.anomalies import CAUSES
 from tensortide.store.model_file import load_model, save_model
 
 
@@ -44,7 +45,7 @@ def test_scores_and_causes_leave_with_their_time_rows():
         MONDAY + day * DAY for day in range(95, 125)
     ]
     causes = sum(len(anomaly.ids) + len(anomaly.cells) for anomaly in traffic.scores())
-    assert 0 < causes == len(tables[layout.CAUSES].data)
+    assert 0 < causes == len(tables[CAUSES.name].data)
     assert all(np.isfinite(table.data).all() for table in tables.values())
 
 

@@ -3,7 +3,9 @@ import pytest
 
 from support.states import assert_same_state, change_at_random, sample_state
 from tensortide import StreamingCP
+from tensortide.config.events import EventsConfig
 from tensortide.errors import InputError
+from tensortide.state.schema.events import EVENTS, WINDOWS
 from tensortide.store import model_file
 from tensortide.store.model_file import load_model, save_model
 
@@ -22,10 +24,10 @@ def test_numpy_reads_factors_and_ids(tmp_path):
     model.retain(2)
     model.save(tmp_path / "plain.npz")
     model.state.ids = [["007", "ü" * 100], ["a", "b", "c"]]
-    model.state.table("windows", 1, np.int64).grow(3)
+    WINDOWS.open(model.state, 1, np.int64).grow(3)
     model.state.tables["windows"].data[:, 0] = [0, 10**6, 2 * 10**6]
     for name, window in [("named", "1s"), ("steps", "1")]:
-        model.state.meta["events"] = {"window": window, "timezone": "UTC"}
+        EVENTS.set(model.state, EventsConfig(["a", "b"], "t", window))
         model.save(tmp_path / f"{name}.npz")
 
     with np.load(tmp_path / "plain.npz") as plain, np.load(tmp_path / "named.npz") as named:

@@ -13,6 +13,8 @@ from support.stored_models import (
     load_fixture,
 )
 from tensortide import Client
+from tensortide.query import view
+from tensortide.state.bounds import bounds
 from tensortide.store.model_file import load_model, save_model
 from tensortide.store.redis_store import RedisStore
 
@@ -44,3 +46,11 @@ def test_a_model_resumes_exactly_from_redis_and_from_a_file(family, name, redis_
     save_model(store.load(), tmp_path / "model.npz")
     resumed = learn(config, shop_rows(range(20, 24)), load_model(tmp_path / "model.npz"))
     assert_same_state(resumed, learn(config, shop_rows(range(24))))
+
+
+def test_the_ends_of_a_scale_survive_migration(name, redis_url):
+    assert bounds(load_model(FOLDER / "format-1" / "completion.npz")) == (1, 5)
+    store = RedisStore(family_config("completion", name, redis_url).redis, name)
+    load_fixture(store.connection, "completion")
+    store.claim()
+    assert bounds(store.load(view.PARTS)) == (1, 5)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tensortide.state import State
+from tensortide.state.keys import Rows, TableKey
 
 
 def assert_same_state(found, expected):
@@ -19,7 +20,7 @@ def assert_same_state(found, expected):
 
 def sample_state(rows=1000, columns=17):
     state = State(meta={"step": 0, "limit": float("inf")}, ids=[[], []])
-    table = state.table("rows", columns, np.float32)
+    table = TableKey("rows", Rows.OTHER).open(state, columns, np.float32)
     table.grow(rows)
     table.data[:] = np.random.default_rng(0).random(table.data.shape)
     state.arrays["matrix"] = np.asfortranarray(np.arange(6.0).reshape(2, 3))
@@ -35,8 +36,8 @@ def change_at_random(state, rng):
         if rng.random() < 0.1:
             state.tables.pop(name, None)
         if rng.random() < 0.9:
-            table = state.table(
-                name, int(rng.choice([1, 17, 3000])), rng.choice(["f4", "i8", "u1"])
+            table = TableKey(name, Rows.OTHER).open(
+                state, int(rng.choice([1, 17, 3000])), rng.choice(["f4", "i8", "u1"])
             )
             table.grow(table.size + int(rng.integers(3 + 9000 // table.data.shape[1])))
             if rng.random() < 0.3:

@@ -14,6 +14,7 @@ from tensortide.kernels.rows import lanes_of
 from tensortide.solvers.lazy_factor import LazyFactor
 from tensortide.state import State
 from tensortide.state.factor import Factor
+from tensortide.state.schema.model import ORDER
 
 _SAMPLE = 128
 
@@ -36,7 +37,7 @@ class CellModel:
 
     def __init__(self, state: State, settings: Settings) -> None:
         self._loss = settings.loss
-        rank, order = Factor(state, 0).rank, state.meta["order"]
+        rank, order = Factor(state, 0).rank, ORDER.get(state)
         self._factors = [LazyFactor(state, n, rank, settings.dtype) for n in range(order)]
 
     def id_rows(self, checked: list[np.ndarray]) -> list[np.ndarray]:

@@ -1,12 +1,6 @@
-"""Where scores and their causes lie in a State."""
+"""The columns of the scores table, and the marks in it and in the causes table."""
 
 from typing import Literal, get_args
-
-SCORES = "anomalies/scores"
-"""float64, one row per time row, with the columns below."""
-CAUSES = "anomalies/causes"
-"""float64. A row is a factor row for each mode but time (ANY for the modes that it does not
-name), then the observed and the expected amount."""
 
 (
     SCORE,

@@ -7,9 +7,11 @@ from tensortide.anomalies import layout
 from tensortide.anomalies.layout import Kind
 from tensortide.core.calendar import Calendar
 from tensortide.state import State
+from tensortide.state.schema.anomalies import CAUSES, SCORES
+from tensortide.state.schema.events import WINDOWS, calendar_of, mode_names
 
-TABLES = ("windows", layout.SCORES, layout.CAUSES)
-"""All that is read here, besides `state.meta` and `state.ids`."""
+PARTS = (WINDOWS.part, SCORES.part, CAUSES.part)
+"""All that is read here, besides the ids and the small values."""
 
 
 class IdCause(msgspec.Struct, frozen=True):
@@ -43,7 +45,7 @@ class Anomaly(msgspec.Struct, frozen=True):
 
 def top_anomalies(state: State, k: int = 10, min_score: float = 0.0) -> list[Anomaly]:
     """The `k` highest scores among the retained windows, highest first."""
-    table = state.tables.get(layout.SCORES)
+    table = SCORES.find(state)
     if table is None:
         return []
     scores = table.data[:, [layout.GAP_SCORE, layout.SCORE]].ravel()
@@ -53,7 +55,7 @@ def top_anomalies(state: State, k: int = 10, min_score: float = 0.0) -> list[Ano
 
 def anomalies_since(state: State, time_row: int) -> list[Anomaly]:
     """Every score from that time row on, in the order of time."""
-    table = state.tables.get(layout.SCORES)
+    table = SCORES.find(state)
     if table is None:
         return []
     skipped = max(time_row - table.first, 0)
@@ -63,10 +65,13 @@ def anomalies_since(state: State, time_row: int) -> list[Anomaly]:
 
 def _read(state: State, places: np.ndarray) -> list[Anomaly]:
     """Each held row has two places: the gap before its window, then the window."""
-    calendar, table = Calendar.of(state.meta), state.tables[layout.SCORES]
-    starts = state.tables["windows"].read(places // 2 + table.first)[:, 0].tolist()
+    calendar, table = calendar_of(state), SCORES.get(state)
+    starts = WINDOWS.get(state).read(places // 2 + table.first)[:, 0].tolist()
+    modes = mode_names(state)
     return [
-        _window(state, calendar, record, start) if place % 2 else _gap(calendar, record, start)
+        _window(state, modes, calendar, record, start)
+        if place % 2
+        else _gap(calendar, record, start)
         for place, record, start in zip(
             places.tolist(), table.data[places // 2].tolist(), starts, strict=True
         )
@@ -79,11 +84,12 @@ def _gap(calendar: Calendar, record: list[float], end: int) -> Anomaly:
     return Anomaly(calendar.label(start), start, end, score, "empty", 0.0, expected, [], [])
 
 
-def _window(state: State, calendar: Calendar, record: list[float], start: int) -> Anomaly:
-    modes = state.meta["events"]["modes"]
+def _window(
+    state: State, modes: list[str], calendar: Calendar, record: list[float], start: int
+) -> Anomaly:
     rows = int(record[layout.FIRST_CAUSE]) + np.arange(int(record[layout.CAUSE_COUNT]))
     ids, cells = [], []
-    for *cell, observed, expected in state.tables[layout.CAUSES].read(rows).tolist():
+    for *cell, observed, expected in CAUSES.get(state).read(rows).tolist():
         named = {
             modes[n]: state.ids[n][int(row)] for n, row in enumerate(cell) if row != layout.ANY
         }

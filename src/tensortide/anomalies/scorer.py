@@ -14,28 +14,26 @@ from tensortide.anomalies.shares import Shares, Tally
 from tensortide.anomalies.sighting import Measure, Sighting
 from tensortide.anomalies.surprise import root
 from tensortide.anomalies.trial import Trial
-from tensortide.core.calendar import Calendar
-from tensortide.core.settings import parse_settings
 from tensortide.ingest.events.indexer import Window
 from tensortide.state import State
+from tensortide.state.schema.anomalies import CAUSES, FORECAST_ERRORS, NEWEST_SCORED, SCORES
+from tensortide.state.schema.events import EVENTS, calendar_of
+from tensortide.state.schema.model import SETTINGS
 from tensortide.tensor.entries import Entries
-
-_ERRORS = "anomalies/errors"
-_NEWEST = "anomalies/newest"
 
 
 class Scorer:
     """Call `expect` before the model learns a window, and `record` once it has."""
 
     def __init__(self, state: State) -> None:
-        self._state, self._settings = state, parse_settings(state.meta["settings"])
-        self._calendar = Calendar.of(state.meta)
+        self._state, self._settings = state, SETTINGS.get(state)
+        self._calendar = calendar_of(state)
         self._clock = Clock(self._calendar)
-        self._measure = Measure.of(self._settings, state.meta["events"]["value"] is not None)
+        self._measure = Measure.of(self._settings, EVENTS.get(state).value is not None)
         modes = len(state.ids)
         self._shares = [Shares(state, n, self._clock, self._measure.grain) for n in range(modes)]
-        self._scores = state.table(layout.SCORES, layout.COLUMNS, np.float64)
-        self._causes = state.table(layout.CAUSES, modes + 2, np.float64)
+        self._scores = SCORES.open(state, layout.COLUMNS, np.float64)
+        self._causes = CAUSES.open(state, modes + 2, np.float64)
         self._cell_model: CellModel | None = None
 
     def expect(self, window: Window) -> list[Sighting]:
@@ -63,14 +61,16 @@ class Scorer:
 
     def record(self, sightings: list[Sighting], fit: float) -> None:
         """Score the windows and add them to what is usual. The state must have their ids."""
-        meta = self._state.meta
         for seen in sightings:
             record = self._new_record(seen, fit)
-            if _NEWEST not in meta:
+            newest = NEWEST_SCORED.get(self._state, None)
+            if newest is None:
                 self._learn_shares(seen, 1.0)
-            elif seen.start > meta[_NEWEST]:
-                self._judge(seen, record, self._calendar.end(meta[_NEWEST]))
-            meta[_NEWEST] = max(seen.start, meta.get(_NEWEST, seen.start))
+            elif seen.start > newest:
+                self._judge(seen, record, self._calendar.end(newest))
+            NEWEST_SCORED.set(
+                self._state, seen.start if newest is None else max(seen.start, newest)
+            )
             self._scores.append(record[None])
 
     def silence(self, now: int) -> float:
@@ -108,13 +108,14 @@ class Scorer:
         return record
 
     def _judge(self, seen: Sighting, record: np.ndarray, gap_start: int) -> None:
-        past, arrays = self._past(record[layout.POSITION]), self._state.arrays
+        past = self._past(record[layout.POSITION])
         if gap_start < seen.start:
             record[layout.GAP_START] = gap_start
             record[layout.GAP_SCORE], record[layout.GAP_EXPECTED] = past.check_gap(is_over=True)
-        errors = arrays.get(_ERRORS, np.zeros((2, len(self._clock.cycles), 2)))
-        arrays[_ERRORS] = errors.copy()
-        trial = Trial(seen, self._measure, past, record, arrays[_ERRORS])
+        stored = FORECAST_ERRORS.find(self._state)
+        errors = np.zeros((2, len(self._clock.cycles), 2)) if stored is None else stored.copy()
+        FORECAST_ERRORS.set(self._state, errors)
+        trial = Trial(seen, self._measure, past, record, errors)
         # A flood must not drown the shares that took many windows to learn.
         most = 2 * trial.usual_total + 10 * self._measure.grain
         tallies = self._learn_shares(seen, most / seen.total if 0 < most < seen.total else 1.0)

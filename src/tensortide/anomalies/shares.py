@@ -9,6 +9,7 @@ from tensortide.anomalies.clock import Clock
 from tensortide.anomalies.surprise import CLIP, keep_largest, root
 from tensortide.kernels.jit import kernel
 from tensortide.state import State
+from tensortide.state.schema.anomalies import ID_PROFILES, MODE_PROFILE, WATCHED
 
 # So many of a mode's heaviest ids are checked even when a window lacks them.
 _WATCHED = 32
@@ -34,26 +35,29 @@ class Tally(NamedTuple):
 class Shares:
     def __init__(self, state: State, mode: int, clock: Clock, grain: float) -> None:
         self._state, self._clock, self._grain, self._mode = state, clock, grain, mode
-        self._name = f"anomalies/shares/{mode}"
+        self._profiles, self._whole = ID_PROFILES.at(mode=mode), MODE_PROFILE.at(mode=mode)
+        self._watched = WATCHED.at(mode=mode)
 
     def checked(self, touched: np.ndarray) -> np.ndarray:
         """The touched rows, then the watched ones that are not among them."""
-        watched = self._state.arrays.get(f"{self._name}/watched")
+        watched = self._watched.find(self._state)
         return touched if watched is None else _append_missing(touched, watched)
 
     def learn(self, checked: np.ndarray, amounts: np.ndarray, weight: float, slot: int) -> Tally:
         """Compare the amounts of the checked rows with their shares, then move the shares."""
-        arrays, columns = self._state.arrays, _AMOUNTS + self._clock.slots
-        table = self._state.table(self._name, columns, np.float32)
-        table.grow(len(self._state.ids[self._mode]))
-        whole = arrays[self._name].copy() if self._name in arrays else np.zeros(columns)
+        state, columns = self._state, _AMOUNTS + self._clock.slots
+        table = self._profiles.open(state, columns, np.float32)
+        table.grow(len(state.ids[self._mode]))
+        stored = self._whole.find(state)
+        whole = np.zeros(columns) if stored is None else stored.copy()
         profiles = table.data, checked, whole, slot, self._grain
         tally, fadings = np.empty((len(Tally._fields), len(checked))), np.empty(len(checked))
         tally[0] = amounts
         _compare(*profiles, 0.5 ** (1 / self._clock.half_life), tally, fadings)
         written, watched = _update(*profiles, weight, tally, fadings)
         table.mark(written)
-        arrays[self._name], arrays[f"{self._name}/watched"] = whole, watched
+        self._whole.set(state, whole)
+        self._watched.set(state, watched)
         return Tally(*tally)
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensortide.anomalies.cells import UsualCells, root_residuals
+from tensortide.core.losses import LOSSES
 from tensortide.core.settings import Settings
 
 _SAMPLE = 64
@@ -22,9 +23,9 @@ class Measure(NamedTuple):
 
     @classmethod
     def of(cls, settings: Settings, has_values: bool) -> "Measure":
-        rated = settings.missing == "unknown"
-        counts = rated or not has_values or settings.loss.startswith(("poisson", "bernoulli"))
-        return cls(rated, float(counts), has_values and settings.loss == "gaussian")
+        rated, loss = settings.missing == "unknown", LOSSES[settings.loss]
+        counts = rated or not has_values or loss.discrete
+        return cls(rated, float(counts), has_values and loss.constant_variance)
 
     def amounts(self, values: np.ndarray) -> np.ndarray:
         return np.ones(len(values)) if self.rated else np.abs(values, dtype=np.float64)

@@ -2,7 +2,6 @@
 
 import re
 from datetime import UTC, datetime, timedelta
-from typing import Any, Self
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -65,11 +64,6 @@ class Calendar:
         self._even = (
             self.counts_steps or self.length <= HOUR or (timezone == "UTC" and not self.months)
         )
-
-    @classmethod
-    def of(cls, meta: dict[str, Any]) -> Self:
-        """The calendar of a stored model, from its `state.meta`."""
-        return cls(meta["events"]["window"], meta["events"]["timezone"])
 
     def start(self, time: int) -> int:
         """The start of the window that holds `time`."""

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import get_args
 
 import msgspec
 import numpy as np
 
 from tensortide.config.root import Config
+from tensortide.core.losses import LOSSES, Domain
 from tensortide.errors import InputError
 from tensortide.evaluation.history import History
 from tensortide.evaluation.questions import Questions, given_cells, known_cells
@@ -19,8 +21,6 @@ from tensortide.query.view import View
 
 # Where absent cells are zero, scoring a window costs far more than learning it.
 _MOST_WINDOWS = 200
-# By the values that they take, from the fewest to all.
-_STRICTNESS = ("bernoulli", "gamma", "beta", "poisson", "gaussian")
 
 
 class Result(msgspec.Struct):
@@ -44,10 +44,10 @@ class Evaluation(msgspec.Struct):
 
 def strictest(configs: Sequence[Config]) -> Config:
     """The one to read events with, so that every model can take them."""
-    families = [config.settings.loss.split("-")[0] for config in configs]
-    if "bernoulli" in families and {"gamma", "beta"} & set(families):
+    domains = [LOSSES[config.settings.loss].domain for config in configs]
+    if {"binary", "positive"} <= set(domains):
         raise InputError("bernoulli takes 0 and 1 and gamma and beta take no 0; score them apart")
-    return configs[families.index(min(families, key=_STRICTNESS.index))]
+    return configs[domains.index(min(domains, key=get_args(Domain).index))]
 
 
 def evaluate(

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 from scipy.special import xlogy
 
+from tensortide.core.losses import LOSSES, Loss
 from tensortide.core.settings import Missing
 
 Kind = Literal["numbers", "counts", "yes/no"]
@@ -21,13 +22,14 @@ SCORES: dict[Kind, tuple[str, ...]] = {
 _LEAST_SHARE = 1e-3
 
 
-def kind_of(values: np.ndarray, missing: Missing, losses: list[str]) -> Kind:
-    if ((values == 0) | (values == 1)).all() and not any("poisson" in loss for loss in losses):
+def kind_of(values: np.ndarray, missing: Missing, losses: list[Loss]) -> Kind:
+    domains = {LOSSES[loss].domain for loss in losses}
+    if ((values == 0) | (values == 1)).all() and "count" not in domains:
         return "yes/no"
-    if any("bernoulli" in loss for loss in losses):
+    if "binary" in domains:
         return "yes/no"
     is_whole = missing == "zero" and (values >= 0).all() and (values % 1 == 0).all()
-    return "counts" if is_whole or any("poisson" in loss for loss in losses) else "numbers"
+    return "counts" if is_whole or "count" in domains else "numbers"
 
 
 def score(

@@ -19,13 +19,6 @@ class UnknownIdError(InputError):
         return cls(f"the model has not seen the {mode} {', '.join(map(repr, ids[:3]))}{more}")
 
 
-def mode_names(meta: dict[str, Any]) -> list[str]:
-    """Time comes last. A model that was fitted to indices has modes "0", "1" and so on."""
-    if "events" in meta:
-        return [*meta["events"]["modes"], meta["events"]["time"]]
-    return [str(mode) for mode in range(meta.get("order", 0))]
-
-
 def find_mode(names: list[str], mode: str | int) -> int:
     """The number of a mode that is given by its name or its number."""
     if isinstance(mode, int) and 0 <= mode < len(names):

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensortide.core.selection import largest
 from tensortide.query.view import View
-from tensortide.ranking import seen
+from tensortide.state.schema.ranking import seen_pairs
 
 # Only the newest pairs are read at each step, which bounds the work however large the record is.
 _OWN_ITEMS = 256
@@ -25,7 +25,7 @@ _TREND_WEIGHT = 0.1
 class Neighbours:
     def __init__(self, view: View, user_mode: int, item_mode: int) -> None:
         self._view, self._modes = view, (user_mode, item_mode)
-        self._table = view.state.tables[seen.table_name(user_mode, item_mode)]
+        self._table = seen_pairs(user_mode, item_mode).get(view.state)
         self._by_user = view.partners(user_mode, item_mode)
         self._by_item = view.partners(item_mode, user_mode)
 

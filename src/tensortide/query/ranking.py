@@ -12,8 +12,9 @@ from tensortide.query.modes import Id, UnknownIdError, as_ids
 from tensortide.query.neighbours import Neighbours
 from tensortide.query.prediction import Cells
 from tensortide.query.view import View, pieces
-from tensortide.ranking import seen
 from tensortide.ranking.shortlist import Shortlist
+from tensortide.state.schema.events import EVENTS
+from tensortide.state.schema.ranking import seen_pairs
 
 
 class Ranking(msgspec.Struct):
@@ -124,13 +125,13 @@ def _filters(
 
 def _counts_events(view: View) -> bool:
     """With values, the user has said that some events are worth more than others."""
-    return view.state.meta["events"]["value"] is None
+    return view.cached("events", lambda: EVENTS.get(view.state)).value is None
 
 
 def _seer(view: View, target: int, given: list[int], choice: bool | str) -> int:
     """The mode of the given id whose seen ids are to be left out."""
     name = view.names[target]
-    recorded = [mode for mode in given if seen.table_name(mode, target) in view.state.tables]
+    recorded = [mode for mode in given if seen_pairs(mode, target).find(view.state)]
     if isinstance(choice, str):
         recorded = [mode for mode in recorded if mode == view.id_mode(choice)]
     if not recorded:

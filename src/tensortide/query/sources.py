@@ -3,12 +3,14 @@
 import numpy as np
 
 from tensortide.query import status
-from tensortide.query.modes import UnknownIdError, find_mode, mode_names
+from tensortide.query.modes import UnknownIdError, find_mode
 from tensortide.query.timeline import Timeline
 from tensortide.query.view import PARTS, View
 from tensortide.state import State
 from tensortide.state.migrations import FORMAT
+from tensortide.state.schema.events import mode_names
 from tensortide.store.connection import Connection
+from tensortide.store.layout import Catalog
 from tensortide.store.lookup import look_up
 from tensortide.store.mirror import Mirror
 
@@ -22,8 +24,7 @@ class FixedSource:
         self._view: View | None = None
 
     def status(self) -> status.Status:
-        sizes = {name: table.size for name, table in self._state.tables.items()}
-        return status.find_status(self._state, sizes, None)
+        return status.find_status(self._state, Catalog.of(self._state), None)
 
     def view(self, parts: tuple[str, ...] = ()) -> View:
         self._view = self._view or View(self._state)
@@ -50,8 +51,7 @@ class RedisSource:
         head = self._windows.refresh()
         if head is None:
             raise self._connection.missing_model()
-        sizes = {name: shape.size for name, shape in head.catalog.tables.items()}
-        return status.find_status(self._windows.state, sizes, head.version)
+        return status.find_status(self._windows.state, head.catalog, head.version)
 
     def view(self, parts: tuple[str, ...] = ()) -> View:
         """The latest version, with `parts` beside those that every answer needs."""
@@ -72,7 +72,7 @@ class RedisSource:
             if rows is not None:
                 return rows
             if head.format == FORMAT:
-                names = mode_names(head.meta)
+                names = mode_names(head)
                 name = names[find_mode(names, mode)]
                 if unknown:
                     raise UnknownIdError.of(name, unknown)

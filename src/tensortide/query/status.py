@@ -5,11 +5,12 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from tensortide.core.calendar import Calendar
-from tensortide.query.modes import mode_names
 from tensortide.state import State
+from tensortide.state.schema.events import COUNTS, EVENTS, WINDOWS, calendar_of, mode_names
+from tensortide.state.schema.model import FACTOR, SETTINGS
+from tensortide.store.layout import Catalog
 
-PARTS = ("table:windows",)
+PARTS = (WINDOWS.part,)
 
 _STEPS = {"window": "1", "timezone": "UTC", "time_format": None}
 
@@ -30,25 +31,22 @@ class Status(msgspec.Struct):
     """The window, timezone and time_format of [events]."""
 
 
-def find_status(state: State, sizes: dict[str, int], version: int | None) -> Status:
-    """`sizes` are those of all tables, which `state` need not hold."""
-    meta, names = state.meta, mode_names(state.meta)
-    shape = [sizes.get(f"factor/{mode}", 0) for mode in range(len(names))]
-    counts = meta.get("counts", {"windows": shape[-1] if shape else 0})
-    table = meta.get("events", _STEPS)
-    time, latest = {key: table[key] for key in _STEPS}, None
-    if sizes.get("windows"):
-        latest = Calendar.of(meta).label(int(np.max(state.tables["windows"].data)))
-    events, rejected, late = (counts.get(name) for name in ("events", "rejected", "late"))
+def find_status(state: State, catalog: Catalog, version: int | None) -> Status:
+    """`catalog` has the sizes of all tables, which `state` need not hold."""
+    names, events, counts = mode_names(state), EVENTS.get(state, None), COUNTS.get(state, None)
+    shape = [catalog.size(FACTOR.at(mode=mode)) for mode in range(len(names))]
+    latest = None
+    if catalog.size(WINDOWS):
+        latest = calendar_of(state).label(int(np.max(WINDOWS.get(state).data)))
     return Status(
-        version,
-        events,
-        rejected,
-        late,
-        counts["windows"],
-        latest,
-        names,
-        shape,
-        dict(meta["settings"]),
-        time,
+        version=version,
+        events=counts.events if counts else None,
+        rejected=counts.rejected if counts else None,
+        late=counts.late if counts else None,
+        windows=counts.windows if counts else (shape[-1] if shape else 0),
+        latest_window=latest,
+        modes=names,
+        shape=shape,
+        settings=msgspec.to_builtins(SETTINGS.get(state)),
+        time={key: getattr(events, key) for key in _STEPS} if events else dict(_STEPS),
     )

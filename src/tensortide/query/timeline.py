@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tensortide.core.calendar import Calendar
 from tensortide.errors import InputError
 from tensortide.forecast.time_rows import Forecast
 from tensortide.query.view import View
+from tensortide.state.schema.events import EVENTS, WINDOWS, calendar_of
 
 
 class Timeline:
@@ -19,11 +19,12 @@ class Timeline:
         # The view caches this object. A reference back would keep its copy of the model alive.
         state, factor = view.state, view.factor(view.time_mode)
         self._fallback = factor.fallback
-        self._time_format = state.meta.get("events", {}).get("time_format")
-        self.calendar = Calendar.of(state.meta) if "events" in state.meta else Calendar("1")
+        events = EVENTS.get(state, None)
+        self._time_format = events.time_format if events else None
+        self.calendar = calendar_of(state)
         rows = np.arange(factor.table.first, factor.table.size)
         rows = rows[~np.isin(rows, view.gaps(view.time_mode))]
-        starts = state.tables["windows"].read(rows)[:, 0] if "events" in state.meta else rows
+        starts = WINDOWS.get(state).read(rows)[:, 0] if events else rows
         # A late event may have added a row for an earlier window.
         order = starts.argsort()
         self.starts, self.rows = starts[order], factor.rows(rows[order]).astype(np.float64)

@@ -7,14 +7,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tensortide.core.losses import LOSSES
 from tensortide.errors import InputError
-from tensortide.query.modes import find_mode, mode_names
-from tensortide.ranking.seen import Partners, table_name
+from tensortide.query.modes import find_mode
+from tensortide.ranking.seen import Partners
 from tensortide.state import State
 from tensortide.state.decomposition import Decomposition
 from tensortide.state.factor import true_rows
+from tensortide.state.schema.events import WINDOWS, mode_names
+from tensortide.state.schema.model import EXTREME_CELLS, FACTOR, TRANSFORM
+from tensortide.state.schema.ranking import seen_pairs
 
-PARTS = ("ids:", "table:factor/", "array:factor/", "table:windows")
+PARTS = ("ids:", FACTOR.part, TRANSFORM.part, EXTREME_CELLS.part, WINDOWS.part)
 """All that a view reads, but for the record of seen pairs."""
 
 _T = TypeVar("_T")
@@ -32,12 +36,9 @@ class View(Decomposition):
     def __init__(self, state: State) -> None:
         super().__init__(state)
         self._require_fitted()
-        self.names = mode_names(state.meta)
+        self.names = mode_names(state)
         self.time_mode = self.order - 1
-        self.additive = self.settings.missing == "zero" and self.settings.loss in (
-            "gaussian",
-            "poisson",
-        )
+        self.additive = self.settings.missing == "zero" and LOSSES[self.settings.loss].additive
         """Whether predictions are amounts that are linear in each row, and so can be summed."""
         # Ids and seen pairs are only ever appended to, so their indexes outlive a version.
         self._rows_by_id: list[dict[str, int]] = [{} for _ in state.ids]
@@ -88,7 +89,7 @@ class View(Decomposition):
     def partners(self, mode: int, other: int) -> Partners:
         """The record of two modes, by the rows of `mode`."""
         if (mode, other) not in self._partners:
-            table = self.state.tables[table_name(mode, other)]
+            table = seen_pairs(mode, other).get(self.state)
             self._partners[mode, other] = Partners(table, column=int(mode > other))
         self._partners[mode, other].catch_up(self.factor(mode).table.size)
         return self._partners[mode, other]

@@ -10,15 +10,10 @@ import numpy as np
 
 from tensortide.core.positions import distinct, in_ranges
 from tensortide.state import State, Table
-
-PARTS = ("table:seen/",)
+from tensortide.state.schema.ranking import seen_pairs
 
 _LOW_HALF = 0xFFFFFFFF
 _LARGE_PRIME = 2_654_435_761
-
-
-def table_name(mode: int, other: int) -> str:
-    return f"seen/{min(mode, other)}-{max(mode, other)}"
 
 
 class SeenRecorder:
@@ -26,7 +21,7 @@ class SeenRecorder:
 
     def __init__(self, state: State, modes: list[int]) -> None:
         self._records = {
-            pair: (state.table(table_name(*pair), 2, np.int32), _SortedRuns())
+            pair: (seen_pairs(*pair).open(state, 2, np.int32), _SortedRuns())
             for pair in combinations(modes, 2)
         }
         for table, known in self._records.values():

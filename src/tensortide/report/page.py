@@ -16,8 +16,10 @@ from tensortide.query import view
 from tensortide.report.cards import IDS_NEEDED, make_cards
 from tensortide.report.charts import TimeAxis
 from tensortide.state import State
+from tensortide.state.schema.anomalies import SCORES
+from tensortide.state.schema.events import EVENTS, WINDOWS, calendar_of
 
-PARTS = (*view.PARTS, *(f"table:{name}" for name in reading.TABLES))
+PARTS = (*view.PARTS, *reading.PARTS)
 """All that a report reads of a stored model."""
 
 _ANOMALIES = 10
@@ -38,8 +40,8 @@ def write_report(state: State, path: str | PathLike[str], title: str) -> None:
 def render_report(state: State, title: str) -> str:
     client = Client.from_state(state)
     status, found = client.status(), client.components(IDS_NEEDED)
-    events = state.meta.get("events")
-    calendar = Calendar.of(state.meta) if events else Calendar("1")
+    events = EVENTS.get(state, None)
+    calendar = calendar_of(state)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("tensortide.report"),
         autoescape=True,
@@ -59,7 +61,7 @@ def render_report(state: State, title: str) -> str:
         calendar=calendar,
         span=found.starts[[0, -1]].tolist(),
         cards=make_cards(found, calendar, status.settings["missing"] == "zero"),
-        course=_course(state, calendar) if layout.SCORES in state.tables else None,
+        course=_course(state, calendar) if SCORES.find(state) else None,
         anomalies=client.anomalies(_ANOMALIES, _LEAST_SCORE),
         least_score=_LEAST_SCORE,
         alert_score=layout.ALERT_SCORE,
@@ -68,10 +70,10 @@ def render_report(state: State, title: str) -> str:
 
 def _course(state: State, calendar: Calendar) -> dict[str, Any]:
     """The stream's totals and fit over time."""
-    starts = state.tables["windows"].data[:, 0]
+    starts = WINDOWS.get(state).data[:, 0]
     order = starts.argsort()
     records, axis = (
-        state.tables[layout.SCORES].data[order],
+        SCORES.get(state).data[order],
         TimeAxis(calendar, starts[order], _POINTS),
     )
     return {

@@ -7,33 +7,31 @@ measurement's record is seldom repeated, so predictions of it stay free.
 import numpy as np
 
 from tensortide.state import State
+from tensortide.state.schema.model import EXTREME, EXTREME_CELLS
 
 _CELLS_AT_AN_END = 5
-_SIGNS = {"low": -1, "high": 1}
+_ENDS = [(sign, EXTREME.at(end=end), EXTREME_CELLS.at(end=end)) for end, sign in enumerate((-1, 1))]
 
 
 def note_extremes(state: State, coords: np.ndarray, values: np.ndarray) -> None:
     """Keep each extreme value, and the first few cells that had it, time aside."""
-    extremes = dict(state.meta.get("extremes", {}))
-    for end, sign in _SIGNS.items():
-        value = sign * float((sign * values).max())
-        known = extremes.get(end)
-        if known is None or sign * value > sign * known["value"]:
-            known = {"value": value, "cells": []}
-        if value == known["value"] and len(known["cells"]) < _CELLS_AT_AN_END:
-            cells = _with_new_cells(known["cells"], coords[values == value, :-1])
-            extremes[end] = {"value": value, "cells": cells}
-    state.meta["extremes"] = extremes
+    for sign, extreme, cells_at in _ENDS:
+        value, known = sign * float((sign * values).max()), extreme.get(state, -sign * np.inf)
+        cells = cells_at.get(state).tolist() if value == known else []
+        if sign * value >= sign * known and len(cells) < _CELLS_AT_AN_END:
+            cells = _with_new_cells(cells, coords[values == value, :-1])
+            extreme.set(state, value)
+            cells_at.set(state, np.array(cells, np.int64))
 
 
 def bounds(state: State) -> tuple[float, float]:
     """Infinite where there is no end. A single value is no scale."""
-    extremes = state.meta.get("extremes")
-    if not extremes or extremes["low"]["value"] == extremes["high"]["value"]:
+    lowest, highest = (extreme.get(state, None) for _, extreme, _ in _ENDS)
+    if lowest == highest:
         return -np.inf, np.inf
     low, high = (
-        extremes[end]["value"] if len(extremes[end]["cells"]) == _CELLS_AT_AN_END else sign * np.inf
-        for end, sign in _SIGNS.items()
+        extreme.get(state) if len(cells_at.get(state)) == _CELLS_AT_AN_END else sign * np.inf
+        for sign, extreme, cells_at in _ENDS
     )
     return low, high
 

@@ -1,31 +1,31 @@
 """Whether a configuration may go on from a stored model."""
 
 from pathlib import Path
-from typing import Any
-
-import msgspec
 
 from tensortide.config.root import Config
 from tensortide.errors import InputError
+from tensortide.state.keys import HasMeta
+from tensortide.state.schema.events import EVENTS
+from tensortide.state.schema.model import SETTINGS
 
 # The other settings only steer how later windows are read and learnt.
-_FIXED = {
-    "settings": ("rank", "loss", "missing", "solver", "dtype"),
-    "events": ("modes", "time", "window", "timezone", "value", "seen"),
-}
+_FIXED_SETTINGS = ("rank", "loss", "missing", "solver", "dtype")
+_FIXED_EVENTS = ("modes", "time", "window", "timezone", "value", "seen")
 
 
-def check_compatible(config: Config, meta: dict[str, Any], file: Path | None = None) -> None:
-    """Raise an error that names each setting in which the stored model's `meta` differs."""
+def check_compatible(config: Config, stored: HasMeta, file: Path | None = None) -> None:
+    """Raise an error that names each setting in which the stored model differs."""
     model = file or f"the stored model {config.name!r}"
-    if "events" not in meta:
+    if not EVENTS.exists(stored):
         raise InputError(f"{model} was made from indices, so it has no ids or windows")
-    wanted = msgspec.to_builtins({"settings": config.settings, "events": config.events})
     differences = [
-        f"{key} is {meta[table][key]!r} there and {wanted[table][key]!r} here"
-        for table, keys in _FIXED.items()
+        f"{key} is {getattr(there, key)!r} there and {getattr(here, key)!r} here"
+        for there, here, keys in (
+            (SETTINGS.get(stored), config.settings, _FIXED_SETTINGS),
+            (EVENTS.get(stored), config.events, _FIXED_EVENTS),
+        )
         for key in keys
-        if meta[table][key] != wanted[table][key]
+        if getattr(there, key) != getattr(here, key)
     ]
     if differences:
         advice = "Change them back, or start a new model under another name"

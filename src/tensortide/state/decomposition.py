@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 from tensortide.core import conversions
 from tensortide.core.limits import MAX_ORDER
 from tensortide.core.losses import expected_values
-from tensortide.core.settings import parse_settings
 from tensortide.errors import InputError
 from tensortide.state import State
 from tensortide.state.bounds import bounds
 from tensortide.state.factor import Factor
+from tensortide.state.schema.model import FACTOR, ORDER, SETTINGS
 
 _CELLS_AT_ONCE = 2**15
 
@@ -22,16 +22,16 @@ class Decomposition:
 
     def __init__(self, state: State) -> None:
         self.state = state
-        self.settings = parse_settings(state.meta["settings"])
+        self.settings = SETTINGS.get(state)
 
     @property
     def order(self) -> int:
         """The number of modes, time included; 0 before the first batch."""
-        return int(self.state.meta.get("order", 0))
+        return ORDER.get(self.state, 0)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self.factor(mode).table.size for mode in range(self.order))
+        return tuple(FACTOR.at(mode=mode).get(self.state).size for mode in range(self.order))
 
     @property
     def factors(self) -> list[np.ndarray]:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tensortide.state.schema.model import CARRIES, FACTOR, FALLBACK, TRANSFORM
 from tensortide.state.state import State
 
 
@@ -17,21 +18,23 @@ class Factor:
     def __init__(self, state: State, mode: int) -> None:
         self.state = state
         self.name = f"factor/{mode}"
-        self.table = state.tables[self.name]
+        self.table = FACTOR.at(mode=mode).get(state)
+        self._transform, self._carries = TRANSFORM.at(mode=mode), CARRIES.at(mode=mode)
+        self._fallback = FALLBACK.at(mode=mode)
         self.rank = self.table.data.shape[1] - 1
 
     @property
     def transform(self) -> np.ndarray:
-        return self.state.arrays[f"{self.name}/transform"]
+        return self._transform.get(self.state)
 
     @property
     def carries(self) -> np.ndarray:
-        return self.state.arrays[f"{self.name}/carries"]
+        return self._carries.get(self.state)
 
     @property
     def fallback(self) -> np.ndarray | None:
         """The true row that stands in for an id not seen yet, if the solver keeps one."""
-        return self.state.arrays.get(f"{self.name}/fallback")
+        return self._fallback.find(self.state)
 
     def rows(self, rows: np.ndarray) -> np.ndarray:
         return true_rows(self.table.read(rows), self.carries, self.transform)

@@ -23,6 +23,11 @@ IdColumns = Callable[..., Mapping[int, int]]
 """From the model's order and the key's fields, the mode whose row numbers each column holds."""
 
 
+def cell_columns(order: int, **fields: int) -> dict[int, int]:
+    """The id columns of rows that begin with a cell's row in each mode but time."""
+    return {mode: mode for mode in range(order - 1)}
+
+
 class HasMeta(Protocol):
     """A State, or the head of one in Redis."""
 
@@ -45,11 +50,15 @@ class Key:
     def __init__(self, name: str) -> None:
         self.name = name
         self.fields: dict[str, int] = {}
+        self._filled: dict[tuple[tuple[str, int], ...], Self] = {}
 
     def at(self, **fields: int) -> Self:
-        key = copy(self)
-        key.name, key.fields = self.name.format(**fields), fields
-        return key
+        which = tuple(fields.items())
+        if which not in self._filled:
+            key = copy(self)
+            key.name, key.fields, key._filled = self.name.format(**fields), fields, {}
+            self._filled[which] = key
+        return self._filled[which]
 
     def matching(self, name: str) -> Self | None:
         """This key with its fields filled in as in `name`, if that is one of its names."""
@@ -58,7 +67,10 @@ class Key:
 
 
 class ValueKey(Key, Generic[_T]):
-    """A small value, stored as JSON at every commit. `get` returns a copy, so `set` a change."""
+    """A small value, stored as JSON at every commit. `get` returns a copy, so `set` a change.
+
+    It holds no row of an id: those go in arrays and tables, whose keys say where they are.
+    """
 
     def __init__(self, name: str, kind: type[_T]) -> None:
         super().__init__(name)
@@ -88,7 +100,10 @@ class _MatrixKey(Key):
         self.rows, self._id_columns = rows, id_columns
 
     def id_columns(self, order: int) -> Mapping[int, int]:
-        """For each column that holds row numbers of a factor, that factor's mode."""
+        """For each column that holds row numbers of a factor, that factor's mode.
+
+        A vector is one column, and a negative number names no row.
+        """
         return self._id_columns(order, **self.fields) if self._id_columns else {}
 
 
@@ -97,8 +112,8 @@ class ArrayKey(_MatrixKey):
 
     @property
     def part(self) -> str:
-        """Its name in a store."""
-        return f"array:{self.name}"
+        """Its name in a store or, with fields to fill in, what all of its names start with."""
+        return f"array:{self.name}".partition("{")[0]
 
     def get(self, state: State) -> np.ndarray:
         return state.arrays[self.name]
@@ -118,8 +133,8 @@ class TableKey(_MatrixKey):
 
     @property
     def part(self) -> str:
-        """Its name in a store."""
-        return f"table:{self.name}"
+        """Its name in a store or, with fields to fill in, what all of its names start with."""
+        return f"table:{self.name}".partition("{")[0]
 
     def get(self, state: State) -> Table:
         return state.tables[self.name]

@@ -1,5 +1,7 @@
 """The container that solvers write to and stores read from."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,3 +33,13 @@ class State:
         if name not in self.tables:
             self.tables[name] = Table(columns, dtype)
         return self.tables[name]
+
+    @contextmanager
+    def restored_on_error(self) -> Iterator[None]:
+        """Undo the adding, replacing and removing of parts, but not writes to a table's rows."""
+        before = dict(self.meta), dict(self.arrays), dict(self.tables)
+        try:
+            yield
+        except BaseException:
+            self.meta, self.arrays, self.tables = before
+            raise

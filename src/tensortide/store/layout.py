@@ -13,6 +13,7 @@ import numpy as np
 
 from tensortide.core.positions import in_ranges
 from tensortide.state import State
+from tensortide.state.keys import TableKey
 
 # With its header, a block fills one of the allocator's size classes.
 _BLOCK_BYTES = 32_750
@@ -63,6 +64,10 @@ class Catalog(msgspec.Struct, frozen=True):
             {name: ArrayShape(a.dtype.str, a.shape) for name, a in state.arrays.items()},
             [len(ids) for ids in state.ids],
         )
+
+    def size(self, key: TableKey) -> int:
+        """That of a table; 0 if there is none."""
+        return self.tables[key.name].size if key.name in self.tables else 0
 
     def pieces(self, part: str, rows: np.ndarray) -> Iterator[np.ndarray]:
         """Rows of a part, in amounts that occupy Redis for milliseconds."""

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tensortide.state.factor import true_rows
+from tensortide.state.schema.events import mode_names
+from tensortide.state.schema.model import CARRIES, FACTOR
 from tensortide.store.connection import Connection
 from tensortide.store.layout import Head
 
@@ -24,9 +26,9 @@ def look_up(connection: Connection, mode: str | int, ids: list[str]) -> Lookup:
     head = Head.parse(reply[0])
     if len(reply) < 3:
         return Lookup(head, [ids[position] for found in reply[1:] for position in found], None)
-    number = mode if isinstance(mode, int) else head.meta["events"]["modes"].index(mode)
-    name = f"factor/{number}"
-    table, carries_shape = head.catalog.tables[name], head.catalog.arrays[f"{name}/carries"]
+    number = mode if isinstance(mode, int) else mode_names(head).index(mode)
+    table = head.catalog.tables[FACTOR.at(mode=number).name]
+    carries_shape = head.catalog.arrays[CARRIES.at(mode=number).name]
     stored = np.frombuffer(reply[2], table.dtype).reshape(-1, table.columns)
     carries = np.zeros(carries_shape.shape)
     for generation, carry in reply[4:]:

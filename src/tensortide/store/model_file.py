@@ -18,11 +18,12 @@ import msgspec
 import numpy as np
 from numpy.lib import format as npy
 
-from tensortide.core.calendar import Calendar
 from tensortide.errors import InputError
 from tensortide.state import State, Table
 from tensortide.state.factor import Factor
 from tensortide.state.migrations import FORMAT, migrate
+from tensortide.state.schema.events import WINDOWS, calendar_of
+from tensortide.state.schema.model import ORDER
 from tensortide.store.layout import encode_meta
 
 _IDS_AT_ONCE = 2**14
@@ -56,15 +57,15 @@ def load_model(path: str | os.PathLike[str]) -> State:
 
 def _members(state: State) -> Iterator[tuple[str, np.ndarray]]:
     yield "format_version", np.array(FORMAT)
-    order = state.meta.get("order", 0)
+    order = ORDER.get(state, 0)
     for mode in range(order):
         factor = Factor(state, mode)
         yield f"factor_{mode}", factor.dense()
         if mode >= len(state.ids):
             rows = np.arange(factor.table.first, factor.table.size)
-            if mode == order - 1 and "windows" in state.tables:
-                rows = state.tables["windows"].read(rows)[:, 0]
-                if not Calendar.of(state.meta).counts_steps:
+            if mode == order - 1 and (windows := WINDOWS.find(state)):
+                rows = windows.read(rows)[:, 0]
+                if not calendar_of(state).counts_steps:
                     rows = rows.astype("datetime64[us]")
             yield f"ids_{mode}", rows
 

@@ -25,7 +25,7 @@ def restore(
     from tensortide.store.redis_store import RedisStore
 
     served, state = load_config(config), load_model(model)
-    check_compatible(served, state.meta, model)
+    check_compatible(served, state, model)
     store = RedisStore(served.redis, served.name)
     # Look before claiming, which would shut out a running aggregator.
     if store.head() or store.claim():

@@ -27,7 +27,7 @@ def can_continue(config: Config, model: HasMeta) -> bool:
     That lets a field's name or the time format be mended, and the rejected events be read again.
     """
     try:
-        check_compatible(config, model.meta)
+        check_compatible(config, model)
     except InputError:
         if BATCHES.get(model):
             raise

@@ -11,6 +11,7 @@ from tensortide.errors import InputError
 from tensortide.ingest.events.batch import Events
 from tensortide.ingest.events.ids import IdRows
 from tensortide.state import State
+from tensortide.state.schema.events import RETIRED_START, WINDOWS
 from tensortide.tensor.entries import Entries, gather_entries
 
 _NEVER = np.iinfo(np.int64).min
@@ -40,13 +41,13 @@ class Indexer:
         self._settings = config.settings
         self._retention = None if keep_all else config.events.retention
         self._modes = [IdRows(ids) for ids in state.ids or [[] for _ in config.events.modes]]
-        table = state.tables.get("windows")
+        table = WINDOWS.find(state)
         self._starts = deque(table.data[:, 0].tolist() if table else [])
         self._size = table.size if table else 0
         self._time_rows = {
             s: row for row, s in enumerate(self._starts, table.first if table else 0)
         }
-        self._retired: int = state.meta.get("retired_start", _NEVER)
+        self._retired: int = RETIRED_START.get(state, _NEVER)
         self.newest: int = max([self._retired, *self._starts])
         """The latest window start indexed; the smallest int64 before the first."""
         # Sums of float32 values are made in float64, where their order leaves no trace.

@@ -9,13 +9,14 @@ from copy import deepcopy
 
 import numpy as np
 
+from tensortide.state.migrations import model
 from tensortide.state.state import State
 from tensortide.state.table import Table
 
 FORMAT = 2
 """Of model files and of Redis alike. Every format from 1 on can be read."""
 
-_STEPS_FROM: dict[int, list[Callable[[State], None]]] = {1: []}
+_STEPS_FROM: dict[int, list[Callable[[State], None]]] = {1: [model.move_extreme_cells_to_arrays]}
 
 
 def migrate(state: State, stored_format: int) -> None:

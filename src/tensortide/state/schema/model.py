@@ -1,7 +1,7 @@
 """What every model stores: its settings and its factors."""
 
 from tensortide.core.settings import Settings
-from tensortide.state.keys import ArrayKey, Rows, TableKey, ValueKey
+from tensortide.state.keys import ArrayKey, Rows, TableKey, ValueKey, cell_columns
 
 SETTINGS = ValueKey("settings", Settings)
 ORDER = ValueKey("order", int)
@@ -19,3 +19,8 @@ MEMBERS = ArrayKey("factor/{mode}/members", Rows.OTHER)
 """How many rows each generation has."""
 FALLBACK = ArrayKey("factor/{mode}/fallback", Rows.OTHER)
 """The true row of an id that has not been seen, if the solver keeps one."""
+
+EXTREME = ValueKey("extremes/{end}", float)
+"""The lowest (end 0) or highest (end 1) value so far, where only given cells count."""
+EXTREME_CELLS = ArrayKey("extremes/{end}/cells", Rows.OTHER, cell_columns)
+"""The first few cells that had that value, time aside."""

@@ -1,25 +1,34 @@
-"""What every backend must compute: a step's own `reduce` and `finish` on the whole block."""
+"""What every backend must compute: each pass, as its plain numpy reference does."""
 
 import numpy as np
 import pytest
 
-from tensortide.backends.passes import EStep, LeastSquaresUpdate, SampledEntries
-from tensortide.kernels.losses import BERNOULLI_LOGIT, GAMMA, POISSON
+from support.reference_passes import REFERENCES, reference_sums, reference_update
+from tensortide.backends.passes import (
+    PASSES,
+    EStep,
+    LeastSquaresUpdate,
+    PosteriorUpdate,
+    SampledEntries,
+)
+from tensortide.kernels.losses import BERNOULLI_LOGIT, GAMMA, GAUSSIAN, POISSON
 from tensortide.kernels.rows import padded
-from tensortide.tensor.entries import gather_entries, group_by_slice
+from tensortide.tensor.entries import gather_entries
 
 RANK = 5
-TOLERANCE = {"float32": 1e-4, "float64": 1e-10}
+# The reference leaves out the ε that keeps the losses finite.
+TOLERANCE = {"float32": 1e-4, "float64": 1e-7}
 
 
 class Case:
     """A batch whose time slice is longer than a run, in a workspace with random rows."""
 
-    def __init__(self, backend, order, dtype, old_share=1.0):
+    def __init__(self, backend, order, dtype, old_share=1.0, binary=False):
         self.rng = rng = np.random.default_rng(order)
         coords = rng.integers([*[300 if order == 2 else 24] * (order - 1), 1], size=(300, order))
         coords[:, 0] = np.arange(300) % (coords[:, 0].max() + 1 if order > 2 else 300)
-        self.entries = gather_entries(coords, rng.integers(1, 5, 300), "sum", dtype)
+        values = rng.integers(2, size=300) if binary else rng.integers(1, 5, 300)
+        self.entries = gather_entries(coords, values, "largest", dtype)
         self.tolerance = TOLERANCE[dtype]
         self.rows, self.priors = (
             [padded(rng.random((len(rows), RANK)), dtype) for rows in self.entries.rows]
@@ -28,21 +37,20 @@ class Case:
         self.priors = [prior[: int(old_share * len(prior))] for prior in self.priors]
         self.width = self.rows[0].shape[1]
         self.workspace = backend.open(self.entries)
-        for mode in range(order):
-            self.workspace.set_rows(mode, self.rows[mode].copy(), self.priors[mode])
+        self.set_rows()
 
-    def plain_sums(self, mode, step):
-        others = (*self.rows[:mode], *self.rows[mode + 1 :])
-        return step.reduce(group_by_slice(self.entries, mode), others, self.rows[mode])
+    def set_rows(self):
+        for mode, rows in enumerate(self.rows):
+            self.workspace.set_rows(mode, rows.copy(), self.priors[mode])
 
     def check_sums(self, mode, step):
-        self.close(self.workspace.sums(mode, step), self.plain_sums(mode, step))
+        self.close(
+            self.workspace.sums(mode, step), reference_sums(step, self.entries, mode, self.rows)
+        )
 
     def check_update(self, mode, step):
-        own = self.rows[mode]
-        summary = step.finish(
-            np.arange(len(own)), self.plain_sums(mode, step), own, self.priors[mode]
-        )
+        rows, summary = reference_update(step, self.entries, mode, self.rows, self.priors[mode])
+        self.rows[mode][:] = rows
         self.close(self.workspace.update(mode, step), summary)
 
     def check_rows(self):
@@ -55,6 +63,10 @@ class Case:
 
 
 SHAPES = [(3, "float32"), (2, "float64"), (4, "float64")]
+
+
+def test_every_pass_has_a_reference():
+    assert set(REFERENCES) == set(PASSES.values())
 
 
 @pytest.mark.parametrize(("order", "dtype"), SHAPES)
@@ -70,9 +82,10 @@ def test_least_squares(backend, order, dtype):
 
 
 @pytest.mark.parametrize(("order", "dtype"), SHAPES)
-def test_poisson(backend, order, dtype):
+def test_e_step(backend, order, dtype):
     case = Case(backend, order, dtype)
     plan = 0.5 + case.rng.random((4, case.width))
+    case.check_sums(0, EStep(plan, 0.0, True))
     case.check_update(order - 1, EStep(plan, 0.0, True))
     case.check_update(0, EStep(plan, 0.8, False))
     case.check_rows()
@@ -87,6 +100,25 @@ def test_sampled_entries(backend, gradient, loss, less_zero, share):
     case = Case(backend, 3, "float32")
     for mode in (0, 2):
         case.check_sums(mode, SampledEntries(gradient, loss, less_zero, share, 7))
+
+
+@pytest.mark.parametrize(("order", "loss"), [(3, GAUSSIAN), (3, POISSON), (4, BERNOULLI_LOGIT)])
+def test_posteriors(backend, order, loss):
+    case = Case(backend, order, "float64", binary=loss == BERNOULLI_LOGIT)
+    rng = case.rng
+    for mode, means in enumerate(case.rows):
+        variances = padded(rng.random((len(means), RANK)) / 10, "float64")
+        weights = padded(0.5 + rng.random((len(means), 1)), "float64")
+        case.rows[mode] = np.hstack([means, variances, weights])
+        case.priors[mode] = rng.random((len(means), 3 * RANK))
+    case.set_rows()
+    mean, shrinkage = rng.random((2, RANK))
+    correlation = np.corrcoef(rng.random((RANK, 20)))
+    step = PosteriorUpdate(mean, shrinkage, correlation, 0.7, RANK - 1, loss, 0.2)
+    case.check_sums(0, step)
+    for mode in (order - 1, 0):
+        case.check_update(mode, step)
+    case.check_rows()
 
 
 def test_new_rows_replace_updated_ones(backend):

@@ -6,7 +6,7 @@ from pytest import approx
 from scipy.stats import mannwhitneyu, poisson
 
 from tensortide.evaluation import questions
-from tensortide.evaluation.history import History
+from tensortide.evaluation.baselines import Baselines
 from tensortide.evaluation.scores import kind_of, score
 from tensortide.tensor.entries import gather_entries
 
@@ -17,11 +17,11 @@ def as_windows(tensor):
     return [gather_entries(coords[s], values[s], "sum", "float64") for s in steps]
 
 
-def history_before_last(windows, missing):
-    history = History(windows, missing)
+def baselines_before_last(windows, missing):
+    baselines = Baselines(windows, missing)
     for entries in windows[:-1]:
-        history.add(entries)
-    return history
+        baselines.add(entries)
+    return baselines
 
 
 def test_weights_count_as_repeats_in_every_score():
@@ -68,12 +68,12 @@ def test_the_scores_suit_the_values(values, missing, losses, kind):
 def test_baselines_know_only_the_earlier_windows():
     windows = as_windows(np.array([[[4.0, 2, 9], [0, 0, 9]], [[3, 0, 0], [0, 3, 0]]]))
     cells = np.array([[0, 0], [0, 1], [1, 0]])
-    zero = history_before_last(windows, "zero").baselines(cells)
+    zero = baselines_before_last(windows, "zero").baselines(cells)
     assert zero["mean"] == approx([1.5] * 3)
     assert zero["id means"] == approx([2.25, 0.75, 2.25])
     assert zero["cell mean"] == approx([2.75, 0.25, 1.75])
     assert zero["last value"] == approx([2, 0, 0])
-    unknown = history_before_last(windows, "unknown").baselines(cells)
+    unknown = baselines_before_last(windows, "unknown").baselines(cells)
     assert unknown["mean"] == approx([3] * 3)
     assert unknown["last value"] == approx([2, unknown["id means"][1], 3])
 
@@ -85,11 +85,11 @@ def test_sampled_cells_stand_for_all_cells(monkeypatch, most_cells, tolerance):
     rates = np.outer(rng.gamma(1, 1, 40), rng.gamma(1, 0.2, 50))
     tensor = rng.poisson(rates[..., None], (40, 50, 4)).astype(float)
     windows = as_windows(tensor)
-    history = history_before_last(windows, "zero")
-    known = tuple(map(slice, history.shape))
+    baselines = baselines_before_last(windows, "zero")
+    known = tuple(map(slice, baselines.shape))
 
     def squared_error():
-        ids, values, weights = questions.known_cells(windows[-1], history, rng)
+        ids, values, weights = questions.known_cells(windows[-1], baselines, rng)
         return weights @ (values - rates[tuple(ids.T)] - 1) ** 2
 
     exact = ((tensor[..., -1] - rates - 1)[known] ** 2).sum()

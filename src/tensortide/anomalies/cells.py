@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensortide.anomalies.surprise import CLIP, root
+from tensortide.anomalies.surprise import CLIP, anscombe
 from tensortide.core.losses import Loss, expected_values
 from tensortide.core.settings import Settings
 from tensortide.kernels.jit import kernel
@@ -72,16 +72,16 @@ class CellModel:
 
 
 @kernel
-def root_residuals(values: np.ndarray, expected: np.ndarray, grain: float) -> np.ndarray:
-    """Differences of roots. Those of counts are divided by the noise of a cell of their size."""
+def anscombe_residuals(values: np.ndarray, expected: np.ndarray, noise_floor: float) -> np.ndarray:
+    """On the Anscombe scale. Those of counts are divided by the noise of a cell of their size."""
     result, excess, mass = np.empty(len(values)), 0.0, 1e-30
     for i, value in enumerate(values):
         usual = max(expected[i], 0.0)
-        result[i] = root(value, grain) - root(usual, grain)
+        result[i] = anscombe(value, noise_floor) - anscombe(usual, noise_floor)
         excess += min(result[i] ** 2, CLIP**2 + usual) - 1
         mass += usual
     # Large counts vary by a share of their size, on top of Poisson noise.
-    if grain and excess > 0:
+    if noise_floor and excess > 0:
         for i in range(len(values)):
             result[i] /= math.sqrt(1 + excess / mass * max(expected[i], 0.0))
     return result

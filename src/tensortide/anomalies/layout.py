@@ -14,11 +14,11 @@ from typing import Literal, get_args
     GAP_START,
     GAP_SCORE,
     GAP_EXPECTED,
-    # What later windows are compared with. A root is a total on the scale of `surprise.root`.
+    # What later windows are compared with. ANSCOMBE is the total after `surprise.anscombe`.
     POSITION,
     TOTAL,
-    ROOT,
-    EXPECTED_ROOT,
+    ANSCOMBE,
+    EXPECTED_ANSCOMBE,
     MEAN,
     # What each check measured.
     TOTAL_CHECK,

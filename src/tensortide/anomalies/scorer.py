@@ -6,14 +6,14 @@ import numpy as np
 
 from tensortide.anomalies import layout
 from tensortide.anomalies.cells import CellModel
-from tensortide.anomalies.checks import Past
+from tensortide.anomalies.checks import ScoreHistory
 from tensortide.anomalies.clock import Clock
+from tensortide.anomalies.detector import Detector
 from tensortide.anomalies.layout import UNSET
-from tensortide.anomalies.seasons import peer_rows
+from tensortide.anomalies.observation import Measure, Observation
+from tensortide.anomalies.seasons import lag_rows
 from tensortide.anomalies.shares import Shares, Tally
-from tensortide.anomalies.sighting import Measure, Sighting
-from tensortide.anomalies.surprise import root
-from tensortide.anomalies.trial import Trial
+from tensortide.anomalies.surprise import anscombe
 from tensortide.ingest.events.indexer import Window
 from tensortide.state import State
 from tensortide.state.schema.anomalies import CAUSES, FORECAST_ERRORS, NEWEST_SCORED, SCORES
@@ -31,12 +31,14 @@ class Scorer:
         self._clock = Clock(self._calendar)
         self._measure = Measure.of(self._settings, EVENTS.get(state).value is not None)
         modes = len(state.ids)
-        self._shares = [Shares(state, n, self._clock, self._measure.grain) for n in range(modes)]
+        self._shares = [
+            Shares(state, n, self._clock, self._measure.noise_floor) for n in range(modes)
+        ]
         self._scores = SCORES.open(state, layout.COLUMNS, np.float64)
         self._causes = CAUSES.open(state, modes + 2, np.float64)
         self._cell_model: CellModel | None = None
 
-    def expect(self, window: Window) -> list[Sighting]:
+    def expect(self, window: Window) -> list[Observation]:
         """Take what is needed from the model as it is now. Changes nothing."""
         entries, past, cycles = window.entries, self._scores.data, self._clock.cycles
         if not window.new_starts:
@@ -45,31 +47,31 @@ class Scorer:
         if len(past):
             self._cell_model = self._cell_model or CellModel(self._state, self._settings)
             id_rows = self._cell_model.id_rows(checked)
-        sightings, slices = [], _last_slices(entries, len(window.new_starts))
+        observations, slices = [], _last_slices(entries, len(window.new_starts))
         for start, (cells, values) in zip(window.new_starts, slices, strict=True):
             position, amounts = self._clock.position(start), self._measure.amounts(values)
             total, usual = float(amounts.sum()), None
             if self._cell_model:
-                rows, weights, totals = peer_rows(past, position, cycles)
+                rows, weights, totals = lag_rows(past, position, cycles)
                 scales = np.ones(len(totals)) if self._measure.rated else total / (totals + 1e-30)
                 time_rows = rows + self._scores.first
                 usual = self._cell_model.closest(id_rows, time_rows, weights, scales, cells, values)
-            sightings.append(
-                Sighting(start, position, checked, cells, values, amounts, total, usual)
+            observations.append(
+                Observation(start, position, checked, cells, values, amounts, total, usual)
             )
-        return sightings
+        return observations
 
-    def record(self, sightings: list[Sighting], fit: float) -> None:
+    def record(self, observations: list[Observation], fit: float) -> None:
         """Score the windows and add them to what is usual. The state must have their ids."""
-        for seen in sightings:
-            record = self._new_record(seen, fit)
+        for observation in observations:
+            record = self._new_record(observation, fit)
             newest = NEWEST_SCORED.get(self._state, None)
             if newest is None:
-                self._learn_shares(seen, 1.0)
-            elif seen.start > newest:
-                self._judge(seen, record, self._calendar.end(newest))
+                self._learn_shares(observation, 1.0)
+            elif observation.start > newest:
+                self._judge(observation, record, self._calendar.end(newest))
             NEWEST_SCORED.set(
-                self._state, seen.start if newest is None else max(seen.start, newest)
+                self._state, observation.start if newest is None else max(observation.start, newest)
             )
             self._scores.append(record[None])
 
@@ -84,42 +86,46 @@ class Scorer:
         self._scores.drop_before(time_row)
         self._causes.drop_before(int(self._scores.data[0, layout.FIRST_CAUSE]))
 
-    def _past(self, position: float) -> Past:
-        return Past(self._scores.data, position, self._clock, self._measure.grain)
+    def _past(self, position: float) -> ScoreHistory:
+        return ScoreHistory(self._scores.data, position, self._clock, self._measure.noise_floor)
 
-    def _learn_shares(self, seen: Sighting, weight: float) -> list[Tally]:
-        slot = self._clock.slot(seen.position)
+    def _learn_shares(self, observation: Observation, weight: float) -> list[Tally]:
+        slot = self._clock.slot(observation.position)
         return [
-            shares.learn(seen.checked[n], seen.sums(n, seen.amounts), weight, slot)
+            shares.learn(
+                observation.checked[n], observation.sums(n, observation.amounts), weight, slot
+            )
             for n, shares in enumerate(self._shares)
         ]
 
-    def _new_record(self, seen: Sighting, fit: float) -> np.ndarray:
+    def _new_record(self, observation: Observation, fit: float) -> np.ndarray:
         record, past = np.full(layout.COLUMNS, UNSET), self._scores.data
         record[layout.FIRST_CAUSE], record[layout.CAUSE_COUNT] = self._causes.size, 0
-        record[layout.FIT], record[layout.TOTAL] = fit, seen.total
-        record[layout.ROOT] = root(seen.total, self._measure.grain)
-        record[layout.EXPECTED_ROOT] = record[layout.ROOT]
+        record[layout.FIT], record[layout.TOTAL] = fit, observation.total
+        record[layout.ANSCOMBE] = anscombe(observation.total, self._measure.noise_floor)
+        record[layout.EXPECTED_ANSCOMBE] = record[layout.ANSCOMBE]
         if self._measure.rated:
-            record[layout.MEAN] = seen.values.mean(dtype=np.float64)
+            record[layout.MEAN] = observation.values.mean(dtype=np.float64)
         # Positions never fall, or they could not be searched.
         least = past[-1, layout.POSITION] if len(past) else -np.inf
-        record[layout.POSITION] = max(seen.position, least)
+        record[layout.POSITION] = max(observation.position, least)
         return record
 
-    def _judge(self, seen: Sighting, record: np.ndarray, gap_start: int) -> None:
+    def _judge(self, observation: Observation, record: np.ndarray, gap_start: int) -> None:
         past = self._past(record[layout.POSITION])
-        if gap_start < seen.start:
+        if gap_start < observation.start:
             record[layout.GAP_START] = gap_start
             record[layout.GAP_SCORE], record[layout.GAP_EXPECTED] = past.check_gap(is_over=True)
         stored = FORECAST_ERRORS.find(self._state)
         errors = np.zeros((2, len(self._clock.cycles), 2)) if stored is None else stored.copy()
         FORECAST_ERRORS.set(self._state, errors)
-        trial = Trial(seen, self._measure, past, record, errors)
+        detector = Detector(observation, self._measure, past, record, errors)
         # A flood must not drown the shares that took many windows to learn.
-        most = 2 * trial.usual_total + 10 * self._measure.grain
-        tallies = self._learn_shares(seen, most / seen.total if 0 < most < seen.total else 1.0)
-        if causes := trial.conclude(tallies):
+        most = 2 * detector.usual_total + 10 * self._measure.noise_floor
+        tallies = self._learn_shares(
+            observation, most / observation.total if 0 < most < observation.total else 1.0
+        )
+        if causes := detector.conclude(tallies):
             record[layout.CAUSE_COUNT] = len(causes)
             self._causes.append(np.array(causes))
 

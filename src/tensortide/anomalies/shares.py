@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensortide.anomalies.clock import Clock
-from tensortide.anomalies.surprise import CLIP, keep_largest, root
+from tensortide.anomalies.surprise import CLIP, anscombe, keep_largest
 from tensortide.kernels.jit import kernel
 from tensortide.state import State
 from tensortide.state.schema.anomalies import ID_PROFILES, MODE_PROFILE, WATCHED
@@ -27,14 +27,14 @@ class Tally(NamedTuple):
     amounts: np.ndarray
     shares: np.ndarray
     spreads: np.ndarray
-    """Of an amount's root."""
+    """Of an amount on the Anscombe scale."""
     deviations: np.ndarray
     """In spreads, from the id's share of the window's own total."""
 
 
 class Shares:
-    def __init__(self, state: State, mode: int, clock: Clock, grain: float) -> None:
-        self._state, self._clock, self._grain, self._mode = state, clock, grain, mode
+    def __init__(self, state: State, mode: int, clock: Clock, noise_floor: float) -> None:
+        self._state, self._clock, self._noise_floor, self._mode = state, clock, noise_floor, mode
         self._profiles, self._whole = ID_PROFILES.at(mode=mode), MODE_PROFILE.at(mode=mode)
         self._watched = WATCHED.at(mode=mode)
 
@@ -50,7 +50,7 @@ class Shares:
         table.grow(len(state.ids[self._mode]))
         stored = self._whole.find(state)
         whole = np.zeros(columns) if stored is None else stored.copy()
-        profiles = table.data, checked, whole, slot, self._grain
+        profiles = table.data, checked, whole, slot, self._noise_floor
         tally, fadings = np.empty((len(Tally._fields), len(checked))), np.empty(len(checked))
         tally[0] = amounts
         _compare(*profiles, 0.5 ** (1 / self._clock.half_life), tally, fadings)
@@ -80,7 +80,7 @@ def _compare(
     checked: np.ndarray,
     whole: np.ndarray,
     slot: int,
-    grain: float,
+    noise_floor: float,
     decay: float,
     tally: np.ndarray,
     fadings: np.ndarray,
@@ -98,10 +98,10 @@ def _compare(
         fadings[i] = decay ** (int(whole[_STAMP] - profile[_STAMP]) % _STAMPS)
         amount = profile[_AMOUNTS + slot] + (1 - decay) * profile[_AMOUNTS:].sum()
         shares[i] = fadings[i] * amount / mass if mass else 0.0
-        deviations[i] = root(amounts[i], grain) - root(shares[i] * total, grain)
+        deviations[i] = anscombe(amounts[i], noise_floor) - anscombe(shares[i] * total, noise_floor)
         squares += deviations[i] ** 2
     typical = whole[_VARIANCE] or squares / len(checked)
-    least = max(grain, typical / 2, 1e-6 * total / len(checked), 1e-30)
+    least = max(noise_floor, typical / 2, 1e-6 * total / len(checked), 1e-30)
     for i, row in enumerate(checked):
         spreads[i] = math.sqrt(max(profiles[row, _VARIANCE] or typical, least))
         deviations[i] /= spreads[i]
@@ -113,7 +113,7 @@ def _update(
     checked: np.ndarray,
     whole: np.ndarray,
     slot: int,
-    grain: float,
+    noise_floor: float,
     weight: float,
     tally: np.ndarray,
     fadings: np.ndarray,
@@ -132,7 +132,9 @@ def _update(
             if not is_first:
                 before = profile[_VARIANCE] or spreads[i] ** 2
                 profile[_VARIANCE] = before + _VARIANCE_RATE * (variance - before)
-                amount = min(amount, (root(shares[i] * total, grain) + CLIP * spreads[i]) ** 2 / 4)
+                amount = min(
+                    amount, (anscombe(shares[i] * total, noise_floor) + CLIP * spreads[i]) ** 2 / 4
+                )
             for column in range(_AMOUNTS, len(profile)):
                 profile[column] *= fadings[i]
             profile[_AMOUNTS + slot] += weight * amount

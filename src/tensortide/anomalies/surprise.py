@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-from tensortide.anomalies.layout import EXPECTED_ROOT, UNSET
+from tensortide.anomalies.layout import EXPECTED_ANSCOMBE, UNSET
 from tensortide.kernels.jit import inlined, kernel
 
 CLIP = 3.0
@@ -23,13 +23,16 @@ _STRONGEST = 3
 
 
 @register_jitable
-def root(amount: Any, grain: float) -> Any:
-    """The scale on which Poisson noise has variance 1. `grain` is 1 for counts, otherwise 0."""
-    return 2 * np.sqrt(amount + 0.375 * grain)
+def anscombe(amount: Any, noise_floor: float) -> Any:
+    """The Anscombe transform, after which Poisson noise has variance 1.
+
+    `noise_floor` is 1 for counts, otherwise 0.
+    """
+    return 2 * np.sqrt(amount + 0.375 * noise_floor)
 
 
-def amount_of(root: float, grain: float) -> float:
-    return max(root**2 / 4 - 0.375 * grain, 0.0)
+def inverse_anscombe(transformed: float, noise_floor: float) -> float:
+    return max(transformed**2 / 4 - 0.375 * noise_floor, 0.0)
 
 
 @inlined
@@ -66,7 +69,7 @@ def usual_range(
     weights, values = np.empty(_HISTORY), np.empty(_HISTORY)
     count, total, squares, centre, spread = 0, 0.0, 0.0, 0.0, 0.0
     for row in range(max(len(past) - _HISTORY, 0), len(past)):
-        value, other = past[row, column], past[row, EXPECTED_ROOT]
+        value, other = past[row, column], past[row, EXPECTED_ANSCOMBE]
         if value != UNSET:
             likeness = (2 * size * other + 1e-300) / (size**2 + other**2 + 1e-300)
             weight = (likeness**8 + 1e-4) / (1 + 5 * (len(past) - row) / _HISTORY)

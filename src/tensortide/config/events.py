@@ -15,7 +15,7 @@ UNIX_UNITS = {"unix-s": 1e6, "unix-ms": 1e3, "unix-us": 1.0, "unix-ns": 1e-3}
 """Microseconds per unit, by `time_format`."""
 
 
-class Mode(NamedTuple):
+class ModeSource(NamedTuple):
     """Where a mode's ids come from: a field, or its hour, weekday or month."""
 
     field: str
@@ -63,7 +63,7 @@ class EventsConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             )
 
     @property
-    def sources(self) -> list[Mode]:
+    def sources(self) -> list[ModeSource]:
         return [parse_mode(mode) for mode in self.modes]
 
     @property
@@ -94,6 +94,6 @@ class EventsConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return Calendar(self.window, self.timezone)
 
 
-def parse_mode(mode: str) -> Mode:
+def parse_mode(mode: str) -> ModeSource:
     derived = re.fullmatch(r"(hour|weekday|month)\((.*)\)", mode)
-    return Mode(derived[2].strip(), derived[1]) if derived else Mode(mode, None)
+    return ModeSource(derived[2].strip(), derived[1]) if derived else ModeSource(mode, None)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensortide.evaluation.history import History, cell_keys
+from tensortide.evaluation.baselines import Baselines, cell_keys
 from tensortide.tensor.entries import Entries
 
 # Per window and kind of cell. Beyond this, a weighted sample stands for all.
@@ -24,20 +24,20 @@ def given_cells(entries: Entries) -> Questions:
     return Questions(entries.coords()[:, :-1], values, np.ones(len(values)))
 
 
-def known_cells(entries: Entries, history: History, rng: np.random.Generator) -> Questions:
+def known_cells(entries: Entries, baselines: Baselines, rng: np.random.Generator) -> Questions:
     """Where absent cells are zero: every cell whose ids have been seen, with or without an entry.
 
     Predictors differ most on zeros that once had an entry, so those are sampled apart.
     """
     ids, values, _ = given_cells(entries)
-    known = np.flatnonzero((ids < history.shape).all(axis=1))
+    known = np.flatnonzero((ids < baselines.shape).all(axis=1))
     chosen, weight = _sample(len(known), rng)
     parts = [Questions(ids[known[chosen]], values[known[chosen]], np.full(len(chosen), weight))]
 
-    chosen, weight = _sample(len(history.cells), rng)
-    seen = history.cells[chosen].astype(np.int64)
-    others, weights = _any_cells(history, rng)
-    unseen = ~history.has_seen(others)
+    chosen, weight = _sample(len(baselines.cells), rng)
+    seen = baselines.cells[chosen].astype(np.int64)
+    others, weights = _any_cells(baselines, rng)
+    unseen = ~baselines.has_seen(others)
     for cells, shares in (seen, np.full(len(seen), weight)), (others[unseen], weights[unseen]):
         absent = ~np.isin(cell_keys(cells), cell_keys(ids))
         parts.append(Questions(cells[absent], np.zeros(absent.sum()), shares[absent]))
@@ -50,14 +50,14 @@ def _sample(count: int, rng: np.random.Generator) -> tuple[np.ndarray, float]:
     return rng.choice(count, _MOST_CELLS, replace=False), count / _MOST_CELLS
 
 
-def _any_cells(history: History, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _any_cells(baselines: Baselines, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """All cells of known ids, or weighted draws that favour popular ids, as predictions do."""
-    if history.shape.prod(dtype=np.float64) <= _MOST_CELLS:
-        cells = np.argwhere(np.ones(history.shape))
+    if baselines.shape.prod(dtype=np.float64) <= _MOST_CELLS:
+        cells = np.argwhere(np.ones(baselines.shape))
         return cells, np.ones(len(cells))
     columns, weights = [], np.full(_MOST_CELLS, 1 / _MOST_CELLS)
-    for mode, size in enumerate(history.shape):
-        chances = (history.popularity(mode) + 1 / size) / 2
+    for mode, size in enumerate(baselines.shape):
+        chances = (baselines.popularity(mode) + 1 / size) / 2
         columns.append(rng.choice(size, _MOST_CELLS, p=chances))
         weights /= chances[columns[-1]]
     return np.column_stack(columns), weights

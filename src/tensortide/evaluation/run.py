@@ -10,7 +10,7 @@ import numpy as np
 from tensortide.config.root import Config
 from tensortide.core.losses import LOSSES, Domain
 from tensortide.errors import InputError
-from tensortide.evaluation.history import History
+from tensortide.evaluation.baselines import Baselines
 from tensortide.evaluation.questions import Questions, given_cells, known_cells
 from tensortide.evaluation.scores import SCORES, Kind, kind_of, score
 from tensortide.event_model import Stream
@@ -94,18 +94,18 @@ def _ask(
     windows: list[Window], scored: set[int], config: Config, rng: np.random.Generator
 ) -> tuple[dict[int, Questions], dict[str, list[np.ndarray]], int]:
     """The questions by window, each baseline's answers, and how many entries are left out."""
-    history = History([window.entries for window in windows], config.settings.missing)
+    baselines = Baselines([window.entries for window in windows], config.settings.missing)
     questions, guesses, unscored = {}, defaultdict(list), 0
     for step, (entries, *_) in enumerate(windows):
         if step in scored:
-            if history.missing == "zero":
-                questions[step] = known_cells(entries, history, rng)
-                unscored += int((entries.coords()[:, :-1] >= history.shape).any(axis=1).sum())
+            if baselines.missing == "zero":
+                questions[step] = known_cells(entries, baselines, rng)
+                unscored += int((entries.coords()[:, :-1] >= baselines.shape).any(axis=1).sum())
             else:
                 questions[step] = given_cells(entries)
-            for name, guess in history.baselines(questions[step].ids).items():
+            for name, guess in baselines.baselines(questions[step].ids).items():
                 guesses[name].append(guess)
-        history.add(entries)
+        baselines.add(entries)
     return questions, guesses, unscored
 
 

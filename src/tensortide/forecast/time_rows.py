@@ -11,7 +11,7 @@ import numpy as np
 from tensortide.core.calendar import DAY, Calendar
 
 _HISTORY = 1024
-_TRIALS = 96
+_BACKTEST_ROWS = 96
 # The weight of a row relative to the next newer one. A tie goes to the first.
 _FADING = (0.7, 0.9, 0.98, 0.5, 0.2)
 
@@ -22,10 +22,10 @@ class Forecast:
         self._rows = rows[-_HISTORY:]
         self._numbers = self._number(starts[-_HISTORY:])
         count = len(self._rows)
-        trials = np.arange(max(1, count - _TRIALS), count)
+        tested = np.arange(max(1, count - _BACKTEST_ROWS), count)
 
         def error(choice: tuple[int, float]) -> float:
-            misses = self._means(self._numbers[trials], trials, *choice) - self._rows[trials]
+            misses = self._means(self._numbers[tested], tested, *choice) - self._rows[tested]
             # With squares, one unusual window would decide.
             return np.linalg.norm(misses, axis=1).sum()
 

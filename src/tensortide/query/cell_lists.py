@@ -13,7 +13,7 @@ from tensortide.ingest.files.content import Content
 from tensortide.ingest.files.dates import read_dates
 from tensortide.ingest.files.delimited import find_layout, read_delimited
 from tensortide.ingest.files.names import candidates
-from tensortide.ingest.files.options import FileOptions, Rows
+from tensortide.ingest.files.options import FileOptions, FileRows
 from tensortide.query.status import Status
 
 
@@ -43,7 +43,7 @@ def read_cells(
     return columns
 
 
-def _read_rows(path: Path, modes: list[str], optional: str) -> Rows:
+def _read_rows(path: Path, modes: list[str], optional: str) -> FileRows:
     options = FileOptions()
     content = Content(path, options.encoding)
     if content.is_parquet or not any(line.strip() for line in content.head()):

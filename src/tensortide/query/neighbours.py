@@ -1,8 +1,8 @@
-"""What an id is likely to meet for the first time, from the record of seen pairs.
+"""The items that a user is likely to take up next, from the record of seen pairs.
 
-Predicted counts are made up mostly of repeats, so they say little about that. What ids with a
-similar history have lately met for the first time says much more. The names below take the given
-id for a user and the ranked ones for items; any two modes will do.
+Predicted counts are made up mostly of repeats, so they say little about that. The items that were
+lately new to users with a similar history say much more. The names below take the given id for a
+user and the ranked ones for items; any two modes will do.
 """
 
 import numpy as np
@@ -33,7 +33,7 @@ class Neighbours:
         return self._by_user.at(self._by_user.latest(np.array([user]))[1])
 
     def shares(self, user: int) -> np.ndarray:
-        """Each item's estimated share of the user's next first meetings. Row -1 gets the trend."""
+        """Each item's estimated share of the user's next new items. Row -1 gets the trend."""
         trend = self._view.cached(("trend", self._modes), self._trend)
         users, likeness = self._nearest(user)
         if not len(users):
@@ -58,7 +58,7 @@ class Neighbours:
         return users[kept], likeness[kept]
 
     def _trend(self) -> np.ndarray:
-        """Each item's share of everybody's recent first meetings."""
+        """Each item's share of the pairs that were recorded last."""
         places = np.arange(max(0, self._table.size - _PAIRS_IN_TREND), self._table.size)
         size = self._view.shape[self._modes[1]]
         votes = np.bincount(self._by_user.at(places), self._freshness(places), size)

@@ -32,14 +32,14 @@ _PASSING_ERRORS = (
 )
 
 
-def _connect(config: RedisConfig, patience: float) -> redis.Redis:
+def _connect(config: RedisConfig, timeout: float) -> redis.Redis:
     """A client that connects on first use and never repeats a command by itself."""
     login = {"username": config.username, "password": config.password}
     try:
         client = redis.Redis.from_url(
             config.url,
             socket_connect_timeout=5,
-            socket_timeout=patience,
+            socket_timeout=timeout,
             retry=Retry(NoBackoff(), 0),
             **{key: value for key, value in login.items() if value is not None},
         )
@@ -52,10 +52,10 @@ def _connect(config: RedisConfig, patience: float) -> redis.Redis:
 
 
 class Connection:
-    """Waits up to `patience` seconds for a reply."""
+    """Waits up to `timeout` seconds for a reply."""
 
-    def __init__(self, config: RedisConfig, name: str, patience: float = 30) -> None:
-        self.redis = _connect(config, patience)
+    def __init__(self, config: RedisConfig, name: str, timeout: float = 30) -> None:
+        self.redis = _connect(config, timeout)
         self.name, self.address = name, config.address
         self.prefix = f"{{{name}}}:"
         self._scripts: dict[str, Any] = {}

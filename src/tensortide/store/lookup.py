@@ -11,21 +11,21 @@ from tensortide.store.connection import Connection
 from tensortide.store.layout import Head
 
 
-class Lookup(NamedTuple):
+class RowLookup(NamedTuple):
     head: Head
     unknown: list[str]
     rows: np.ndarray | None
     """None if an id is unknown, the model has no such mode of ids, or its format is earlier."""
 
 
-def look_up(connection: Connection, mode: str | int, ids: list[str]) -> Lookup:
+def look_up(connection: Connection, mode: str | int, ids: list[str]) -> RowLookup:
     named = ("", mode) if isinstance(mode, int) else (mode, "")
     reply = connection.run("lookup", *named, *ids)
     if reply is None:
         raise connection.missing_model()
     head = Head.parse(reply[0])
     if len(reply) < 3:
-        return Lookup(head, [ids[position] for found in reply[1:] for position in found], None)
+        return RowLookup(head, [ids[position] for found in reply[1:] for position in found], None)
     number = mode if isinstance(mode, int) else mode_names(head).index(mode)
     table = head.catalog.tables[FACTOR.at(mode=number).name]
     carries_shape = head.catalog.arrays[CARRIES.at(mode=number).name]
@@ -34,4 +34,4 @@ def look_up(connection: Connection, mode: str | int, ids: list[str]) -> Lookup:
     for generation, carry in reply[4:]:
         carries[generation].flat = np.frombuffer(carry)
     transform = np.frombuffer(reply[3]).reshape(carries.shape[1:])
-    return Lookup(head, [], true_rows(stored, carries, transform))
+    return RowLookup(head, [], true_rows(stored, carries, transform))

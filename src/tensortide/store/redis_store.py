@@ -100,12 +100,12 @@ class RedisStore:
         if commit.size <= _REQUEST_BYTES:
             self.connection.run("commit", *header, 0, *chain(*commit.writes))
         elif (head := self._stored_head()) is None or head.stamp != commit.stamp:
-            patience = 30 + commit.size / _LEAST_BYTES_PER_SECOND
-            patient = Connection(self._config, self.connection.name, patience)
-            with patient.explained(), patient.redis as redis:
+            timeout = 30 + commit.size / _LEAST_BYTES_PER_SECOND
+            uploader = Connection(self._config, self.connection.name, timeout)
+            with uploader.explained(), uploader.redis as redis:
                 try:
                     _stage(redis, staged, commit.writes)
-                    patient.run("commit", *header, 4 * len(commit.writes))
+                    uploader.run("commit", *header, 4 * len(commit.writes))
                 finally:
                     redis.delete(staged)
 

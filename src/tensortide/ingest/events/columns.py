@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from tensortide.config.events import Mode
+from tensortide.config.events import ModeSource
 from tensortide.config.root import Config
 from tensortide.core.limits import MAX_ID_BYTES
 from tensortide.core.losses import refused_values
@@ -74,7 +74,7 @@ class ColumnReader:
         return Events(tuple(ids), when, self.calendar.starts(when), values, rows), faults
 
     def _read_ids(
-        self, frame: pl.DataFrame, times: dict[str, np.ndarray], padded: bool, mode: Mode
+        self, frame: pl.DataFrame, times: dict[str, np.ndarray], padded: bool, mode: ModeSource
     ) -> tuple[Ids, list[tuple[str, np.ndarray]]]:
         if mode.part:
             codes = getattr(self.times.wall_clock(times[mode.field]).dt, mode.part)().to_numpy()

@@ -63,7 +63,7 @@ def join_ids(parts: Sequence[Ids]) -> Ids:
     return Ids(np.concatenate(all_codes), pl.concat(all_names), np.concatenate(all_keys))
 
 
-class Lookup(NamedTuple):
+class IdLookup(NamedTuple):
     rows: np.ndarray
     """Of each event; -1 where the id has none yet."""
     new: list[str]
@@ -77,18 +77,18 @@ class IdRows:
         self._slots = grouping.new_slots()
         self._insert(np.column_stack(_hashes(pl.Series(known, dtype=pl.String))))
 
-    def look_up(self, ids: Ids) -> Lookup:
+    def look_up(self, ids: Ids) -> IdLookup:
         rows, absent = grouping.look_up(self._slots, ids.keys, ids.codes)
         if not absent:
-            return Lookup(rows, [], ids.keys[:0])
+            return IdLookup(rows, [], ids.keys[:0])
         repeated = ids.codes[rows < 0]
         _, places = grouping.number_distinct(*ids.keys.take(repeated, axis=0).T.copy())
         distinct = repeated[places]
         codes = dict(zip(ids.names[distinct].to_list(), distinct.tolist(), strict=True))
         new = sorted(codes)
-        return Lookup(rows, new, ids.keys.take(list(map(codes.__getitem__, new)), axis=0))
+        return IdLookup(rows, new, ids.keys.take(list(map(codes.__getitem__, new)), axis=0))
 
-    def add(self, ids: Ids, lookup: Lookup) -> np.ndarray:
+    def add(self, ids: Ids, lookup: IdLookup) -> np.ndarray:
         """Give the new ids the next rows, and return every event's row."""
         if lookup.new:
             self._insert(lookup.new_keys)

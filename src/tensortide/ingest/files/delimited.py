@@ -11,7 +11,7 @@ from tensortide.errors import InputError
 from tensortide.ingest.events.fault import Fault
 from tensortide.ingest.files.content import ENCODING_HELP, Content
 from tensortide.ingest.files.names import candidates, find_columns
-from tensortide.ingest.files.options import Advance, FileOptions, Rows
+from tensortide.ingest.files.options import Advance, FileOptions, FileRows
 
 SPACES = " "
 _SEPARATORS = (",", "\t", ";", "|", "::", SPACES)
@@ -19,7 +19,7 @@ _LINES_ABOVE_HEADER = 100
 _ROWS_AT_ONCE = 500_000
 
 
-class Layout(NamedTuple):
+class TextLayout(NamedTuple):
     separator: str
     names: Sequence[str]
     skipped_lines: int
@@ -27,7 +27,7 @@ class Layout(NamedTuple):
     comments: tuple[str, ...] = ()
 
 
-def find_layout(head: list[str], fields: Sequence[str], options: FileOptions) -> Layout:
+def find_layout(head: list[str], fields: Sequence[str], options: FileOptions) -> TextLayout:
     """The header is the first line that, under some separator, names the most fields."""
     separators = [options.separator] if options.separator else _SEPARATORS
     lines = head[:_LINES_ABOVE_HEADER]
@@ -39,9 +39,9 @@ def find_layout(head: list[str], fields: Sequence[str], options: FileOptions) ->
                 f"--columns names {len(names)} columns, but no row has that many; "
                 "name them all, or set --separator"
             )
-        return Layout(separator, names, 0)
+        return TextLayout(separator, names, 0)
 
-    def merit(layout: Layout) -> tuple[int, bool, bool]:
+    def merit(layout: TextLayout) -> tuple[int, bool, bool]:
         named = sum(bool(candidates(field, layout.names)) for field in fields)
         # A title such as "sales by user and time" is narrower or wider than the row below it.
         below = next((line for line in head[layout.skipped_lines :] if line.strip()), "")
@@ -53,7 +53,7 @@ def find_layout(head: list[str], fields: Sequence[str], options: FileOptions) ->
         )
 
     layouts = [
-        Layout(separator, _split(line, separator, options), number)
+        TextLayout(separator, _split(line, separator, options), number)
         for number, line in enumerate(lines, 1)
         for separator in separators
     ]
@@ -61,8 +61,12 @@ def find_layout(head: list[str], fields: Sequence[str], options: FileOptions) ->
 
 
 def read_delimited(
-    content: Content, layout: Layout, fields: Sequence[str], options: FileOptions, advance: Advance
-) -> Rows:
+    content: Content,
+    layout: TextLayout,
+    fields: Sequence[str],
+    options: FileOptions,
+    advance: Advance,
+) -> FileRows:
     advice = "" if options.columns else ". If the file has no header, name them with --columns"
     places = find_columns(fields, layout.names, advice)
     cells = _scan(content, layout, options)
@@ -79,7 +83,9 @@ def read_delimited(
     if any(c.has_nulls() for c in frame) and frame.select(is_blank.any()).item():
         blank = _collect(cells.select(is_blank), lambda _: None)
         faults.append(Fault("", "", np.flatnonzero(blank.to_series().to_numpy())))
-    return Rows(frame, layout.skipped_lines + 1, faults, point_is_decimal=layout.separator != ";")
+    return FileRows(
+        frame, layout.skipped_lines + 1, faults, point_is_decimal=layout.separator != ";"
+    )
 
 
 def _split(line: str, separator: str, options: FileOptions) -> list[str]:
@@ -93,7 +99,7 @@ def _split(line: str, separator: str, options: FileOptions) -> list[str]:
         return []
 
 
-def _scan(content: Content, layout: Layout, options: FileOptions) -> pl.LazyFrame:
+def _scan(content: Content, layout: TextLayout, options: FileOptions) -> pl.LazyFrame:
     """One row per line, with one column more than the layout names."""
     width, separator = len(layout.names), layout.separator
     if separator != SPACES and len(separator.encode()) == 1:

@@ -25,7 +25,7 @@ class FileOptions:
 
 
 @dataclass
-class Rows:
+class FileRows:
     """The wanted fields of a file's rows, under the names that the user gave."""
 
     frame: pl.DataFrame

@@ -20,7 +20,7 @@ from tensortide.ingest.files.content import Content
 from tensortide.ingest.files.dates import SPREADSHEET, read_dates
 from tensortide.ingest.files.delimited import find_layout, read_delimited
 from tensortide.ingest.files.numbers import plain_numbers
-from tensortide.ingest.files.options import Advance, FileOptions, Rows
+from tensortide.ingest.files.options import Advance, FileOptions, FileRows
 
 
 class Skipped(NamedTuple):
@@ -76,7 +76,7 @@ class EventFile:
             self._check_complete(found)
         return found
 
-    def _rows(self, config: Config, advance: Advance) -> Rows:
+    def _rows(self, config: Config, advance: Advance) -> FileRows:
         content, options, fields = self._content, self._options, config.events.fields
         if content.is_parquet:
             return records.read_parquet(content, fields, advance)
@@ -89,7 +89,7 @@ class EventFile:
         layout = self._tensor.layout if self._tensor else find_layout(self._head, fields, options)
         return read_delimited(content, layout, fields, options, advance)
 
-    def _times(self, rows: Rows, config: Config) -> dict[str, np.ndarray]:
+    def _times(self, rows: FileRows, config: Config) -> dict[str, np.ndarray]:
         time_format = self._options.time_format or config.events.time_format
         calendar = config.events.calendar()
         return {
@@ -97,7 +97,7 @@ class EventFile:
             for field in config.events.time_fields
         }
 
-    def _values(self, rows: Rows, config: Config) -> pl.Series | None:
+    def _values(self, rows: FileRows, config: Config) -> pl.Series | None:
         if config.events.value is None:
             return None
         column = rows.frame[config.events.value]
@@ -125,7 +125,7 @@ def _with_time_format(config: Config, time_format: str | None) -> Config:
     return replace(config, events=replace(config.events, time_format=time_format))
 
 
-def _account(fault: Fault, rows: Rows, is_time: bool) -> Skipped:
+def _account(fault: Fault, rows: FileRows, is_time: bool) -> Skipped:
     row = int(fault.rows[0])
     example = f"line {rows.first_line + row:,}"
     cells = rows.frame.slice(row, 1).select(pl.exclude(pl.Binary, pl.Object)).row(0)

@@ -12,7 +12,7 @@ from tensortide.ingest.events.fault import Fault
 from tensortide.ingest.events.json_rows import JSON_ERRORS, JsonRows
 from tensortide.ingest.files.content import BOM, Content
 from tensortide.ingest.files.names import find_columns
-from tensortide.ingest.files.options import Advance, Rows
+from tensortide.ingest.files.options import Advance, FileRows
 
 _BYTES_AT_ONCE = 2**22
 
@@ -37,7 +37,7 @@ def read_json_lines(
     fields: Sequence[str],
     numbers: Sequence[str],
     advance: Advance,
-) -> Rows:
+) -> FileRows:
     """With the decoder of the services, so that one broken line costs only itself."""
     places = find_columns(fields, keys)
     wanted = dict.fromkeys(keys[place] for place in places.values())
@@ -62,10 +62,12 @@ def read_json_lines(
             advance(len(lines))
     whole = pl.concat(parts, how="vertical_relaxed")
     frame = pl.DataFrame({field: whole[keys[place]] for field, place in places.items()})
-    return Rows(frame, 1, [Fault(*why, np.array(rows)) for why, rows in broken.items()], text=False)
+    return FileRows(
+        frame, 1, [Fault(*why, np.array(rows)) for why, rows in broken.items()], text=False
+    )
 
 
-def read_parquet(content: Content, fields: Sequence[str], advance: Advance) -> Rows:
+def read_parquet(content: Content, fields: Sequence[str], advance: Advance) -> FileRows:
     try:
         table = pl.scan_parquet(content.data, glob=False)
         places = find_columns(fields, table.collect_schema().names())
@@ -73,4 +75,4 @@ def read_parquet(content: Content, fields: Sequence[str], advance: Advance) -> R
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise InputError(f"the Parquet file is damaged: {error}") from None
     advance(len(frame))
-    return Rows(frame, text=False)
+    return FileRows(frame, text=False)

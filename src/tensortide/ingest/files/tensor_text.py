@@ -6,13 +6,13 @@ Indices are kept as ids, so it does not matter whether they count from 0 or from
 from typing import Any, NamedTuple
 
 from tensortide.errors import InputError
-from tensortide.ingest.files.delimited import SPACES, Layout
+from tensortide.ingest.files.delimited import SPACES, TextLayout
 
 _COMMENTS = ("#", "//", "%")
 
 
 class TensorText(NamedTuple):
-    layout: Layout
+    layout: TextLayout
     entries: int | None
     """How many the header announces."""
 
@@ -53,7 +53,7 @@ def recognise(head: list[str], names: tuple[str, ...] | None) -> TensorText | No
     if names and len(names) != width:
         raise InputError(f"--columns names {len(names)} columns, but the file has {width}")
     default_names = (*(f"mode{n}" for n in range(1, width)), "value")
-    return TensorText(Layout(SPACES, names or default_names, skipped, _COMMENTS), entries)
+    return TensorText(TextLayout(SPACES, names or default_names, skipped, _COMMENTS), entries)
 
 
 def _is_number(word: str) -> bool:

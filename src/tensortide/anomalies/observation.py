@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensortide.anomalies.cells import UsualCells, root_residuals
+from tensortide.anomalies.cells import UsualCells, anscombe_residuals
 from tensortide.core.losses import LOSSES
 from tensortide.core.settings import Settings
 
@@ -16,7 +16,7 @@ class Measure(NamedTuple):
 
     rated: bool
     """Only given cells count, so a window's amount is their number, and values are apart."""
-    grain: float
+    noise_floor: float
     """1 if amounts are counts, which are never expected to be steadier than Poisson noise."""
     plain: bool
     """Noise does not grow with a cell's value."""
@@ -33,21 +33,21 @@ class Measure(NamedTuple):
     def residuals(self, values: np.ndarray, expected: np.ndarray) -> np.ndarray:
         if self.plain:
             return values - expected
-        return root_residuals(values, expected, self._cell_grain)
+        return anscombe_residuals(values, expected, self._cell_noise_floor)
 
     def least_residual(self, values: np.ndarray) -> float:
         """Residuals below this are chance or rounding, however well the model usually fits."""
-        if self._cell_grain:
-            return self._cell_grain
+        if self._cell_noise_floor:
+            return self._cell_noise_floor
         typical = float(np.abs(values[:_SAMPLE]).mean())
         return 1e-3 * (typical if self.plain else typical**0.5)
 
     @property
-    def _cell_grain(self) -> float:
-        return 0.0 if self.rated else self.grain
+    def _cell_noise_floor(self) -> float:
+        return 0.0 if self.rated else self.noise_floor
 
 
-class Sighting(NamedTuple):
+class Observation(NamedTuple):
     start: int
     position: float
     checked: list[np.ndarray]

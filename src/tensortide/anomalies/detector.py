@@ -4,7 +4,7 @@ import numpy as np
 
 from tensortide.anomalies import evidence, layout
 from tensortide.anomalies.causes import name_causes
-from tensortide.anomalies.checks import Past
+from tensortide.anomalies.checks import ScoreHistory
 from tensortide.anomalies.evidence import Evidence
 from tensortide.anomalies.layout import (
     CELLS_CHECK,
@@ -14,9 +14,9 @@ from tensortide.anomalies.layout import (
     TOTAL_CHECK,
     Kind,
 )
+from tensortide.anomalies.observation import Measure, Observation
 from tensortide.anomalies.shares import Tally
-from tensortide.anomalies.sighting import Measure, Sighting
-from tensortide.anomalies.surprise import amount_of, best_of, strongest
+from tensortide.anomalies.surprise import best_of, inverse_anscombe, strongest
 
 # Below this score a window is ordinary, and has no causes to look for.
 _LEAST_EXPLAINED = 1.0
@@ -26,28 +26,33 @@ _KINDS_OF_AMOUNTS: tuple[Kind, ...] = ("mix", "surge", "drop")
 _KINDS_OF_VALUES: tuple[Kind, ...] = ("values", "high", "low")
 
 
-class Trial:
+class Detector:
     """Fills in the window's `record`. `errors` has the forecast errors of totals and of means."""
 
     def __init__(
-        self, seen: Sighting, measure: Measure, past: Past, record: np.ndarray, errors: np.ndarray
+        self,
+        observation: Observation,
+        measure: Measure,
+        past: ScoreHistory,
+        record: np.ndarray,
+        errors: np.ndarray,
     ) -> None:
-        self._seen, self._measure, self._past, self._record = seen, measure, past, record
+        self._seen, self._measure, self._past, self._record = observation, measure, past, record
         self._scores = {TOTAL_CHECK: past.check_total(record, errors[0])}
-        self.usual_total = amount_of(record[layout.EXPECTED_ROOT], measure.grain)
+        self.usual_total = inverse_anscombe(record[layout.EXPECTED_ANSCOMBE], measure.noise_floor)
         if measure.rated:
             self._scores[MEAN_CHECK], self._usual_mean = past.check_mean(record, errors[1])
 
     def conclude(self, tallies: list[Tally]) -> list[list[float]]:
         """Make the checks of ids and cells. Returns rows for the causes table."""
-        seen, measure, record = self._seen, self._measure, self._record
+        observation, measure, record = self._seen, self._measure, self._record
         self._check(SHARES_CHECK, [tally.deviations for tally in tallies], 1.0)
         cells = self._check_cells(tallies)
         record[layout.SCORE] = best_of(max(self._scores.values()), len(self._scores))
 
         lead = self._lead()
         of_values = measure.rated and lead not in (TOTAL_CHECK, SHARES_CHECK)
-        observed, usual, kinds = seen.total, self.usual_total, _KINDS_OF_AMOUNTS
+        observed, usual, kinds = observation.total, self.usual_total, _KINDS_OF_AMOUNTS
         if of_values:
             observed, usual, kinds = record[layout.MEAN], self._usual_mean, _KINDS_OF_VALUES
         direction = (1 if observed > usual else -1) if lead in (TOTAL_CHECK, MEAN_CHECK) else 0
@@ -58,25 +63,32 @@ class Trial:
 
         searched = None
         if of_values and cells:
-            ids = [evidence.value_evidence(seen, n, t, cells) for n, t in enumerate(tallies)]
-            searched = seen.cells, cells
+            ids = [evidence.value_evidence(observation, n, t, cells) for n, t in enumerate(tallies)]
+            searched = observation.cells, cells
         else:
-            total = self.usual_total if direction else seen.total
-            ids = [evidence.amount_evidence(tally, total, measure.grain) for tally in tallies]
+            total = self.usual_total if direction else observation.total
+            ids = [evidence.amount_evidence(tally, total, measure.noise_floor) for tally in tallies]
             if cells and not measure.rated:
-                searched = evidence.with_absent_cells(seen, ids, measure, total)
+                searched = evidence.with_absent_cells(observation, ids, measure, total)
         stand_out = lead == CELLS_CHECK or self._scores.get(CELLS_CHECK, 0) >= _CELLS_STAND_OUT
-        return name_causes(seen.checked, ids, searched, direction, stand_out)
+        return name_causes(observation.checked, ids, searched, direction, stand_out)
 
     def _check_cells(self, tallies: list[Tally]) -> Evidence | None:
-        seen, measure = self._seen, self._measure
-        if not seen.usual:
+        observation, measure = self._seen, self._measure
+        if not observation.usual:
             return None
-        expected, least = seen.usual.at(seen.cells), measure.least_residual(seen.values)
-        cells = Evidence(seen.values, expected, measure.residuals(seen.values, expected))
+        expected, least = (
+            observation.usual.at(observation.cells),
+            measure.least_residual(observation.values),
+        )
+        cells = Evidence(
+            observation.values, expected, measure.residuals(observation.values, expected)
+        )
         self._check(CELLS_CHECK, [cells.deviations], least)
         if measure.rated:
-            offsets = [evidence.offsets(seen, n, tally, cells) for n, tally in enumerate(tallies)]
+            offsets = [
+                evidence.offsets(observation, n, tally, cells) for n, tally in enumerate(tallies)
+            ]
             self._check(OFFSETS_CHECK, offsets, least)
         return cells
 

@@ -18,7 +18,7 @@ def cell_keys(ids: np.ndarray) -> np.ndarray:
     return ids.astype(np.uint64) @ _MULTIPLIERS[: ids.shape[1]]
 
 
-class History:
+class Baselines:
     """Told of all windows at the start, it only knows those that it has been given to `add`.
 
     A cell here is one id of each mode, without the time.

@@ -12,6 +12,7 @@ from tensortide.kernels.jit import inlined
 
 GAUSSIAN, POISSON, POISSON_LOG, BERNOULLI_ODDS, BERNOULLI_LOGIT, GAMMA, BETA = range(len(LOSSES))
 _NONNEGATIVE = tuple(loss.nonnegative for loss in LOSSES.values())
+_LOGARITHMIC = tuple(loss.logarithmic for loss in LOSSES.values())
 
 EPSILON = 1e-10
 _LARGEST_EXPONENT = math.log(MAX_MAGNITUDE) + 1
@@ -25,6 +26,12 @@ def loss_code(loss: Loss) -> int:
 def needs_nonnegative(loss: int) -> bool:
     """Whether factors, and so m, must not be negative."""
     return _NONNEGATIVE[loss]
+
+
+@inlined
+def is_logarithmic(loss: int) -> bool:
+    """Whether a mean of 0 lies at an infinite m."""
+    return _LOGARITHMIC[loss]
 
 
 @inlined

@@ -119,7 +119,7 @@ def update_rows(
         else:
             _solve(system, gradient, step)
         bend, length = _quadratic(hessian, step), 1.0
-        if loss == losses.POISSON_LOG or loss == losses.BERNOULLI_LOGIT:
+        if losses.is_logarithmic(loss):
             length = min(1.0, _LONGEST_LOG_STEP * math.sqrt(sums[i, CURVATURE] / (bend + 1e-300)))
 
         deviance, uncertainty = sums[i, DEVIANCE] + length * length * bend, 0.0

@@ -94,7 +94,7 @@ def _bernoulli_odds(settings: Settings, state: State) -> Solver:
     return BernoulliOdds(settings, state, _poisson_em)
 
 
-# Also solver "auto" for the losses that none of the above serves.
+# Also solver "auto" for the losses that none of the above serves, so it stays last.
 @_register("online-gcp", lambda _: True, Settings(loss="poisson", solver="online-gcp"))
 def _online_gcp(settings: Settings, state: State) -> Solver:
     from tensortide.solvers.online_gcp.solver import OnlineGcp

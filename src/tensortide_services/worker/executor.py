@@ -52,7 +52,6 @@ class _HeldShard:
 class Executor:
     def __init__(self, backend: Backend, clock: Callable[[], float] = time.monotonic) -> None:
         self._backend, self._clock = backend, clock
-        self._steps = PASSES
         self._datasets: dict[str, dict[tuple[int, int], _HeldShard]] = {}
         self._last_used: dict[str, float] = {}
         self.entries_computed = 0
@@ -82,10 +81,10 @@ class Executor:
             self._last_used.pop(dataset, None)
 
     def _step(self, request: PassRequest) -> Any:
-        if request.step not in self._steps:
+        if request.step not in PASSES:
             raise BadMessage(f"this release has no step {request.step!r}")
         try:
-            return msgspec.convert(request.fields, self._steps[request.step], dec_hook=as_array)
+            return msgspec.convert(request.fields, PASSES[request.step], dec_hook=as_array)
         except msgspec.ValidationError as error:
             raise BadMessage(f"{request.step}: {error}") from None
 

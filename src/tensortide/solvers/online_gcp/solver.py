@@ -28,7 +28,9 @@ _AUTO = GcpSettings(epoch_steps=10)
 _STATIC_EPOCH_STEPS = 40
 # The factor rate adapts: it rises after a first epoch that was kept, and else falls.
 _FIRST_RATE, _RATE_RISE, _RATE_FALL, _LEAST_RATE, _MOST_RATE = 0.02, 1.1, 0.8, 1e-4, 0.1
+# In time steps between two refits.
 _LONGEST_GAP = 48
+# How far back the replay buffer reaches.
 _HALF_LIVES_HELD = 3
 
 

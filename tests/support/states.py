@@ -1,9 +1,19 @@
 """States to store, and an exact comparison of two."""
 
+import copy
+
 import numpy as np
 
 from tensortide.state import State
 from tensortide.state.keys import Rows, TableKey
+from tensortide.state.table import Table
+
+
+def copy_state(state):
+    twin = copy.deepcopy(state)
+    # deepcopy parts a table's data from the buffer that it is a view of.
+    twin.tables = {name: Table.of(table.data, table.first) for name, table in twin.tables.items()}
+    return twin
 
 
 def assert_same_state(found, expected):

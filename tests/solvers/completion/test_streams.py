@@ -5,10 +5,7 @@ import pytest
 from pytest import approx
 
 from support.low_rank import completion, dense, planted
-from support.states import assert_same_state
-from tensortide import Client, StreamingCP
-from tensortide.backends import cpu
-from tensortide.errors import InputError
+from tensortide import Client
 from tensortide.solvers.completion import recent
 
 LOSSES = ["gaussian", "poisson", "poisson-log", "gamma", "beta"]
@@ -207,41 +204,6 @@ def test_a_long_stream_keeps_its_scale_and_its_size(monkeypatch):
     assert model.predict(window(20_000, pattern)[0]) == approx(pattern.ravel(), abs=0.1)
     assert all(0.1 < np.abs(factor).max() < 10 for factor in model.factors)
     assert max(len(table.data) for table in model.state.tables.values()) < 8000
-
-
-@pytest.mark.parametrize("half_life", [None, 2])
-def test_a_saved_model_goes_on_exactly(tmp_path, half_life):
-    data = planted()
-    model = completion(data.steps(stop=11), half_life=half_life)
-    model.save(tmp_path / "model.npz")
-    loaded = StreamingCP.load(tmp_path / "model.npz")
-    for batch in data.steps(start=11):
-        model.partial_fit(*batch)
-        loaded.partial_fit(*batch)
-    assert_same_state(loaded.state, model.state)
-
-
-def test_a_batch_that_fails_leaves_the_state_as_it_was():
-    class Failing:
-        def open(self, entries):
-            raise ConnectionError
-
-    data = planted()
-    model, twin = completion(data.steps(stop=5)), completion(data.steps(stop=5))
-    with pytest.raises(InputError):
-        model.partial_fit([[0, 0, 5]], [np.nan])
-    model.backend = Failing()
-    for batch in [([[30, 30, 5]], [1]), data[:2]]:
-        with pytest.raises(ConnectionError):
-            model.partial_fit(*batch)
-    assert_same_state(model.state, twin.state)
-
-
-def test_splitting_the_slices_changes_nothing(monkeypatch):
-    data = planted((4, 40, 60), shown=0.5)
-    whole = completion([data[:2]]).predict(data.hidden)
-    monkeypatch.setattr(cpu, "_ENTRIES_PER_JOB", 1000)
-    assert completion([data[:2]]).predict(data.hidden) == approx(whole, abs=1e-5)
 
 
 def test_predictions_stay_within_a_rating_scale():

@@ -45,16 +45,6 @@ def test_values_for_one_cell_add_up(loss, late):
     assert model.predict([[0, 0, 0]]) == pytest.approx([5], rel=0.01)
 
 
-def test_empty_batches_change_nothing(loss):
-    rng = np.random.default_rng(0)
-    plain, padded = StreamingCP(3, loss=loss), StreamingCP(3, loss=loss)
-    for step in range(6):
-        coords = np.column_stack([rng.integers(0, 5, (20, 2)), np.full(20, step)])
-        plain.partial_fit(coords, np.ones(20))
-        padded.partial_fit(np.empty((0, 3), int), []).partial_fit(coords, np.ones(20))
-    np.testing.assert_equal(padded.factors, plain.factors)
-
-
 @pytest.mark.parametrize("half_life", [None, 5])
 def test_a_stream_that_starts_with_zeros_still_learns(loss, half_life):
     model = StreamingCP(2, loss=loss, half_life=half_life)

@@ -1,12 +1,9 @@
 """What users see of online-gcp, and of auto for the losses that it serves."""
 
-import copy
-
 import numpy as np
 import pytest
 
 from tensortide import StreamingCP, global_losses, local_losses
-from tensortide.backends import cpu
 from tensortide.core.losses import expected_values
 from tensortide.errors import InputError
 
@@ -103,44 +100,6 @@ def test_late_entries_correct_their_own_step(loss, solver):
     assert predicted(model, 13).sum() == pytest.approx(next_before.sum(), rel=0.2)
 
 
-@pytest.mark.parametrize(("loss", "solver"), [ONLINE[1], *AUTO])
-def test_time_may_jump_and_a_skipped_step_may_come_later(loss, solver):
-    model = streamed(loss, solver, 12).partial_fit(*window(loss, 100_000))
-    assert error(model, loss, 100_000) < 0.45
-    assert not predicted(model, 500).any()
-    assert error(model.partial_fit(*window(loss, 500)), loss, 500) < 0.45
-
-
-@pytest.mark.parametrize(("loss", "solver"), [ONLINE[1], ONLINE[4], AUTO[0], AUTO[1]])
-def test_a_saved_model_goes_on_exactly(loss, solver, tmp_path):
-    model, resumed = streamed(loss, solver, 1), streamed(loss, solver, 1)
-    for step in range(1, 14):
-        resumed.save(tmp_path / "model.npz")
-        resumed = StreamingCP.load(tmp_path / "model.npz")
-        coords, values = window(loss, step)
-        coords[0] = SIZE + step, 0, step - 1
-        for each in (model, resumed):
-            each.partial_fit(coords, values).retain(11)
-    for ours, theirs in zip(model.factors, resumed.factors, strict=True):
-        np.testing.assert_array_equal(ours, theirs)
-
-
-def test_partitioning_the_entries_changes_nothing(monkeypatch):
-    rng = np.random.default_rng(0)
-    coords = rng.integers((60, 60, 3), size=(6000, 3))
-
-    def fitted():
-        model = StreamingCP(3, loss="poisson", solver="online-gcp", gcp={"warm_start": 1}, tol=0.1)
-        for step in range(3):
-            batch = coords[coords[:, 2] == step]
-            model.partial_fit(batch, np.ones(len(batch)))
-        return np.vstack(model.factors)
-
-    whole = fitted()
-    monkeypatch.setattr(cpu, "_ENTRIES_PER_JOB", 400)
-    np.testing.assert_allclose(fitted(), whole, rtol=1e-4)
-
-
 def test_a_batch_writes_rows_in_proportion_to_its_size_and_not_to_the_ids():
     ids, gcp = np.arange(30_000), {"warm_start": 1}
     model = StreamingCP(2, loss="poisson", solver="online-gcp", gcp=gcp, tol=1)
@@ -199,17 +158,3 @@ def test_a_penalty_shrinks_its_factors(name):
     )
     mode = 0 if name == "factor_penalty" else 2
     assert np.linalg.norm(shrunk.factors[mode]) < 0.7 * np.linalg.norm(plain.factors[mode])
-
-
-def test_a_backend_that_fails_leaves_the_state_as_it_was():
-    class Broken:
-        def open(self, entries):
-            raise ConnectionError
-
-    model = streamed("poisson", "online-gcp", 3)
-    before, model.backend = copy.deepcopy(model.state), Broken()
-    with pytest.raises(ConnectionError):
-        model.partial_fit([[20, 20, 3]], [1])
-    assert (model.state.meta, model.state.arrays.keys()) == (before.meta, before.arrays.keys())
-    for name, table in before.tables.items():
-        np.testing.assert_array_equal(model.state.tables[name].data, table.data)

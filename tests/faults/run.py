@@ -6,11 +6,14 @@ import time
 from contextlib import ExitStack, suppress
 
 import numpy as np
+from msgspec.structs import replace
 from tests.faults.kinds import BROKERS, KINDS
 from tests.faults.script import Script
 from tests.support.deployment import Deployment
 
 from tensortide.state.decomposition import Decomposition
+from tensortide.state.schema.events import COUNTS
+from tensortide.state.schema.model import BATCHES
 from tensortide.store.connection import Connection
 from tensortide.store.errors import StoreUnavailableError
 from tensortide.store.mirror import Mirror
@@ -60,7 +63,7 @@ class Run(ExitStack):
     def check(self):
         """Returns the events applied, those rejected, letters repeated, and versions read."""
         models = list(self._script.models(self.services.config))
-        applied, junk = models[-1][0]["events"], self._script.junk
+        applied, junk = models[-1][0].events, self._script.junk
         assert applied == sum(map(len, self._script.closed))
         self.services.wait_for_events(applied, len(junk))
 
@@ -70,7 +73,7 @@ class Run(ExitStack):
         assert not self._reader_errors
         for batches, counts, factors in list(self._seen.values()):
             expected_counts, expected_factors = models[batches - 1]
-            assert counts == expected_counts | {"rejected": counts["rejected"]}
+            assert counts == replace(expected_counts, rejected=counts.rejected)
             for found, expected in zip(factors, expected_factors, strict=True):
                 np.testing.assert_allclose(found, expected, atol=1e-6 * abs(expected).max())
         return applied, len(junk), len(letters) - len(junk), len(self._seen)
@@ -86,7 +89,7 @@ class Run(ExitStack):
     def catch_up(self):
         def is_current():
             with suppress(StoreUnavailableError):
-                return self.services.counts()["windows"] >= len(self._script.closed)
+                return self.services.counts().windows >= len(self._script.closed)
 
         self.services.wait(is_current)
 
@@ -102,9 +105,9 @@ class Run(ExitStack):
         while not ended.wait(0.01):
             try:
                 head = mirror.refresh()
-                if head and head.meta["batches"] and head.stamp not in self._seen:
+                if head and BATCHES.get(head) and head.stamp not in self._seen:
                     factors = Decomposition(mirror.state).factors
-                    self._seen[head.stamp] = head.meta["batches"], head.meta["counts"], factors
+                    self._seen[head.stamp] = BATCHES.get(head), COUNTS.get(head), factors
             except StoreUnavailableError:
                 continue
             except Exception as error:

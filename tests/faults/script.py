@@ -8,6 +8,7 @@ from tensortide.event_model import Stream
 from tensortide.ingest.events.decoder import Decoder
 from tensortide.ingest.events.indexer import Indexer
 from tensortide.state.decomposition import Decomposition
+from tensortide.state.schema.events import COUNTS
 
 PARTITIONS = 4
 _JUNK = [b"{broken", None, b'{"user": "u1", "t": 5}', b'{"user": "u1", "item": 1, "t": 9e9}']
@@ -38,7 +39,7 @@ class Script:
         decoder, indexer, stream = Decoder(config), Indexer(config), Stream(config)
         for payloads in self.closed:
             stream.apply(indexer.index(decoder.decode(payloads).events))
-            yield dict(stream.counts), Decomposition(stream.state).factors
+            yield COUNTS.get(stream.state), Decomposition(stream.state).factors
 
     def _messages(self, partition):
         rng, window = self._rng, len(self.batches) - 2

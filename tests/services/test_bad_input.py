@@ -8,6 +8,7 @@ import pytest
 from redis import Redis
 
 from tensortide.state.decomposition import Decomposition
+from tensortide.state.schema.events import WINDOWS
 
 LOCAL = {"local_below": 10**6}
 VALUED = {"value": "v", "missing": "zero"}
@@ -18,7 +19,7 @@ def event(t, user="a", item="x", **more):
 
 
 def window_starts(deployment):
-    return (deployment.store.load().tables["windows"].data[:, 0] // 10**6).tolist()
+    return (WINDOWS.get(deployment.store.load()).data[:, 0] // 10**6).tolist()
 
 
 def test_bad_events_become_dead_letters_and_the_stream_goes_on(deploy):
@@ -37,7 +38,7 @@ def test_bad_events_become_dead_letters_and_the_stream_goes_on(deploy):
     deployment.start_all()
 
     counts = deployment.wait_for_events(2, rejected=len(bad))
-    assert (counts["late"], counts["windows"]) == (0, 1)
+    assert (counts.late, counts.windows) == (0, 1)
     assert Decomposition(deployment.store.load()).predict([[0, 0, 0]]) == pytest.approx(3, 1e-3)
     letters = deployment.dead_letters()
     assert sorted(int(letter["offset"]) for letter in letters) == list(bad)
@@ -51,12 +52,12 @@ def test_idleness_closes_windows_and_a_late_event_corrects_its_own(deploy):
     deployment = deploy(partitions=2, events={"retention": 2}, pipeline=LOCAL)
     deployment.start_all()
     deployment.send([event(1), event(12)])
-    assert deployment.wait_for_events(2)["late"] == 0
+    assert deployment.wait_for_events(2).late == 0
     assert window_starts(deployment) == [0, 10]
 
     before = Decomposition(deployment.store.load()).predict([[0, 0, 0], [0, 0, 1]])
     deployment.send([event(2)], partition=1)
-    assert deployment.wait_for_events(3)["late"] == 1
+    assert deployment.wait_for_events(3).late == 1
     after = Decomposition(deployment.store.load()).predict([[0, 0, 0], [0, 0, 1]])
     np.testing.assert_allclose(after - before, [1, 0], atol=0.01)
 
@@ -79,7 +80,7 @@ def test_a_backlog_read_unevenly_makes_no_event_late(deploy, mock_kafka):
     deployment.start_all()
 
     counts = deployment.wait_for_events(120_000)
-    assert (counts["late"], counts["windows"]) == (0, 12)
+    assert (counts.late, counts.windows) == (0, 12)
 
 
 def test_years_of_empty_windows_cost_nothing(deploy):

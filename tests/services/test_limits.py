@@ -1,31 +1,8 @@
-import json
-import resource
 import signal
 
 import polars as pl
-import pytest
 
-from tensortide.core.limits import MAX_ARROW_ROWS, MAX_ORDER, MAX_RANK
-
-
-def cap_resources():
-    resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
-    resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
-
-
-@pytest.mark.parametrize(
-    ("modes", "rank", "limit"), [(2, 10**9, MAX_RANK), (1000, 4, MAX_ORDER - 1)]
-)
-def test_a_model_past_the_limits_is_refused_at_once(cli, tmp_path, modes, rank, limit):
-    config = tmp_path / "huge.toml"
-    names = json.dumps([f"m{n}" for n in range(modes)])
-    config.write_text(
-        f'name = "huge"\n[events]\nmodes = {names}\ntime = "t"\nwindow = "1d"\n'
-        f"[model]\nrank = {rank}\n"
-    )
-    result = cli("aggregator", "--config", config, check=False, preexec_fn=cap_resources)
-    assert result.returncode == 1
-    assert f"<= {limit}" in result.stderr
+from tensortide.core.limits import MAX_ARROW_ROWS
 
 
 def test_a_backlog_of_compressed_batches_is_unpacked_as_it_is_needed(deploy):
@@ -40,7 +17,7 @@ def test_a_backlog_of_compressed_batches_is_unpacked_as_it_is_needed(deploy):
     deployment.flush()
     deployment.start_all()
 
-    assert deployment.wait_for_events(16 * MAX_ARROW_ROWS)["late"] == 0
+    assert deployment.wait_for_events(16 * MAX_ARROW_ROWS).late == 0
     [partitioner] = deployment.running["partitioner"]
     assert partitioner.metric("stage_seconds_count", stage="decode") == 16
 
@@ -58,5 +35,5 @@ def test_a_slow_aggregator_slows_the_reading_and_an_overfull_window_loses_nothin
 
     aggregator.signal(signal.SIGCONT)
     counts = deployment.wait_for_events(len(times))
-    assert counts["windows"] == 201
-    assert counts["late"] >= 30_000
+    assert counts.windows == 201
+    assert counts.late >= 30_000

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from tensortide.state.decomposition import Decomposition
+from tensortide.state.schema.events import COUNTS
 from tensortide.store.model_file import load_model
 from tensortide_services.kafka.sender import EventSender
 from tensortide_services.runtime.metrics import Metric
@@ -31,7 +32,7 @@ def assert_same_as_fit(cli, deployment, events):
     events.write_csv(data)
     cli("fit", data, "--config", deployment.path, "--out", out)
     served, fitted = deployment.store.load(), load_model(out)
-    assert served.meta["counts"] == fitted.meta["counts"]
+    assert COUNTS.get(served) == COUNTS.get(fitted)
     assert served.ids == fitted.ids
     for found, expected in zip(*(Decomposition(s).factors for s in (served, fitted)), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-7 * abs(expected).max())
@@ -72,9 +73,9 @@ def test_an_aggregator_killed_in_mid_stream_ends_with_the_same_model(deploy, cli
     events = random_events(windows=60, per_window=200)
     deployment.start_all(workers=1)
     send(deployment, events)
-    deployment.wait(lambda: deployment.counts()["windows"] >= 5)
+    deployment.wait(lambda: deployment.counts().windows >= 5)
     deployment.forget(deployment.running["aggregator"][0]).kill()
-    assert deployment.counts()["events"] < len(events)
+    assert deployment.counts().events < len(events)
 
     deployment.start("aggregator")
     deployment.wait_for_events(len(events))

@@ -12,7 +12,8 @@ from urllib.request import ProxyHandler, build_opener
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
-from tensortide.config.root import load_config
+from tensortide.config.root import load_config, parse_config
+from tensortide.state.schema.events import COUNTS, Counts
 from tensortide.store.redis_store import RedisStore
 from tensortide_services.dev.process import Process, wait_until
 from tensortide_services.kafka.clients import new_admin
@@ -26,6 +27,10 @@ DEFAULTS = {
 }
 # On the test cluster a rebalance takes the session timeout less a second.
 _QUICK_FAILOVER = {"session.timeout.ms": 2000, "heartbeat.interval.ms": 200}
+
+
+def config_with(**tables):
+    return parse_config({"name": "shop", "events": DEFAULTS["events"], **tables})
 
 
 class ServiceProcess(Process):
@@ -135,17 +140,17 @@ class Deployment(ExitStack):
 
     def counts(self):
         head = self.store.head()
-        return head.meta["counts"] if head else defaultdict(int)
+        return COUNTS.get(head) if head else Counts()
 
     def wait_for_events(self, events, rejected=0):
         """The counts, once they have reached these. Fails if they have passed them."""
 
         def reached():
             counts = self.counts()
-            return counts["events"] >= events and counts["rejected"] >= rejected and counts
+            return counts.events >= events and counts.rejected >= rejected and counts
 
         counts = self.wait(reached)
-        assert (counts["events"], counts["rejected"]) == (events, rejected), counts
+        assert (counts.events, counts.rejected) == (events, rejected), counts
         return counts
 
     def read_topic(self, suffix):

@@ -1,6 +1,8 @@
-"""Workers' executors in this process, reached through the wire format."""
+"""Workers in this process, reached through the wire format."""
 
 from collections import defaultdict
+
+import numpy as np
 
 from tensortide.backends.cpu import CpuBackend
 from tensortide_services.protocol.codec import decode, encode
@@ -37,3 +39,10 @@ class ForgetfulWorkers:
                 partition, decode(encode(request), PassRequest)
             )
         return decode(encode(reply), PassResult)
+
+
+def skewed_batch(rng, step, count=2000):
+    sizes = [30 + 5 * step, 200, 2]
+    coords = (rng.random((count, 3)) ** 3 * sizes).astype(int)
+    coords[:, 2] = np.maximum(0, step - coords[:, 2])
+    return coords, rng.integers(1, 5, count)

@@ -5,6 +5,7 @@ from confluent_kafka import Producer
 
 from tensortide.config.root import parse_config
 from tensortide.event_model import Stream
+from tensortide.state.schema.model import BATCHES
 from tensortide.store.redis_store import RedisStore
 from tensortide_services.check.kafka import judge_topic
 from tensortide_services.check.redis import check_redis, judge_server
@@ -123,7 +124,7 @@ def test_names_the_setting_in_which_a_stored_model_differs(start_redis):
     redis = {"url": start_redis().url}
     stored = config_for(redis=redis, model={"rank": 4})
     store, state = RedisStore(stored.redis, stored.name), Stream(stored).state
-    state.meta["batches"] = 1
+    BATCHES.set(state, 1)
     store.claim()
     store.commit(state)
     *_, finding = check_redis(config_for(redis=redis, model={"rank": 8}))

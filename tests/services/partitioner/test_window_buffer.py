@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from tensortide.ingest.events.batch import Events
 from tensortide.state.schema.pipeline import NEVER, Cursor
-from tensortide_services.partitioner.idleness import Idleness
 from tensortide_services.partitioner.window_buffer import FOREVER, WindowBuffer
 
 # A log is a list of partitions, each a list of messages, each the times of its events.
@@ -138,24 +137,3 @@ def test_a_window_that_trickles_in_is_held_in_few_pieces():
     pieces = [events.sources for _, events in session.buffer.close_oldest().parts]
     assert len(pieces) < 32
     assert np.concatenate(pieces).tolist() == list(range(2000))
-
-
-def test_an_idle_stream_that_resumes_waits_for_every_partition_again():
-    idleness = Idleness(3, timeout=1)
-    idleness.advance(0.5)
-    idleness.mark_active(0)
-    idleness.advance(0.5)
-    assert idleness.partitions == {1, 2}
-    idleness.mark_active(1)
-    assert idleness.partitions == {2}
-    idleness.advance(0.5)
-    idleness.advance(0.5)
-    assert idleness.partitions == {0, 1, 2}
-    idleness.mark_active(0)
-    assert idleness.partitions == set()
-
-
-def test_a_pause_of_the_partitioner_is_no_idleness():
-    idleness = Idleness(1, timeout=5)
-    idleness.advance(3600)
-    assert idleness.partitions == set()

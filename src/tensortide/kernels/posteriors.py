@@ -1,7 +1,7 @@
 """A row's Gaussian posterior, from its normal equations and from what was known of it before.
 
 Precisions are multiplied by the noise throughout. What was known has two parts: the mode's
-population, with mean μ and diagonal precision Λ, and the row's earlier entries, whose loss is
+hierarchical prior, with mean μ and diagonal precision Λ, and the row's earlier entries, with loss
 ½ (a − c)ᵀ D C D (a − c) − pull · (a − c). D is diagonal, and the correlation C is the mode's.
 """
 

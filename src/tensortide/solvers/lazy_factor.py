@@ -8,6 +8,7 @@ from tensortide.kernels.rows import lanes_of, new_rows, padded_width
 from tensortide.kernels.threads import in_pieces
 from tensortide.state import State
 from tensortide.state.factor import Factor
+from tensortide.state.schema.model import CARRIES, FACTOR, GENERATION, MEMBERS, TRANSFORM
 
 _MAX_GENERATIONS = 32
 ROWS_PER_JOB = 2**14
@@ -17,14 +18,14 @@ class LazyFactor(Factor):
     """A factor that solvers read and write in padded rows. Made empty if the state has none."""
 
     def __init__(self, state: State, mode: int, rank: int, dtype: DTypeLike) -> None:
-        name = f"factor/{mode}"
-        self._members_name = f"{name}/members"
-        if name not in state.tables:
-            state.table(name, rank + 1, dtype)
-            state.arrays[f"{name}/transform"] = np.eye(rank)
-            state.arrays[f"{name}/carries"] = np.stack([np.zeros((rank, rank)), np.eye(rank)])
-            state.arrays[self._members_name] = np.zeros(_MAX_GENERATIONS + 1, np.int64)
-            state.meta[f"{name}/generation"] = 1
+        self._transform_key, self._carries_key = TRANSFORM.at(mode=mode), CARRIES.at(mode=mode)
+        self._members_key, self._generation_key = MEMBERS.at(mode=mode), GENERATION.at(mode=mode)
+        if FACTOR.at(mode=mode).find(state) is None:
+            FACTOR.at(mode=mode).open(state, rank + 1, dtype)
+            self._transform_key.set(state, np.eye(rank))
+            self._carries_key.set(state, np.stack([np.zeros((rank, rank)), np.eye(rank)]))
+            self._members_key.set(state, np.zeros(_MAX_GENERATIONS + 1, np.int64))
+            self._generation_key.set(state, 1)
         super().__init__(state, mode)
         self.width = padded_width(rank, dtype)
         self._lanes = lanes_of(new_rows(0, self.width, dtype))
@@ -47,39 +48,38 @@ class LazyFactor(Factor):
 
         Returns whether other rows were rewritten too, and so rounded again.
         """
-        arrays, table = self.state.arrays, self.table
+        state, table = self.state, self.table
         table.grow(size)
-        members = transforms.count_out(table.data, table.first, rows, arrays[self._members_name])
+        members = transforms.count_out(table.data, table.first, rows, self._members_key.get(state))
         composed, inverse, sound = transforms.compose(self.transform, step, scales, self.width)
         merging = not sound and np.count_nonzero(members) == _MAX_GENERATIONS
         if sound:
-            arrays[f"{self.name}/transform"] = composed
+            self._transform_key.set(state, composed)
         else:
             self._begin_generation(composed, members, rows, merging)
             inverse = np.zeros((self.width, self.width))
             np.fill_diagonal(inverse[: self.rank], scales[: self.rank])
         self._write(rows, values, inverse, members)
-        arrays[self._members_name] = members
+        self._members_key.set(state, members)
         return bool(merging)
 
     def drop_before(self, first: int) -> None:
-        table, arrays = self.table, self.state.arrays
+        table, members = self.table, self._members_key.get(self.state)
         dropped = np.arange(table.first, min(first, table.size))
-        arrays[self._members_name] = transforms.count_out(
-            table.data, table.first, dropped, arrays[self._members_name]
-        )
+        members = transforms.count_out(table.data, table.first, dropped, members)
+        self._members_key.set(self.state, members)
         table.drop_before(first)
 
     def _begin_generation(
         self, composed: np.ndarray, members: np.ndarray, leaving: np.ndarray, merging: bool
     ) -> None:
         """Move the transform into the carries. `members` no longer counts the `leaving` rows."""
-        arrays = self.state.arrays
+        state = self.state
         carries = np.zeros((len(members), self.rank, self.rank))
         alive = np.flatnonzero(members)
         carries[alive] = self.carries[alive] @ composed
-        arrays[f"{self.name}/carries"] = carries
-        arrays[f"{self.name}/transform"] = np.eye(self.rank)
+        self._carries_key.set(state, carries)
+        self._transform_key.set(state, np.eye(self.rank))
 
         moved = np.empty(0, np.int64)
         if merging:
@@ -91,16 +91,16 @@ class LazyFactor(Factor):
         true_rows = self.read(moved)
 
         generation = 1 + int(np.argmin(members[1:] > 0))
-        self.state.meta[f"{self.name}/generation"] = generation
+        self._generation_key.set(state, generation)
         carries[members == 0] = 0
         carries[generation] = np.eye(self.rank)
-        arrays[f"{self.name}/carries"] = carries[: max(generation, *alive, 0) + 1].copy()
+        self._carries_key.set(state, carries[: max(generation, *alive, 0) + 1].copy())
         self._write(moved, true_rows, np.eye(self.width), members)
 
     def _write(
         self, rows: np.ndarray, values: np.ndarray, matrix: np.ndarray, members: np.ndarray
     ) -> None:
-        table, generation = self.table, self.state.meta[f"{self.name}/generation"]
+        table, generation = self.table, self._generation_key.get(self.state)
         shared = table.data, table.first, matrix, generation, self._lanes
         in_pieces(transforms.write_rows, ROWS_PER_JOB, (rows, values), *shared)
         table.mark(rows)

@@ -1,63 +1,108 @@
-"""The entries of the newest batches, kept so that they can be learnt again."""
+"""The entries of the newest batches, kept so that they can be fitted again."""
+
+from bisect import bisect_right
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from tensortide.core.losses import Merge
+from tensortide.core.settings import Merge
 from tensortide.state import State
+from tensortide.state.schema.model import ORDER
+from tensortide.state.schema.solvers import REPLAY_ENTRIES, REPLAY_FIRST_STEP
 from tensortide.tensor.entries import Entries, gather_entries
 
 MAX_ENTRIES = 2**17
 MAX_BATCHES = 128
 
 
-class SlidingReplayBuffer:
-    """Holds every entry of the time steps from some step on, within the two limits.
+class ReplayBuffer:
+    """Entries in the order in which they came, with values of one dtype."""
 
-    Each batch has its own arrays, so a store writes it once.
-    """
+    def __init__(self, state: State, dtype: DTypeLike) -> None:
+        self._state, self._order, self._dtype = state, ORDER.get(state), np.dtype(dtype)
+        REPLAY_ENTRIES.open(state, self._order + 1 + self._dtype.itemsize // 4, np.int32)
 
-    def __init__(self, state: State) -> None:
-        self._arrays = state.arrays
-        self._held = state.meta.setdefault("recent", {"step": 0, "first": 0, "stop": 0, "size": 0})
+    def __len__(self) -> int:
+        return len(self._records)
+
+    @property
+    def coords(self) -> np.ndarray:
+        """A view, int32 (count, order)."""
+        return self._records[:, : self._order]
+
+    @property
+    def values(self) -> np.ndarray:
+        """A view."""
+        return self._records[:, self._order + 1 :].view(self._dtype)[:, 0]
+
+    def append(self, entries: Entries) -> None:
+        table, order, count = REPLAY_ENTRIES.get(self._state), self._order, len(entries.values)
+        batch = table.data.item(-1, order) + 1 if len(table.data) else 0
+        table.grow(table.size + count)
+        records = table.data[-count:]
+        for mode, rows in enumerate(entries.rows):
+            records[:, mode] = rows.take(entries.cells[:, mode])
+        records[:, order] = batch
+        self.values[-count:] = entries.values
+        table.mark(np.arange(table.size - count, table.size))
+
+    def drop_oldest(self, count: int) -> None:
+        table = REPLAY_ENTRIES.get(self._state)
+        table.drop_before(table.first + count)
+
+    @property
+    def _records(self) -> np.ndarray:
+        return REPLAY_ENTRIES.get(self._state).data
+
+
+class SlidingReplayBuffer(ReplayBuffer):
+    """Holds every entry of the time steps from some step on, within the two limits."""
 
     def takes(self, entries: Entries) -> bool:
         newest = entries.rows[-1].item(-1)
-        return len(entries.values) <= MAX_ENTRIES and newest >= self._held["step"]
+        return len(entries.values) <= MAX_ENTRIES and newest >= self._first_step
 
     def add(self, entries: Entries) -> None:
-        held = self._held
         if not self.takes(entries):
             self.forget_before(entries.rows[-1].item(-1) + 1)
             return
-        coords = np.empty(entries.cells.shape, np.int32)
-        for mode, rows in enumerate(entries.rows):
-            coords[:, mode] = rows.take(entries.cells[:, mode])
-        self._arrays[f"recent/{held['stop']}/coords"] = coords
-        self._arrays[f"recent/{held['stop']}/values"] = entries.values
-        held["stop"] += 1
-        held["size"] += len(coords)
-        while held["size"] > MAX_ENTRIES or held["stop"] - held["first"] > MAX_BATCHES:
-            self.forget_before(self._newest_step(held["first"]) + 1)
+        self.append(entries)
+        while self._is_overfull():
+            self.forget_before(self._oldest_batch()[1] + 1)
 
     def forget_before(self, step: int) -> None:
-        held = self._held
-        held["step"] = max(held["step"], step)
-        while held["first"] < held["stop"] and self._newest_step(held["first"]) < held["step"]:
-            del self._arrays[f"recent/{held['first']}/coords"]
-            held["size"] -= len(self._arrays.pop(f"recent/{held['first']}/values"))
-            held["first"] += 1
+        step = max(step, self._first_step)
+        REPLAY_FIRST_STEP.set(self._state, step)
+        # The first entry is a cheap way to see that a batch stays.
+        while len(records := self._records) and records.item(0, self._order - 1) < step:
+            count, newest = self._oldest_batch()
+            if newest >= step:
+                break
+            self.drop_oldest(count)
 
     def entries(self, merge: Merge = "sum") -> Entries | None:
         """All that is held, as one batch."""
-        batches = range(self._held["first"], self._held["stop"])
-        if not batches:
-            return None
-        coords = np.concatenate([self._arrays[f"recent/{batch}/coords"] for batch in batches])
-        values = np.concatenate([self._arrays[f"recent/{batch}/values"] for batch in batches])
         # Late entries may belong to steps whose other entries are gone.
-        whole = coords[:, -1] >= self._held["step"]
-        coords = coords.compress(whole, axis=0).astype(np.int64)
-        return gather_entries(coords, values[whole], merge, values.dtype)
+        whole = self.coords[:, -1] >= self._first_step
+        if not whole.any():
+            return None
+        coords = self.coords.compress(whole, axis=0).astype(np.int64)
+        return gather_entries(coords, self.values[whole], merge, self._dtype)
 
-    def _newest_step(self, batch: int) -> int:
-        return int(self._arrays[f"recent/{batch}/coords"][:, -1].max())
+    @property
+    def _first_step(self) -> int:
+        return REPLAY_FIRST_STEP.get(self._state, 0)
+
+    def _is_overfull(self) -> bool:
+        batches = self._records[:, self._order]
+        if not len(batches):
+            return False
+        return len(batches) > MAX_ENTRIES or batches.item(-1) - batches.item(0) >= MAX_BATCHES
+
+    def _oldest_batch(self) -> tuple[int, int]:
+        """Its number of entries, and its newest time step."""
+        records = self._records
+        # numpy's search would first copy the whole column.
+        batches = records[:, self._order].data
+        count = bisect_right(batches, batches[0])
+        return count, int(records[:count, self._order - 1].max())

@@ -73,6 +73,14 @@ def group_by_slice(entries: Entries, mode: int) -> Block:
     return Block(np.arange(slices), bounds[:-1], bounds[1:], indices, grouped)
 
 
+def weighted_by_step(entries: Entries, weights: np.ndarray) -> Entries:
+    """Each entry times the weight of its time slice. The weights rise, to 1 at most."""
+    if weights[0] == 1:
+        return entries
+    factors = weights.astype(entries.values.dtype)[entries.cells[:, -1]]
+    return entries._replace(values=entries.values * factors)
+
+
 @cache
 def _other_modes(order: int, mode: int) -> tuple[int, ...]:
     return (*range(mode), *range(mode + 1, order))

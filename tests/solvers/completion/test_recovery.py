@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support.low_rank import completion, dense, hide, planted
-from tensortide.solvers.completion import recent
+from tensortide.solvers.completion import schedule
 
 
 def components(model):
@@ -75,16 +75,16 @@ def test_every_loss_recovers_the_means_of_its_own_data(loss, streamed):
 
 @pytest.mark.parametrize("rank", [3, 8])
 def test_a_stream_far_longer_than_the_entries_held(monkeypatch, rank):
-    monkeypatch.setattr(recent, "ENOUGH_ENTRIES", 1000)
+    monkeypatch.setattr(schedule, "ENOUGH_ENTRIES", 1000)
     data = planted((20, 20, 300))
     model = completion(data.steps(), rank=rank)
-    assert len(model.state.tables["completion/recent"].data) < 2000
+    assert len(model.state.tables["replay/entries"].data) < 2000
     assert data.error(model) < 0.04
 
 
 @pytest.mark.parametrize("held", [2000, 2**17])
 def test_a_later_pattern_takes_the_place_of_one_that_ended(monkeypatch, held):
-    monkeypatch.setattr(recent, "ENOUGH_ENTRIES", held)
+    monkeypatch.setattr(schedule, "ENOUGH_ENTRIES", held)
     rng = np.random.default_rng(0)
     factors = [rng.standard_normal((size, 4)) for size in (20, 20, 160)]
     factors[2][30:, 2] = factors[2][:80, 3] = 0
@@ -100,7 +100,7 @@ def test_a_later_pattern_takes_the_place_of_one_that_ended(monkeypatch, held):
         assert np.corrcoef(before[:, column], model.factors[0][:, column])[0, 1] > 0.99
 
 
-def test_sparse_ratings_are_not_counted_twice_by_later_reviews(monkeypatch):
+def test_sparse_ratings_are_not_counted_twice_by_later_refits(monkeypatch):
     rng = np.random.default_rng(0)
     truth = 3 + 0.5 * rng.standard_normal((600, 1, 1)) + 0.5 * rng.standard_normal((300, 1))
     coords = rng.integers([600, 300, 100], size=(12_000, 3))
@@ -114,6 +114,6 @@ def test_sparse_ratings_are_not_counted_twice_by_later_reviews(monkeypatch):
         return np.std(model.predict(tomorrow) - truth.ravel())
 
     holding_all = error()
-    monkeypatch.setattr(recent, "ENOUGH_ENTRIES", 1000)
-    monkeypatch.setattr(recent, "_ENOUGH_PER_ID", 0)
+    monkeypatch.setattr(schedule, "ENOUGH_ENTRIES", 1000)
+    monkeypatch.setattr(schedule, "_ENOUGH_PER_ID", 0)
     assert error() < 1.1 * holding_all < 0.35

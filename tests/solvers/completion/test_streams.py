@@ -6,7 +6,7 @@ from pytest import approx
 
 from support.low_rank import completion, dense, planted
 from tensortide import Client
-from tensortide.solvers.completion import recent
+from tensortide.solvers.completion import schedule
 
 LOSSES = ["gaussian", "poisson", "poisson-log", "gamma", "beta"]
 
@@ -78,13 +78,12 @@ def test_the_latest_value_of_a_cell_wins():
 
 
 @pytest.mark.parametrize("loss", ["gaussian", "poisson-log"])
-def test_a_cell_sent_again_wins_at_once_even_if_no_review_is_affordable(loss):
+def test_a_cell_sent_again_wins_at_once_even_if_no_refit_is_affordable(loss):
     pattern = 10 * np.outer([1, 2, 3], [1, 2, 3, 4])
     batches = [window(t, pattern * (1 + t % 3)) for t in range(30)]
     model = completion([map(np.concatenate, zip(*batches, strict=True))], loss=loss)
-    status = model.state.meta["completion/recent"]
     for level in 2, 0.5, 3:
-        status["credit"] = 0
+        model.state.meta["completion/recent"]["credit"] = 0
         coords, values = window(27, pattern * level)
         assert model.partial_fit(coords, values).predict(coords) == approx(values, rel=0.05)
     assert model.predict(batches[26][0]) == approx(batches[26][1], rel=0.05)
@@ -195,7 +194,7 @@ def test_a_batch_writes_only_the_rows_that_it_touches():
 
 
 def test_a_long_stream_keeps_its_scale_and_its_size(monkeypatch):
-    monkeypatch.setattr(recent, "ENOUGH_ENTRIES", 4000)
+    monkeypatch.setattr(schedule, "ENOUGH_ENTRIES", 4000)
     rng, model = np.random.default_rng(0), completion(rank=2)
     pattern = np.outer([1, 2], [1, 2, 3])
     for step in range(20_000):

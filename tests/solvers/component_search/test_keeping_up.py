@@ -4,6 +4,7 @@ import pytest
 from support.patterns import ALWAYS, Patterns, full
 from tensortide import StreamingCP
 from tensortide.solvers import replay_buffer
+from tensortide.state.schema.solvers import REPLAY_ENTRIES
 
 pytestmark = pytest.mark.parametrize("loss", ["poisson", "gaussian"])
 
@@ -27,13 +28,13 @@ def test_a_pattern_that_starts_late_gets_a_component(loss, seed):
 
 @pytest.mark.parametrize(("end", "start"), [(50, 50), (40, 80), (300, 300)])
 @pytest.mark.parametrize("half_life", [None, 10])
-def test_a_dead_component_is_reused(loss, end, start, half_life):
+def test_a_stale_component_is_reused(loss, end, start, half_life):
     patterns = Patterns([ALWAYS, ALWAYS, range(end), range(start, 1000)])
     model = StreamingCP(3, loss=loss, half_life=half_life)
     assert_takes_a_place(model, patterns, start, start + 60)
 
 
-def test_a_dead_component_stays_while_nothing_needs_its_place(loss):
+def test_a_stale_component_stays_while_nothing_needs_its_place(loss):
     patterns = Patterns([ALWAYS, ALWAYS, range(40)])
     model = patterns.feed(StreamingCP(3, loss=loss), range(150))
     assert patterns.match(model).max(axis=1).min() > 0.95
@@ -44,7 +45,7 @@ def test_batches_too_large_to_keep_are_searched_themselves(loss, monkeypatch):
     patterns = Patterns([ALWAYS, ALWAYS, range(30, 100)])
     model = patterns.feed(StreamingCP(3, loss=loss), range(100))
     assert patterns.match(model).max(axis=1).min() > 0.9
-    assert not any(name.startswith("recent/") for name in model.state.arrays)
+    assert not len(REPLAY_ENTRIES.get(model.state).data)
 
 
 def test_one_step_at_a_time_ends_as_well_as_all_at_once(loss):

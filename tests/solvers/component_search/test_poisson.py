@@ -4,7 +4,7 @@ import pytest
 from support.patterns import full
 from tensortide import StreamingCP
 from tensortide.kernels.poisson_em import TINY
-from tensortide.solvers.poisson_em.merging import Merger
+from tensortide.solvers.poisson_em.candidate import Merger
 
 
 def dense_counts(seed, steps):

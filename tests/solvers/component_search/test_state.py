@@ -7,6 +7,7 @@ from support.patterns import ALWAYS, Patterns, full
 from tensortide import StreamingCP
 from tensortide.backends import cpu
 from tensortide.solvers.replay_buffer import MAX_BATCHES
+from tensortide.state.schema.solvers import REPLAY_ENTRIES
 
 pytestmark = pytest.mark.parametrize("loss", ["poisson", "gaussian"])
 LIVES = [ALWAYS, ALWAYS, range(30), range(30, 1000)]
@@ -46,7 +47,8 @@ def test_arrays_level_off_and_are_never_changed_in_place(loss):
         copies = copy.deepcopy(before)
         patterns.feed(model, [step])
         assert all(np.array_equal(before[name], copies[name]) for name in before)
-        sizes.append(sum(array.nbytes for array in model.state.arrays.values()))
+        held = [*model.state.arrays.values(), REPLAY_ENTRIES.get(model.state).data]
+        sizes.append(sum(array.nbytes for array in held))
     assert sizes[-1] < 1.2 * sizes[MAX_BATCHES]
 
 

@@ -1,7 +1,7 @@
 """Completion: only the cells given count, and how far to trust them is learnt from the data.
 
 Every row has a Gaussian posterior. Most batches only update the rows that they touch, each from
-its last posterior. Now and then a review fits the recent entries again, all together.
+its last posterior. Now and then a refit solves the entries in the replay buffer together.
 """
 
 import math
@@ -11,26 +11,29 @@ import numpy as np
 
 from tensortide.backends.cpu import CpuBackend
 from tensortide.backends.interface import Backend
+from tensortide.core.half_life import age_weight
+from tensortide.core.losses import LOSSES
 from tensortide.core.settings import Settings
 from tensortide.errors import DivergedError
-from tensortide.kernels.losses import loss_code
+from tensortide.solvers.completion.cold_start import ColdStartPrior
 from tensortide.solvers.completion.estimate import (
     CENTRE,
     MEAN,
     ROOT,
     UNPLACED,
     Estimate,
-    Population,
+    HierarchicalPrior,
+    ValueScale,
+    biases,
 )
-from tensortide.solvers.completion.knowledge import UNIT, Knowledge, Past, fading
-from tensortide.solvers.completion.outlook import Outlook
-from tensortide.solvers.completion.placement import place
-from tensortide.solvers.completion.recent import Recent
-from tensortide.solvers.completion.review import Review
-from tensortide.solvers.completion.starts import Scale, biases
+from tensortide.solvers.completion.posteriors import LEAST_WEIGHT, RowPosteriors, StoredPosteriors
+from tensortide.solvers.completion.refit import Refit, place
+from tensortide.solvers.completion.schedule import BufferSchedule
 from tensortide.solvers.completion.sweeps import Sweeps
 from tensortide.solvers.interface import Progress
 from tensortide.state import State
+from tensortide.state.schema.model import BATCHES, ORDER
+from tensortide.state.schema.solvers import VALUE_UNIT
 from tensortide.tensor.entries import Entries, gather_entries
 
 _SWEEPS = 10
@@ -42,53 +45,53 @@ _YIELD_TO_IDS = 0.9
 
 class Completion:
     def __init__(self, settings: Settings, state: State) -> None:
-        self.settings, self.state, self.loss = settings, state, loss_code(settings.loss)
-        self.modes = [Knowledge(settings, state, n) for n in range(state.meta["order"])]
-        self.recent = Recent(settings, state)
+        self.settings, self.state, self.loss = settings, state, settings.loss
+        self.modes = [RowPosteriors(settings, state, n) for n in range(ORDER.get(state))]
+        self.schedule = BufferSchedule(settings, state)
         self._largest = float(np.finfo(settings.dtype).max)
 
     def fit(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> Progress:
         # Normal equations square the condition number, which float32 cannot afford.
         values, now = entries.values.astype(np.float64), shape[-1] - 1
-        if self.settings.loss in ("gamma", "beta") and not self.state.meta["batches"]:
+        if LOSSES[self.loss].positive_only and not BATCHES.get(self.state):
             # These losses suit any unit, but their ε would swamp small values.
-            self.state.meta[UNIT] = min(1.0, float(values.mean())) or 1.0
+            VALUE_UNIT.set(self.state, min(1.0, float(values.mean())) or 1.0)
         entries = entries._replace(values=values / self.modes[-1].unit)
-        outlook, replaced = Outlook.load(self.state), self.recent.replaced_by(entries)
-        is_due = self.recent.is_due(entries, replaced is not None, now)
+        cold_start, replaced = ColdStartPrior.load(self.state), self.schedule.replaced_by(entries)
+        is_due = self.schedule.is_due(entries, replaced is not None, now)
         estimate = None
-        if outlook and outlook.covers(entries, self.loss) and not is_due:
-            estimate = self._follow(entries, replaced, outlook, now, backend)
-        if estimate is None or outlook is None:
-            estimate, outlook = self._review(entries, outlook, now, backend)
-        self._publish(outlook, now)
-        outcome = estimate.outcome
-        return Progress(outcome.objectives, 1 - math.sqrt(outcome.unexplained(outlook.baseline)))
+        if cold_start and cold_start.covers(entries, self.loss) and not is_due:
+            estimate = self._update(entries, replaced, cold_start, now, backend)
+        if estimate is None or cold_start is None:
+            estimate, cold_start = self._refit(entries, cold_start, now, backend)
+        self._publish(cold_start, now)
+        quality = estimate.quality
+        return Progress(quality.objectives, 1 - math.sqrt(quality.unexplained(cold_start.baseline)))
 
     def retire(self, first: int) -> None:
         self.modes[-1].drop_before(first)
 
-    def _follow(
+    def _update(
         self,
         entries: Entries,
         replaced: Entries | None,
-        outlook: Outlook,
+        cold_start: ColdStartPrior,
         now: int,
         backend: Backend,
     ) -> Estimate | None:
-        """None, with nothing changed, if the batch needs a review."""
-        population, time = replace(outlook.population, mean=outlook.newcomer), len(self.modes) - 1
-        pasts = self._read(entries, outlook.population, now)
+        """None, with nothing changed, if the batch needs a refit."""
+        prior, time = replace(cold_start.prior, mean=cold_start.new_row), len(self.modes) - 1
+        posteriors = self._read(entries, cold_start.prior, now)
         starts = [
-            mode.for_batch(past, population, outlook.drift if n < time else 0.0)
-            for n, (mode, past) in enumerate(zip(self.modes, pasts, strict=True))
+            mode.for_batch(known, prior, cold_start.drift if n < time else 0.0)
+            for n, (mode, known) in enumerate(zip(self.modes, posteriors, strict=True))
         ]
         counts = [np.bincount(slices) for slices in entries.cells.T]
         busiest = max(count.max() for count in counts[:time]) / len(entries.values)
-        variance = population.variance.copy()
+        variance = prior.variance.copy()
         variance[time] *= 1 - _YIELD_TO_IDS * busiest
 
-        start = Estimate(replace(population, variance=variance), starts)
+        start = Estimate(replace(prior, variance=variance), starts)
         if replaced:
             self._sweeps(replaced, now, CpuBackend()).retract(start)
         sweeps = self._sweeps(entries, now, backend)
@@ -96,53 +99,54 @@ class Completion:
         tolerance = _TOLERANCE if self.settings.tol is None else self.settings.tol
         for _ in range(self.settings.max_iters or _SWEEPS):
             sweeps.sweep(estimate)
-            if estimate.outcome.change < tolerance:
+            if estimate.quality.change < tolerance:
                 break
         sweeps.end(estimate)
-        surprise = estimate.outcome.deviance / estimate.outcome.weight / population.noise
-        if self.recent.is_startled(entries, surprise):
+        misfit = estimate.quality.deviance / estimate.quality.weight / prior.noise
+        if self.schedule.is_poorly_fitted(entries, misfit):
             return None
 
         earlier = []
-        for n, (past, rows) in enumerate(zip(pasts, estimate.rows, strict=True)):
-            # Earlier evidence fades and drifts away as the rest does.
-            left = rows[:, ROOT] / (past.roots + 1e-150)
-            earlier.append((past.earlier_centres, past.earlier_roots * np.minimum(left, 1)))
-            if past.is_new.any():
-                outlook.welcome(n, rows[past.is_new, MEAN], counts[n][past.is_new])
+        for n, (known, rows) in enumerate(zip(posteriors, estimate.rows, strict=True)):
+            # Earlier evidence decays and drifts away as the rest does.
+            left = rows[:, ROOT] / (known.roots + 1e-150)
+            earlier.append((known.earlier_centres, known.earlier_roots * np.minimum(left, 1)))
+            if known.is_new.any():
+                cold_start.add_new_rows(n, rows[known.is_new, MEAN], counts[n][known.is_new])
         self._write(entries, estimate, earlier, now, ended=[])
-        self.recent.add(entries, surprise)
+        self.schedule.add(entries, misfit)
         return estimate
 
-    def _review(
-        self, batch: Entries, outlook: Outlook | None, now: int, backend: Backend
-    ) -> tuple[Estimate, Outlook]:
+    def _refit(
+        self, batch: Entries, cold_start: ColdStartPrior | None, now: int, backend: Backend
+    ) -> tuple[Estimate, ColdStartPrior]:
         settings = self.settings
-        entries = gather_entries(*self.recent.joined(batch), "latest", np.float64)
-        scale = Scale(entries.values, self.loss, settings.dtype)
-        if outlook is None or self.recent.is_everything:
+        entries = gather_entries(*self.schedule.joined(batch), "latest", np.float64)
+        scale = ValueScale(entries.values, self.loss, settings.dtype)
+        if cold_start is None or self.schedule.is_everything:
             start = biases(entries, scale, self.loss, settings.rank)
         else:
-            pasts = zip(self.modes, self._read(entries, outlook.population, now), strict=True)
-            starts = [mode.for_review(past, outlook.population) for mode, past in pasts]
-            start = Estimate(outlook.widened(scale), starts)
-            scale.square = max(scale.square, outlook.square)
+            posteriors = zip(self.modes, self._read(entries, cold_start.prior, now), strict=True)
+            starts = [mode.for_refit(known, cold_start.prior) for mode, known in posteriors]
+            start = Estimate(cold_start.widened(scale), starts)
+            scale.square = max(scale.square, cold_start.square)
         sweeps = self._sweeps(entries, now, backend)
-        estimate = Review(sweeps, scale, settings, self.state.meta["batches"]).fit(start)
+        estimate = Refit(sweeps, scale, settings, BATCHES.get(self.state)).fit(start)
 
-        ended = set(start.population.columns) - {UNPLACED, *estimate.population.columns}
+        ended = set(start.prior.columns) - {UNPLACED, *estimate.prior.columns}
         touched = zip(self.modes, entries.rows, strict=True)
         place(estimate, [mode.means(rows) for mode, rows in touched])
         earlier = [(rows[:, CENTRE], rows[:, ROOT]) for rows in estimate.rows]
         self._write(entries, estimate, earlier, now, list(ended))
-        self.recent.add_reviewed(batch, entries, now)
-        return estimate, Outlook.from_review(estimate, entries, scale)
+        self.schedule.add_refitted(batch, entries, now)
+        return estimate, ColdStartPrior.from_refit(estimate, entries, scale)
 
-    def _read(self, entries: Entries, population: Population, now: int) -> list[Past]:
-        return [mode.read(entries, population, self.recent.epoch, now) for mode in self.modes]
+    def _read(self, entries: Entries, prior: HierarchicalPrior, now: int) -> list[StoredPosteriors]:
+        epoch = self.schedule.counters.epoch
+        return [mode.read(entries, prior, epoch, now) for mode in self.modes]
 
     def _sweeps(self, entries: Entries, now: int, backend: Backend) -> Sweeps:
-        weights = fading(entries.rows[-1], now, self.settings.half_life)
+        weights = age_weight(now - entries.rows[-1], self.settings.half_life, LEAST_WEIGHT)
         return Sweeps(entries, weights, self.loss, backend)
 
     def _write(
@@ -156,19 +160,17 @@ class Completion:
         """`ended` are the columns whose components were given up."""
         if not all(np.abs(rows[:, MEAN]).max() < self._largest for rows in estimate.rows):
             raise DivergedError(f"the batch's values overflow {self.settings.dtype}")
-        stamp, step = (self.recent.epoch, now), np.eye(self.settings.rank)
+        stamp, step = (self.schedule.counters.epoch, now), np.eye(self.settings.rank)
         step[ended] = 0
         for n, mode in enumerate(self.modes):
-            mode.write(
-                entries.rows[n], estimate.rows[n], earlier[n], estimate.population, stamp, step
-            )
+            mode.write(entries.rows[n], estimate.rows[n], earlier[n], estimate.prior, stamp, step)
 
-    def _publish(self, outlook: Outlook, now: int) -> None:
-        """Store the outlook, and the rows that readers use for what the model has not seen."""
-        outlook.save(self.state)
-        columns, newest = outlook.population.columns, self.modes[-1].means(np.array([now]))
+    def _publish(self, cold_start: ColdStartPrior, now: int) -> None:
+        """Store the priors, and the rows that readers use for what the model has not seen."""
+        cold_start.save(self.state)
+        columns, newest = cold_start.prior.columns, self.modes[-1].means(np.array([now]))
         fallbacks = np.zeros((len(self.modes), self.settings.rank))
-        fallbacks[:, columns] = outlook.newcomer
-        fallbacks[-1, columns] = outlook.forecast(newest[0, columns])
+        fallbacks[:, columns] = cold_start.new_row
+        fallbacks[-1, columns] = cold_start.forecast(newest[0, columns])
         for mode, fallback in zip(self.modes, fallbacks, strict=True):
-            self.state.arrays[f"{mode.factor.name}/fallback"] = fallback * mode.unit
+            mode.set_fallback(fallback)

@@ -7,9 +7,10 @@ import numpy as np
 
 from tensortide.backends.interface import Backend
 from tensortide.backends.passes import PosteriorUpdate
+from tensortide.core.losses import LOSSES, Loss
 from tensortide.errors import DivergedError
 from tensortide.kernels import posteriors
-from tensortide.kernels.losses import GAUSSIAN
+from tensortide.kernels.losses import loss_code
 from tensortide.kernels.normal_equations import (
     CURVATURE,
     DEVIANCE,
@@ -19,22 +20,22 @@ from tensortide.kernels.normal_equations import (
 from tensortide.kernels.posteriors import COMPLEXITY, TOTALS, UNCERTAINTY
 from tensortide.kernels.rows import new_rows, padded_width
 from tensortide.kernels.vectors import LANE
-from tensortide.solvers.completion.estimate import MEAN, PULL, ROOT, VARIANCE, Estimate, Outcome
+from tensortide.solvers.completion.estimate import MEAN, PULL, ROOT, VARIANCE, Estimate, FitQuality
 from tensortide.tensor.entries import Entries
 
 # In standard deviations of a row.
-_FARTHEST_RETREAT = 3
+_LONGEST_RETRACTION = 3
 
 Learn = Callable[[Estimate, int, np.ndarray], None]
-"""Changes the population, given a mode and the summary of its update."""
+"""Changes the hierarchical prior, given a mode and the summary of its update."""
 
 
 class Sweeps:
     """Sweeps over one set of float64 entries, whose time slices have these weights."""
 
-    def __init__(self, entries: Entries, weights: np.ndarray, loss: int, backend: Backend) -> None:
+    def __init__(self, entries: Entries, weights: np.ndarray, loss: Loss, backend: Backend) -> None:
         self.workspace, self.weights, self.loss = backend.open(entries), weights, loss
-        self.time = len(entries.rows) - 1
+        self.time, self._code = len(entries.rows) - 1, loss_code(loss)
 
     def begin(self, start: Estimate) -> Estimate:
         """A copy of `start` to sweep. Its rows only change in `end`."""
@@ -43,13 +44,13 @@ class Sweeps:
             rows = new_rows(len(parts), 2 * width + LANE, np.float64)
             rows[:, :size], rows[:, width : width + size] = parts[:, MEAN], parts[:, VARIANCE]
             rows[:, 2 * width] = self.weights if mode == self.time else 1
-            prior = np.ascontiguousarray(parts[:, ROOT:]).reshape(len(parts), -1)
-            self.workspace.set_rows(mode, rows, prior)
-        return Estimate(start.population.copy(), start.rows, Outcome([*start.outcome.objectives]))
+            row_priors = np.ascontiguousarray(parts[:, ROOT:]).reshape(len(parts), -1)
+            self.workspace.set_rows(mode, rows, row_priors)
+        return Estimate(start.prior.copy(), start.rows, FitQuality([*start.quality.objectives]))
 
     def sweep(self, estimate: Estimate, learn: Learn | None = None, certain: int = 0) -> None:
         """Update every mode, time first. The last `certain` components get no variances."""
-        population, outcome, complexity = estimate.population, estimate.outcome, 0.0
+        prior, quality, complexity = estimate.prior, estimate.quality, 0.0
         for mode in (self.time, *range(self.time)):
             summary = self.workspace.update(mode, self._update(estimate, mode, certain))
             totals = summary[TOTALS].tolist()
@@ -57,14 +58,14 @@ class Sweeps:
             if learn:
                 learn(estimate, mode, summary)
 
-        outcome.weight, outcome.curvature = totals[WEIGHT], totals[CURVATURE]
-        outcome.deviance = totals[DEVIANCE]
-        outcome.energy = summary[posteriors.ENERGY, : estimate.size] / population.noise
-        misfit = (totals[DEVIANCE] + totals[UNCERTAINTY]) / population.noise
-        objective = ((misfit + complexity) / outcome.weight + math.log(population.noise)) / 2
+        quality.weight, quality.curvature = totals[WEIGHT], totals[CURVATURE]
+        quality.deviance = totals[DEVIANCE]
+        quality.energy = summary[posteriors.ENERGY, : estimate.size] / prior.noise
+        misfit = (totals[DEVIANCE] + totals[UNCERTAINTY]) / prior.noise
+        objective = ((misfit + complexity) / quality.weight + math.log(prior.noise)) / 2
         if not math.isfinite(objective):
             raise DivergedError("the batch's values overflow float64")
-        outcome.objectives.append(objective)
+        quality.objectives.append(objective)
 
     def end(self, estimate: Estimate) -> Estimate:
         size, width = estimate.size, padded_width(estimate.size, np.float64)
@@ -83,22 +84,22 @@ class Sweeps:
             gradient, spread = np.hsplit(sums[:, VECTORS : VECTORS + 2 * size], 2)
             left = np.maximum(np.square(parts[:, ROOT]) - sums[:, diagonal] - spread, 0)
             pull = gradient - spread * parts[:, MEAN]
-            if self.loss != GAUSSIAN:
+            if not LOSSES[self.loss].constant_variance:
                 # Other losses rise too slowly to stop a row that a misfit pushes without limit.
-                precision = left + start.population.shrinkage[mode]
-                limit = _FARTHEST_RETREAT * np.sqrt(start.population.noise * precision)
+                precision = left + start.prior.shrinkage[mode]
+                limit = _LONGEST_RETRACTION * np.sqrt(start.prior.noise * precision)
                 pull = pull.clip(-limit, limit)
             parts[:, ROOT] = np.sqrt(left)
             parts[:, PULL] -= pull
 
     def _update(self, estimate: Estimate, mode: int, certain: int = 0) -> PosteriorUpdate:
-        population = estimate.population
+        prior = estimate.prior
         return PosteriorUpdate(
-            population.mean[mode].copy(),
-            population.noise / population.variance[mode],
-            population.correlation[mode].copy(),
-            population.noise,
+            prior.mean[mode].copy(),
+            prior.noise / prior.variance[mode],
+            prior.correlation[mode].copy(),
+            prior.noise,
             estimate.size - certain,
-            self.loss,
-            population.least,
+            self._code,
+            prior.least,
         )

@@ -1,13 +1,16 @@
-"""Escaping a local optimum: fit with spare components, then give up the least useful ones."""
+"""Escaping a local optimum: fit with extra components, then give up the least useful ones."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from tensortide.errors import DivergedError
-from tensortide.solvers.component_search.interface import Draft, Effort
-from tensortide.solvers.component_search.staleness import prognosis
+from tensortide.solvers.component_search.staleness import Staleness, assess_staleness
+from tensortide.solvers.interface import Progress
+from tensortide.solvers.matching import match_components
+from tensortide.tensor.entries import Entries
 
 _TOLERANCE = 1e-5
 _ANCHOR_SAMPLE = 2048
@@ -16,71 +19,110 @@ _ANCHOR_SAMPLE = 2048
 _LEAST_GAIN, _GOOD_GAIN = 2e-6, 1e-3
 
 
-class Outcome(NamedTuple):
-    fruitful: bool
+class IterationBudget(NamedTuple):
+    """The most sweeps for a batch, and for each stage of a search."""
+
+    batch: int
+    before: int
+    """With none, there is nothing to compare with, and the first round stands."""
+    with_extras: int
+    after: int
+    rounds: int = 1
+
+
+class Candidate(Protocol):
+    """A model on its way to fitting some entries and the history. The state does not see it."""
+
+    entries: Entries
+    rank: int
+
+    def converge(self, sweeps: int, tolerance: float) -> Progress: ...
+
+    def explained(self) -> float:
+        """How far the loss was below a null model's after the last sweep."""
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that brings the candidate back to where it is now."""
+
+    def misfits(self, sample: np.ndarray) -> np.ndarray:
+        """The loss that a better model could save on each of these entries."""
+
+    def add(self, anchors: np.ndarray, rng: np.random.Generator) -> None:
+        """Start one more component around each of these entries."""
+
+    def activity(self) -> tuple[np.ndarray, np.ndarray]:
+        """How much each component explains in each of the entries' time steps, and in all time."""
+
+    def overlaps(self) -> np.ndarray:
+        """From 0 to 1, how alike each two components are in their ids."""
+
+    def prune(self, rank: int, staleness: Staleness) -> bool:
+        """Give up the components that cost least, each at its discount.
+
+        Returns whether one was evicted, which means that its history is forgotten.
+        """
+
+    def similarity(self) -> np.ndarray:
+        """As `overlaps`, between each stored component (row) and each of these (column)."""
+
+    def arrange(self, columns: np.ndarray) -> None:
+        """Put the components in this order."""
+
+
+class SearchResult(NamedTuple):
+    paid_off: bool
     """Whether the search paid, or the next one is likely to."""
-    since_death: int
-    """If a dead component made room for a new one, the steps since it was active. Else 0."""
+    evicted_after: int
+    """If a component was evicted for a new one, the steps since it was active. Else 0."""
 
 
-def search(draft: Draft, effort: Effort, earlier: np.ndarray, rng: np.random.Generator) -> Outcome:
-    """Improve the draft. Components keep their places.
+def search(
+    candidate: Candidate, budget: IterationBudget, earlier: np.ndarray, rng: np.random.Generator
+) -> SearchResult:
+    """Improve the candidate. Components keep their places.
 
-    `earlier` is the components' activity in the time steps before the draft's.
+    `earlier` is the components' activity in the time steps before the candidate's.
     """
-    fruitful, since_death, best = False, 0, None
-    if effort.before:
-        draft.converge(effort.before, _TOLERANCE)
-        best = draft.explained()
-    for _ in range(effort.rounds if draft.entries.values.any() else 0):
-        undo = draft.checkpoint()
+    paid_off, evicted_after, best = False, 0, None
+    if budget.before:
+        candidate.converge(budget.before, _TOLERANCE)
+        best = candidate.explained()
+    for _ in range(budget.rounds if candidate.entries.values.any() else 0):
+        undo = candidate.checkpoint()
         try:
-            silence, buried = _grow_and_prune(draft, effort, earlier, rng)
+            idle_steps, evicted = _grow_and_prune(candidate, budget, earlier, rng)
         except DivergedError:
-            # Spares with nothing to fit can blow up rounding errors. The batch is not at fault.
+            # Extras with nothing to fit can blow up rounding errors. The batch is not at fault.
             undo()
             continue
-        explained = draft.explained()
+        explained = candidate.explained()
         gain = (explained - best) / abs(best) if best else math.inf
-        fruitful |= gain > _GOOD_GAIN or silence > 0
-        if buried or gain > _LEAST_GAIN:
-            best, since_death = explained, silence if buried else since_death
+        paid_off |= gain > _GOOD_GAIN or idle_steps > 0
+        if evicted or gain > _LEAST_GAIN:
+            best, evicted_after = explained, idle_steps if evicted else evicted_after
         else:
             undo()
-    draft.arrange(match(draft.likeness()))
-    return Outcome(fruitful, since_death)
+    candidate.arrange(match_components(candidate.similarity()))
+    return SearchResult(paid_off, evicted_after)
 
 
 def _grow_and_prune(
-    draft: Draft, effort: Effort, earlier: np.ndarray, rng: np.random.Generator
+    candidate: Candidate, budget: IterationBudget, earlier: np.ndarray, rng: np.random.Generator
 ) -> tuple[int, bool]:
-    """The silence of a component whose place a new pattern claims, and whether it was buried."""
-    rank = draft.rank
-    draft.add(_anchors(draft, max(4, rank // 2), rng), rng)
-    draft.converge(effort.with_spares, _TOLERANCE)
-    outlook = prognosis(earlier, *draft.activity(), draft.overlaps())
-    buried = draft.prune(rank, outlook)
-    draft.converge(effort.after, _TOLERANCE)
-    return outlook.silence, buried
+    """The idle steps of the stale component, if there is one, and whether it was evicted."""
+    rank = candidate.rank
+    candidate.add(_anchors(candidate, max(4, rank // 2), rng), rng)
+    candidate.converge(budget.with_extras, _TOLERANCE)
+    staleness = assess_staleness(earlier, *candidate.activity(), candidate.overlaps())
+    evicted = candidate.prune(rank, staleness)
+    candidate.converge(budget.after, _TOLERANCE)
+    return staleness.idle_steps, evicted
 
 
-def match(likeness: np.ndarray) -> np.ndarray:
-    """For each row a column of its own. The most alike pairs choose first."""
-    rank = len(likeness)
-    # Coarse scores tie exactly where rounding would otherwise decide; staying in place then wins.
-    scores = likeness.round(2) + 0.005 * np.eye(rank)
-    columns = np.empty(rank, np.intp)
-    for _ in range(rank):
-        row, column = divmod(int(scores.argmax()), rank)
-        columns[row] = column
-        scores[row] = scores[:, column] = -1
-    return columns
-
-
-def _anchors(draft: Draft, count: int, rng: np.random.Generator) -> np.ndarray:
+def _anchors(candidate: Candidate, count: int, rng: np.random.Generator) -> np.ndarray:
     """Distinct entries, drawn with a chance that follows their misfit."""
-    sizes = np.abs(draft.entries.values)
+    sizes = np.abs(candidate.entries.values)
     sample = np.union1d(rng.integers(len(sizes), size=_ANCHOR_SAMPLE), sizes.argmax())
     # A huge value may be fitted well only because every component has bent toward it.
-    chances = draft.misfits(sample) + 0.01 * sizes[sample] + 1e-100
+    chances = candidate.misfits(sample) + 0.01 * sizes[sample] + 1e-100
     return sample[np.argsort(rng.exponential(size=len(sample)) / chances)[:count]]

@@ -7,6 +7,7 @@ from tensortide.kernels import transforms
 from tensortide.kernels.threads import in_pieces, spans
 from tensortide.solvers.lazy_factor import ROWS_PER_JOB, LazyFactor
 from tensortide.state import State
+from tensortide.state.schema.solvers import GRAM, GRAM_WRITES, RETIRED_GRAM
 
 # A Gram kept by subtraction drifts. Recomputing it after this many writes per row held adds a
 # constant cost per write.
@@ -22,16 +23,16 @@ class GramFactor(LazyFactor):
 
     def __init__(self, state: State, mode: int, rank: int, dtype: DTypeLike) -> None:
         super().__init__(state, mode, rank, dtype)
-        self._gram, self._retired, self._writes = (
-            f"{self.name}/{part}" for part in ("gram", "retired", "writes")
-        )
-        state.arrays.setdefault(self._gram, np.zeros((self.width, self.width)))
-        state.meta.setdefault(self._writes, 0)
+        self._gram, self._retired = GRAM.at(mode=mode), RETIRED_GRAM.at(mode=mode)
+        self._writes = GRAM_WRITES.at(mode=mode)
+        if self._gram.find(state) is None:
+            self._gram.set(state, np.zeros((self.width, self.width)))
+            self._writes.set(state, 0)
 
     @property
     def gram(self) -> np.ndarray:
         """Padded, and including rows that were dropped."""
-        return self.state.arrays[self._gram]
+        return self._gram.get(self.state)
 
     def split(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """These rows as `read` gives them, and the Gram of all others."""
@@ -48,26 +49,27 @@ class GramFactor(LazyFactor):
         untouched: np.ndarray,
     ) -> None:
         """`advance`, given the Gram that `split` gave for the same rows."""
-        arrays, meta, table = self.state.arrays, self.state.meta, self.table
+        state, table = self.state, self.table
         rewrote_others = self.advance(size, step, rows, values, scales)
-        if self._retired in arrays:
-            arrays[self._retired] = transforms.moved_gram(arrays[self._retired], step, scales)
-        meta[self._writes] += len(rows)
-        if rewrote_others or meta[self._writes] >= _WRITES_BETWEEN_RECOUNTS * len(table.data):
-            meta[self._writes] = 0
-            arrays[self._gram] = self._count_below(table.size)
+        if (retired := self._retired.find(state)) is not None:
+            self._retired.set(state, transforms.moved_gram(retired, step, scales))
+        writes = self._writes.get(state) + len(rows)
+        if rewrote_others or writes >= _WRITES_BETWEEN_RECOUNTS * len(table.data):
+            gram, writes = self._count_below(table.size), 0
         else:
             shared = table.data, table.first, self.transform, self.width
             grams = in_pieces(transforms.written_gram, ROWS_PER_JOB, (rows,), *shared)
-            arrays[self._gram] = sum(grams, transforms.moved_gram(untouched, step, scales))
+            gram = sum(grams, transforms.moved_gram(untouched, step, scales))
+        self._gram.set(state, gram)
+        self._writes.set(state, writes)
 
     def drop_before(self, first: int) -> None:
-        self.state.arrays[self._retired] = self._count_below(first)
+        self._retired.set(self.state, self._count_below(first))
         super().drop_before(first)
 
     def _count_below(self, stop: int) -> np.ndarray:
-        first = self.table.first
-        gram = self.state.arrays.get(self._retired, np.zeros((self.width, self.width)))
+        first, retired = self.table.first, self._retired.find(self.state)
+        gram = np.zeros((self.width, self.width)) if retired is None else retired
         for span in spans(stop - first, 16 * ROWS_PER_JOB):
             rows = np.arange(first + span.start, first + span.stop)
             gram = sum(self._read(rows, with_gram=True)[1], gram)

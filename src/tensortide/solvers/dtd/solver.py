@@ -5,18 +5,99 @@ With previous factors Ã, old rows A⁰ and the batch Δ, it minimises
     μ ‖[[Ã]] + Δ − [[A⁰]]‖² inside the old box  +  ‖Δ − [[A]]‖² outside it.
 """
 
+import math
+from functools import cache
+
 import numpy as np
 
 from tensortide.backends.interface import Backend
+from tensortide.backends.passes import LeastSquaresUpdate
 from tensortide.core.settings import Settings
+from tensortide.errors import DivergedError
+from tensortide.kernels import least_squares
 from tensortide.kernels.dense import gram
-from tensortide.kernels.least_squares import ALL, OLD, UNTOUCHED, normalising_scales
+from tensortide.kernels.least_squares import ALL, OLD, TRANSFORM, UNTOUCHED, normalising_scales
+from tensortide.kernels.mttkrp import model_values
 from tensortide.kernels.random import fill_uniform
-from tensortide.solvers.dtd.als import Als
+from tensortide.kernels.rows import lanes_of
 from tensortide.solvers.dtd.gram_factor import GramFactor
 from tensortide.solvers.interface import Progress
 from tensortide.state import State
+from tensortide.state.schema.model import BATCHES, ORDER
 from tensortide.tensor.entries import Entries
+
+
+@cache
+def _identity(width: int) -> np.ndarray:
+    return np.eye(width)
+
+
+class Als:
+    """Alternating least squares on one batch's rows, in the terms of `kernels.least_squares`."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        entries: Entries,
+        starts: list[tuple[np.ndarray, np.ndarray]],
+        grams: np.ndarray,
+        order: list[int],
+        backend: Backend,
+    ) -> None:
+        """`starts` has each mode's first rows and its Ã for the old ones among them."""
+        self.entries, self.grams, self.order = entries, grams, order
+        self.rank, self.forgetting = settings.rank, settings.forgetting
+        self.shrinkage = 0.0
+        self.priors = [prior for _, prior in starts]
+        self.steps = [_identity(grams.shape[2])] * len(grams)
+        """Each mode's T, which takes its untouched rows along."""
+        weighted, self._data_norm, late_overlap = self._weigh_late()
+        history = least_squares.squared_norm(grams, OLD)
+        self._empty_loss = self.forgetting * history + self._data_norm + late_overlap
+        self.workspace = backend.open(weighted)
+        for mode, (rows, prior) in enumerate(starts):
+            self.workspace.set_rows(mode, rows, prior)
+
+    def converge(self, sweeps: int, tolerance: float) -> Progress:
+        """Sweep until the loss changes by less than `tolerance` times ‖Δ‖²."""
+        losses: list[float] = []
+        for _ in range(sweeps):
+            losses.append(self._sweep())
+            if len(losses) > 1 and abs(losses[-2] - losses[-1]) < tolerance * self._data_norm:
+                break
+        fit = 1 - math.sqrt(losses[-1] / self._data_norm) if self._data_norm else 1.0
+        return Progress(losses, fit)
+
+    def _sweep(self) -> float:
+        grams, rank = self.grams, self.rank
+        for mode in self.order:
+            has_new = len(self.priors[mode]) < len(self.entries.rows[mode])
+            plan = least_squares.plan_update(
+                grams, mode, rank, self.forgetting, self.shrinkage, has_new
+            )
+            summary = self.workspace.update(mode, LeastSquaresUpdate(plan, rank))
+            least_squares.record_update(grams, mode, rank, plan, summary)
+            self.steps[mode] = plan[TRANSFORM]
+        loss = self._empty_loss + least_squares.changing_loss(grams, self.forgetting, summary)
+        if not math.isfinite(loss):
+            raise DivergedError(f"the batch's values overflow {self.entries.values.dtype}")
+        return max(0.0, loss)
+
+    def _weigh_late(self) -> tuple[Entries, float, float]:
+        """Entries with those in the old box times μ; their weighted ‖Δ‖²; and 2μ⟨Δ, [[Ã]]⟩."""
+        entries, priors, forgetting = self.entries, self.priors, self.forgetting
+        values = entries.values
+        data_norm = float(np.einsum("i,i", values, values, dtype=np.float64))
+        if not len(priors[-1]):
+            return entries, data_norm, 0.0
+        late = (entries.cells < [len(prior) for prior in priors]).all(axis=1)
+        late_values = values[late].astype(np.float64)
+        known = model_values(entries.cells[late], tuple(priors), lanes_of(priors[0]))
+        weighted = values.copy()
+        weighted[late] *= forgetting
+        data_norm -= (1 - forgetting) * np.square(late_values).sum()
+        overlap = 2 * forgetting * (late_values * known).sum()
+        return entries._replace(values=weighted), float(data_norm), float(overlap)
 
 
 class Dtd:
@@ -24,7 +105,7 @@ class Dtd:
 
     def __init__(self, settings: Settings, state: State) -> None:
         self.settings, self.state = settings, state
-        order = state.meta["order"]
+        order = ORDER.get(state)
         self.factors = [GramFactor(state, n, settings.rank, settings.dtype) for n in range(order)]
 
     def fit(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> Progress:
@@ -63,7 +144,7 @@ class Dtd:
         prior, new = rows[:old_count].copy(), rows[old_count:]
         if len(new):
             scales = start_scales(previous.diagonal()[:rank], factor.table.size, len(new))
-            fill_uniform(new, scales, self.settings.seed, self.state.meta["batches"], mode)
+            fill_uniform(new, scales, self.settings.seed, BATCHES.get(self.state), mode)
             grams[ALL] += gram(new, rank)
         return rows, prior
 

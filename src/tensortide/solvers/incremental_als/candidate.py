@@ -15,18 +15,18 @@ from tensortide.kernels.least_squares import (
 )
 from tensortide.kernels.mttkrp import model_values
 from tensortide.kernels.rows import lanes_of, padded, padded_width
-from tensortide.solvers.component_search.staleness import Prognosis
-from tensortide.solvers.dtd.als import Als
+from tensortide.solvers.component_search.staleness import Staleness
+from tensortide.solvers.dtd.solver import Als
 
-# While there are spares, this keeps components from growing large in order to cancel each other.
+# While there are extra components, this keeps all from growing large to cancel each other.
 _SHRINKAGE = 0.04
 
 _Factor = tuple[np.ndarray, np.ndarray]
 """A mode's touched rows and its T, without padding. Both have a column per component."""
 
 
-class GaussianDraft(Als):
-    buried = np.empty(0, np.intp)
+class AlsCandidate(Als):
+    evicted = np.empty(0, np.intp)
     """The stored components whose history no longer counts."""
 
     def explained(self) -> float:
@@ -50,11 +50,11 @@ class GaussianDraft(Als):
         others = np.maximum(1 - squares / self._data_norm, 1e-12)
         cells = self.entries.cells[anchors]
         for (rows, step), slices in zip(self._factors(), cells.T, strict=True):
-            spares = rng.random((len(rows), count), np.float32)
-            spares *= np.sqrt(others * 3 / len(rows), dtype=np.float32)
-            spares[slices, np.arange(count)] = 1
-            factors.append((np.hstack([rows, spares]), np.pad(step, ((0, 0), (0, count)))))
-        # Scaled by the residual, or it would leave one of its own for the spares to fit.
+            extras = rng.random((len(rows), count), np.float32)
+            extras *= np.sqrt(others * 3 / len(rows), dtype=np.float32)
+            extras[slices, np.arange(count)] = 1
+            factors.append((np.hstack([rows, extras]), np.pad(step, ((0, 0), (0, count)))))
+        # Scaled by the residual, or it would leave one of its own for the extra components to fit.
         residual = np.clip(1 - self.explained() / self._empty_loss, 0, others.min())
         self._replace(factors, _SHRINKAGE * float(residual))
         self.order = [len(factors) - 1, *range(len(factors) - 1)]
@@ -67,7 +67,7 @@ class GaussianDraft(Als):
     def overlaps(self) -> np.ndarray:
         return np.abs(self._cosines())
 
-    def prune(self, rank: int, outlook: Prognosis) -> bool:
+    def prune(self, rank: int, staleness: Staleness) -> bool:
         """Backward elimination: the others take over what they can, through their time rows."""
         sizes = self._norms()[:-1].prod(axis=0)
         time = self.grams[-1, ALL, : self.rank, : self.rank] * np.outer(sizes, sizes)
@@ -78,7 +78,7 @@ class GaussianDraft(Als):
         )
         mixing, kept = np.eye(self.rank), np.ones(self.rank, bool)
         for _ in range(self.rank - rank):
-            costs = outlook.discounts * (mixing * (time @ mixing)).sum(axis=0)
+            costs = staleness.discounts * (mixing * (time @ mixing)).sum(axis=0)
             candidates = np.flatnonzero(kept)
             worst = candidates[(costs[kept] / inverse.diagonal()[kept] + tilt[kept]).argmin()]
             takeover = inverse[worst] / inverse[worst, worst]
@@ -86,16 +86,16 @@ class GaussianDraft(Als):
             inverse -= np.outer(inverse[:, worst], takeover)
             kept[worst] = False
 
-        # Left in the history, a dead pattern would pull its successor back.
-        dead = np.flatnonzero((~kept & outlook.dead)[:rank])
-        self.buried = np.append(self.buried, dead)
-        mixing[dead] = self.priors[-1][:, dead] = 0
+        # Left in the history, an evicted pattern would pull its successor back.
+        evictable = np.flatnonzero((~kept & staleness.evictable)[:rank])
+        self.evicted = np.append(self.evicted, evictable)
+        mixing[evictable] = self.priors[-1][:, evictable] = 0
         *others, (rows, step) = self._factors()
         factors = [*others, (rows @ mixing, step @ mixing)]
         self._replace([(rows[:, kept], step[:, kept]) for rows, step in factors])
-        return bool(len(dead))
+        return bool(len(evictable))
 
-    def likeness(self) -> np.ndarray:
+    def similarity(self) -> np.ndarray:
         return np.abs(self._agreements().prod(axis=0))
 
     def arrange(self, columns: np.ndarray) -> None:
@@ -118,7 +118,7 @@ class GaussianDraft(Als):
         return (grams / norms[:, :, None] / norms[:, None, :]).prod(axis=0)
 
     def _agreements(self) -> np.ndarray:
-        """For each mode but time, the cosines between stored columns and the draft's."""
+        """For each mode but time, the cosines between stored columns and the candidate's."""
         return self.grams[:-1, CROSS, : self.rank, : self.rank] / self._norms()[:-1, None, :]
 
     def _factors(self) -> list[_Factor]:
@@ -134,7 +134,7 @@ class GaussianDraft(Als):
         dtype, rank = self.entries.values.dtype, factors[0][0].shape[1]
         width, stored = padded_width(rank, dtype), min(rank, self.rank)
         untouched = self.grams[:, UNTOUCHED, :stored, :stored]
-        untouched[-1, self.buried, :] = untouched[-1, :, self.buried] = 0
+        untouched[-1, self.evicted, :] = untouched[-1, :, self.evicted] = 0
         self.grams, self.rank = np.zeros((len(factors), 4, width, width)), rank
         self.grams[:, UNTOUCHED, :stored, :stored] = untouched
         for mode, (values, step) in enumerate(factors):

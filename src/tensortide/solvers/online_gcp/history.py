@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from tensortide.core.half_life import total_weight
 from tensortide.core.settings import GcpSettings, Settings
 from tensortide.kernels import history, sampling
 from tensortide.kernels.history import CROSS, SQUARE
@@ -42,10 +43,7 @@ class Reservoir:
 
     def memory(self, skipped: int = 0) -> float:
         """The weight, in time steps, of all that were offered but the `skipped` newest."""
-        if self._half_life is None:
-            return self.steps - skipped
-        rate = math.log(2) / self._half_life
-        return -math.exp(-rate * skipped) * math.expm1(rate * (skipped - self.steps)) / rate
+        return total_weight(skipped, self.steps, self._half_life)
 
     def rows_before(self, step: int) -> np.ndarray:
         kept = RESERVOIR.get(self._state)

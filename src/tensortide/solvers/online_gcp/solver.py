@@ -174,7 +174,11 @@ class RefitSchedule:
     """
 
     def __init__(self, settings: Settings, state: State) -> None:
-        self._settings, self._state, self._buffer = settings, state, SlidingReplayBuffer(state)
+        self._settings, self._state, self._buffer = (
+            settings,
+            state,
+            SlidingReplayBuffer(state, settings.dtype),
+        )
         self._repeat = settings.solver == "auto"
         first = 4 if self._repeat else (settings.gcp or GcpSettings()).warm_start
         if not NEXT_REFIT.exists(state):

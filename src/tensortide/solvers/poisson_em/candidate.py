@@ -7,22 +7,26 @@ import numpy as np
 
 from tensortide.backends.interface import Backend
 from tensortide.kernels.poisson_em import TINY
-from tensortide.solvers.component_search.staleness import Prognosis
-from tensortide.solvers.poisson_em.em import Em, History, with_totals
-from tensortide.solvers.poisson_em.merging import Merger
+from tensortide.solvers.component_search.staleness import Staleness
+from tensortide.solvers.poisson_em.em import Em, PastCounts, with_totals
 from tensortide.tensor.entries import Entries
 
-# When spares come in, each row's allotment is mixed from these parts: what it was, all components
-# alike, the spares at random, and a spare anchored in that row. EM hardly ever leaves a sharp
-# allotment, so most of it is blurred.
-_KEPT, _BLURRED, _SPARE, _ANCHORED = 1.0, 2.0, 0.2, 1.0
+# When extra components come in, each row's counts are split by a mix of these parts: as they were,
+# among all components alike, among the extras at random, and to an extra anchored in that row. EM
+# hardly ever leaves a sharp split, so most of it is blurred.
+_KEPT, _BLURRED, _EXTRA, _ANCHORED = 1.0, 2.0, 0.2, 1.0
 
 
-class PoissonDraft(Em):
+# An evicted component's history decays to this share of the one that it joins, whose ids it would
+# otherwise swamp. More than nothing, as its old cells must stay possible.
+_EVICTED_SHARE = 0.1
+
+
+class EmCandidate(Em):
     def __init__(
         self,
         entries: Entries,
-        histories: list[History],
+        histories: list[PastCounts],
         id_cells: int,
         backend: Backend,
         sample_others: Callable[[], Iterable[np.ndarray]],
@@ -37,11 +41,11 @@ class PoissonDraft(Em):
         return self.null_loss - self.loss - self._drift() - self._merged
 
     def checkpoint(self) -> Callable[[], None]:
-        histories, allotted, merged = self.histories.copy(), self._allotted(), self._merged
+        histories, assigned, merged = self.histories.copy(), self._assigned(), self._merged
 
         def undo() -> None:
             self.histories, self._merged = histories, merged
-            self.start(allotted)
+            self.start(assigned)
 
         return undo
 
@@ -55,26 +59,26 @@ class PoissonDraft(Em):
         return values * np.log(values / expected + TINY) - values + expected
 
     def add(self, anchors: np.ndarray, rng: np.random.Generator) -> None:
-        """Each spare gets its anchor's whole value, and some of every other slice at random."""
-        count, allotted = len(anchors), self._allotted()
+        """Each extra gets its anchor's whole value, and some of every other slice at random."""
+        count, assigned = len(anchors), self._assigned()
         cells, values = self.entries.cells[anchors].T, self.entries.values[anchors]
         shares = self.masses[0, : self.rank] / (self.masses[0].sum() + TINY)
         # The anchor's slices must not be lost in the rest.
         largest = np.max(
             [added[slices] for added, slices in zip(self.added, cells, strict=True)], 0
         )
-        backgrounds = np.minimum(_SPARE / count, largest / (self.added[0].sum() + TINY))
-        for mode, (counts, rest, lineage) in enumerate(self.histories):
+        backgrounds = np.minimum(_EXTRA / count, largest / (self.added[0].sum() + TINY))
+        for mode, (counts, rest, membership) in enumerate(self.histories):
             added, own = self.added[mode], (cells[mode], np.arange(count))
-            spares = rng.uniform(0.5, 1.5, (len(added), count)) * backgrounds
-            spares[own] += _ANCHORED
-            known = _KEPT * allotted[mode] / (added[:, None] + TINY) + _BLURRED * shares
+            extras = rng.uniform(0.5, 1.5, (len(added), count)) * backgrounds
+            extras[own] += _ANCHORED
+            known = _KEPT * assigned[mode] / (added[:, None] + TINY) + _BLURRED * shares
             others = np.maximum(added - np.bincount(cells[mode], values, len(added)), 0)
-            allotted[mode] = with_totals(np.hstack([known, spares]), others)
-            allotted[mode][:, self.rank :][own] += values
+            assigned[mode] = with_totals(np.hstack([known, extras]), others)
+            assigned[mode][:, self.rank :][own] += values
             more = (0, 0), (0, count)
-            self.histories[mode] = History(np.pad(counts, more), rest, np.pad(lineage, more))
-        self.start(allotted)
+            self.histories[mode] = PastCounts(np.pad(counts, more), rest, np.pad(membership, more))
+        self.start(assigned)
 
     def activity(self) -> tuple[np.ndarray, np.ndarray]:
         return self._counts()[-1], self.masses[-1, : self.rank]
@@ -82,21 +86,21 @@ class PoissonDraft(Em):
     def overlaps(self) -> np.ndarray:
         return self._merger().overlaps()[:-1].prod(axis=0)
 
-    def prune(self, rank: int, outlook: Prognosis) -> bool:
+    def prune(self, rank: int, staleness: Staleness) -> bool:
         merger = self._merger()
         past = self.histories[-1].counts.sum(axis=0) + self.rests[-1, : self.rank]
-        mixing, fading, cost = merger.merge_down(rank, outlook, past)
+        mixing, decay, cost = merger.merge_down(rank, staleness, past)
         self._merged += cost
-        self._mix(mixing, fading)
-        return bool(fading.min() < 1)
+        self._mix(mixing, decay)
+        return bool(decay.min() < 1)
 
-    def likeness(self) -> np.ndarray:
+    def similarity(self) -> np.ndarray:
         """Bhattacharyya coefficients."""
         result = np.ones((self.rank, self.rank))
         for mode, counts in enumerate(self._counts()[:-1]):
             stored = self._stored[mode]
             overlap = np.sqrt(np.maximum(stored.counts, 0)).T @ np.sqrt(counts)
-            overlap += stored.rest[:, None] * np.sqrt(self.histories[mode].lineage)
+            overlap += stored.rest[:, None] * np.sqrt(self.histories[mode].membership)
             masses = stored.counts.sum(axis=0) + stored.rest, self.masses[mode, : self.rank]
             result *= overlap / (np.sqrt(np.outer(*masses)) + TINY)
         return result
@@ -105,13 +109,13 @@ class PoissonDraft(Em):
         if (columns != np.arange(self.rank)).any():
             self._mix(np.eye(self.rank)[:, columns], np.ones(self.rank))
 
-    def _mix(self, mixing: np.ndarray, fading: np.ndarray) -> None:
-        """Time's history never fades, so that old steps keep their totals."""
-        allotted = [counts @ mixing for counts in self._allotted()]
-        for mode, (counts, rest, lineage) in enumerate(self.histories):
-            matrix = mixing if mode == len(allotted) - 1 else mixing * fading[:, None]
-            self.histories[mode] = History(counts @ matrix, rest, lineage @ matrix)
-        self.start(allotted)
+    def _mix(self, mixing: np.ndarray, decay: np.ndarray) -> None:
+        """Time's history never decays, so that old steps keep their totals."""
+        assigned = [counts @ mixing for counts in self._assigned()]
+        for mode, (counts, rest, membership) in enumerate(self.histories):
+            matrix = mixing if mode == len(assigned) - 1 else mixing * decay[:, None]
+            self.histories[mode] = PastCounts(counts @ matrix, rest, membership @ matrix)
+        self.start(assigned)
 
     def _drift(self) -> float:
         """What the history loses because the columns have moved away from it."""
@@ -126,13 +130,13 @@ class PoissonDraft(Em):
     def _counts(self) -> list[np.ndarray]:
         return [self.counts(mode)[:, : self.rank] for mode in range(len(self.masses))]
 
-    def _allotted(self) -> list[np.ndarray]:
+    def _assigned(self) -> list[np.ndarray]:
         parts = zip(self._counts(), self.histories, self.added, strict=True)
         return [with_totals(counts - history.counts, added) for counts, history, added in parts]
 
-    def _merger(self) -> Merger:
+    def _merger(self) -> "Merger":
         parts = zip(self._counts(), self._other_rows, self.histories, strict=True)
-        counts = [np.vstack([touched, others @ past.lineage]) for touched, others, past in parts]
+        counts = [np.vstack([touched, others @ past.membership]) for touched, others, past in parts]
         return Merger(counts, self.masses[:, : self.rank])
 
     @cached_property
@@ -142,3 +146,70 @@ class PoissonDraft(Em):
             counts * np.minimum(1, stored.rest / (counts.sum(axis=0) + TINY))
             for counts, stored in samples
         ]
+
+
+class Merger:
+    """Choosing which components to merge.
+
+    Merging two loses what their modes told about each other. For masses a and b that is about
+
+        entropy(a, b) · (Σ (1 − overlap) − (1 − Π overlap)),
+
+    with sum and product over the modes. It is zero if they differ in one mode only.
+    """
+
+    def __init__(self, counts: list[np.ndarray], masses: np.ndarray) -> None:
+        """For each mode, the counts of some rows and the masses. Counts not shown overlap none."""
+        self._roots = [np.sqrt(rows.T, order="C") for rows in counts]
+        self._products = np.stack([roots @ roots.T for roots in self._roots])
+        self._masses = np.maximum(masses, self._products.diagonal(axis1=1, axis2=2)) + TINY
+
+    def overlaps(self) -> np.ndarray:
+        """Bhattacharyya coefficients (order, rank, rank)."""
+        roots = np.sqrt(self._masses)
+        return self._products / roots[:, :, None] / roots[:, None, :]
+
+    def merge_down(
+        self, rank: int, staleness: Staleness, past: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, float]:
+        """Merge the cheapest pair until `rank` components are left. `past` is the history's masses.
+
+        Returns which components (rows) make up each one left (column), the share of each one's
+        history that remains, and what the history loses.
+        """
+        size, stale = len(past), staleness.discounts < 1
+        masses = self._masses[-1].copy()
+        mixing, decay, kept, lost = np.eye(size), np.ones(size), np.ones(size, bool), 0.0
+        # Among pairs that cost about the same, or next to nothing, the last go first.
+        places = np.linspace(1, 0, size)
+        tilt = places + places[:, None] / size
+        for _ in range(size - rank):
+            overlaps, worth = self.overlaps(), (masses * staleness.discounts) @ mixing
+            # A stale component shares no future steps with any other.
+            overlaps[-1, stale] = overlaps[-1, :, stale] = 0
+            distances = (1 - overlaps).sum(axis=0) - 1 + overlaps.prod(axis=0)
+            costs = _entropy(worth[:, None], worth) * distances
+            costs += tilt * (1e-3 * costs + 1e-8 * masses.sum())
+            costs[~np.triu(np.outer(kept, kept), 1)] = np.inf
+            target, source = divmod(int(costs.argmin()), size)
+            lost += _entropy(*(past @ mixing[:, [target, source]])) * distances[target, source]
+            mixing[:, target] += mixing[:, source]
+            kept[source], stale[target] = False, stale[target] or stale[source]
+            self._merge(target, source)
+        mixing, evictable = mixing[:, kept], staleness.evictable
+        joined = mixing @ ((masses * ~evictable) @ mixing)
+        evicted = evictable & (joined > masses * staleness.discounts)
+        decay[evicted] = np.minimum(1, _EVICTED_SHARE * joined[evicted] / masses[evicted])
+        return mixing, decay, float(lost)
+
+    def _merge(self, target: int, source: int) -> None:
+        self._masses[:, target] += self._masses[:, source]
+        for roots, products in zip(self._roots, self._products, strict=True):
+            roots[target] = np.sqrt(roots[target] ** 2 + roots[source] ** 2)
+            products[target] = products[:, target] = roots @ roots[target]
+
+
+def _entropy(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """What it takes to tell, for each of first + second counts, which of the two it is from."""
+    first, second = first + TINY, second + TINY
+    return first * np.log1p(second / first) + second * np.log1p(first / second)

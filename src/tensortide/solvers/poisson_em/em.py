@@ -20,14 +20,14 @@ from tensortide.tensor.entries import Entries
 _OVER_RELAXATION = 0.8
 
 
-class History(NamedTuple):
+class PastCounts(NamedTuple):
     """One mode's counts from before the batch."""
 
     counts: np.ndarray
     """Of the rows that the batch touches."""
     rest: np.ndarray
     """The sum of all other rows, for each stored component."""
-    lineage: np.ndarray
+    membership: np.ndarray
     """The share of each stored component (row) that belongs to each present one (column)."""
 
 
@@ -35,7 +35,7 @@ class Em:
     """The rows that a batch touches. Call `start` or `retract` first."""
 
     def __init__(
-        self, entries: Entries, histories: list[History], id_cells: int, backend: Backend
+        self, entries: Entries, histories: list[PastCounts], id_cells: int, backend: Backend
     ) -> None:
         """A time step has `id_cells` cells, over which the null model is flat."""
         self.entries, self.histories = entries, histories
@@ -48,16 +48,16 @@ class Em:
         cells = id_cells * len(entries.rows[-1])
         self.loss = self.null_loss = count * (1 + math.log(cells) - math.log(count + TINY))
 
-    def start(self, allotted: list[np.ndarray]) -> None:
+    def start(self, assigned: list[np.ndarray]) -> None:
         """Begin from the histories plus these shares (slices, rank) of each mode's `added`."""
-        dtype, order = self.entries.values.dtype, len(allotted)
-        self.rank = rank = allotted[0].shape[1]
+        dtype, order = self.entries.values.dtype, len(assigned)
+        self.rank = rank = assigned[0].shape[1]
         width = padded_width(rank, dtype)
         self.rests, self.masses = np.zeros((2, order, width))
         self._row_logs, self._totals = np.zeros(order), []
-        for mode, (counts, rest, lineage) in enumerate(self.histories):
-            self.rests[mode, :rank] = rest @ lineage
-            self.masses[mode, :rank] = (counts + allotted[mode]).sum(axis=0)
+        for mode, (counts, rest, membership) in enumerate(self.histories):
+            self.rests[mode, :rank] = rest @ membership
+            self.masses[mode, :rank] = (counts + assigned[mode]).sum(axis=0)
             self._totals.append(counts.sum(axis=1) + self.added[mode])
         self.masses += self.rests
         self.masses[:, :rank] += poisson_em.LEAST_MASS * self._count
@@ -65,7 +65,7 @@ class Em:
         for mode, history in enumerate(self.histories):
             prior = padded(history.counts, dtype)
             rows, sums = new_rows(len(prior), width, dtype), np.zeros((len(prior), width + 1))
-            sums[:, :rank] = allotted[mode]
+            sums[:, :rank] = assigned[mode]
             plan, _ = poisson_em.plan_e_step(self.masses, self._scales, self.rank, mode, mode)
             summary = EStep(plan, 0.0, False).finish(np.arange(len(rows)), sums, rows, prior)
             self._row_logs[mode] = summary[-2]
@@ -74,16 +74,16 @@ class Em:
     def retract(self) -> None:
         """Begin with entries that the histories already count, by taking them out again."""
         self.start([np.zeros_like(history.counts) for history in self.histories])
-        allotted = []
+        assigned = []
         for mode, history in enumerate(self.histories):
             plan, _ = poisson_em.plan_e_step(self.masses, self._scales.copy(), self.rank, mode, 0)
-            allotted.append(self._workspace.sums(mode, EStep(plan, 0.0, False))[:, : self.rank])
-            # How they were allotted then is not known, but the total of each row is.
+            assigned.append(self._workspace.sums(mode, EStep(plan, 0.0, False))[:, : self.rank])
+            # How they were assigned then is not known, but the total of each row is.
             totals = np.maximum(history.counts.sum(axis=1) - self.added[mode], 0)
             self.histories[mode] = history._replace(
-                counts=with_totals(history.counts - allotted[mode], totals)
+                counts=with_totals(history.counts - assigned[mode], totals)
             )
-        self.start(allotted)
+        self.start(assigned)
 
     def converge(self, sweeps: int, tolerance: float) -> Progress:
         """Sweep until the batch's loss changes by less than `tolerance` per count.

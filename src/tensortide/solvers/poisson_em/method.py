@@ -7,18 +7,19 @@ from functools import partial
 import numpy as np
 
 from tensortide.backends.interface import Backend
+from tensortide.core.half_life import age_weight
 from tensortide.core.settings import Settings
 from tensortide.kernels.poisson_em import TINY
 from tensortide.kernels.random import fill_uniform
-from tensortide.solvers.component_search.ageing import weight, weighted
-from tensortide.solvers.component_search.interface import Effort
+from tensortide.solvers.component_search.search import IterationBudget
 from tensortide.solvers.lazy_factor import LazyFactor
-from tensortide.solvers.poisson_em.candidate import PoissonDraft
-from tensortide.solvers.poisson_em.em import History
+from tensortide.solvers.poisson_em.candidate import EmCandidate
+from tensortide.solvers.poisson_em.em import PastCounts
 from tensortide.state import State
-from tensortide.tensor.entries import Entries
+from tensortide.state.schema.model import ORDER
+from tensortide.state.schema.solvers import MASSES
+from tensortide.tensor.entries import Entries, weighted_by_step
 
-_MASSES = "poisson/masses"
 _SAMPLED_ROWS = 8192
 
 
@@ -29,41 +30,46 @@ class PoissonEm:
     that a batch leaves out only changes by the ratio of the masses.
     """
 
-    effort = outsize_effort = Effort(batch=3, before=3, with_spares=15, after=10)
+    budget = oversized_budget = IterationBudget(batch=3, before=3, with_extras=15, after=10)
 
     def __init__(self, settings: Settings, state: State) -> None:
-        self._settings, self._arrays = settings, state.arrays
-        order = state.meta["order"]
+        self._settings, self._state = settings, state
+        order = ORDER.get(state)
         self._factors = [LazyFactor(state, n, settings.rank, settings.dtype) for n in range(order)]
         self._time = self._factors[-1]
-        state.arrays.setdefault(_MASSES, np.zeros((order, settings.rank)))
+        if MASSES.find(state) is None:
+            MASSES.set(state, np.zeros((order, settings.rank)))
 
-    def draft(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> PoissonDraft:
-        draft = self._draft(entries, shape, backend)
-        draft.start([self._guess(mode, added) for mode, added in enumerate(draft.added)])
-        return draft
+    def candidate(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> EmCandidate:
+        candidate = self._candidate(entries, shape, backend)
+        candidate.start(
+            [self._initial_shares(mode, added) for mode, added in enumerate(candidate.added)]
+        )
+        return candidate
 
-    def redraft(self, entries: Entries, backend: Backend) -> PoissonDraft:
-        draft = self._draft(entries, tuple(factor.table.size for factor in self._factors), backend)
-        draft.retract()
-        return draft
+    def refit_candidate(self, entries: Entries, backend: Backend) -> EmCandidate:
+        candidate = self._candidate(
+            entries, tuple(factor.table.size for factor in self._factors), backend
+        )
+        candidate.retract()
+        return candidate
 
-    def keep(self, draft: PoissonDraft, shape: tuple[int, ...]) -> None:
+    def keep(self, candidate: EmCandidate, shape: tuple[int, ...]) -> None:
         rank, before = self._settings.rank, self._masses(shape[-1])
-        masses, ones = draft.masses[:, :rank].copy(), np.ones(rank)
+        masses, ones = candidate.masses[:, :rank].copy(), np.ones(rank)
         for mode, factor in enumerate(self._factors):
-            touched, rows = draft.entries.rows[mode], draft.counts(mode)
-            step = draft.histories[mode].lineage
+            touched, rows = candidate.entries.rows[mode], candidate.counts(mode)
+            step = candidate.histories[mode].membership
             if factor is self._time:
                 rows /= self._weights(touched, shape[-1])[:, None]
             else:
-                rows /= draft.masses[mode] + TINY
+                rows /= candidate.masses[mode] + TINY
                 ratios = before[mode, :, None] / (masses[mode] + TINY)
                 # Unbounded where the other rows hold nothing, it would blow up their rounding.
-                empty = draft.histories[mode].rest[:, None] == 0
+                empty = candidate.histories[mode].rest[:, None] == 0
                 step = step * np.where(empty, np.minimum(ratios, 1), ratios)
             factor.advance(shape[mode], step, touched, rows.astype(self._settings.dtype), ones)
-        self._arrays[_MASSES] = masses
+        MASSES.set(self._state, masses)
 
     def activity(self, steps: np.ndarray, size: int) -> np.ndarray:
         return self._counts(len(self._factors) - 1, steps, size)
@@ -71,17 +77,17 @@ class PoissonEm:
     def retire(self, first: int) -> None:
         self._time.drop_before(first)
 
-    def _draft(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> PoissonDraft:
-        size, histories, lineage = shape[-1], [], np.eye(self._settings.rank)
+    def _candidate(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> EmCandidate:
+        size, histories, membership = shape[-1], [], np.eye(self._settings.rank)
         for mode, masses in enumerate(self._masses(size)):
             counts = self._counts(mode, entries.rows[mode], size)
             rest = masses - counts.sum(axis=0)
             # That little is rounding error, which would add up over the batches.
             rest[rest < 1e-6 * masses] = 0
-            histories.append(History(counts, rest, lineage))
-        entries = weighted(entries, self._weights(entries.rows[-1], size))
+            histories.append(PastCounts(counts, rest, membership))
+        entries = weighted_by_step(entries, self._weights(entries.rows[-1], size))
         others = partial(self._sample_others, entries.rows, size)
-        return PoissonDraft(entries, histories, math.prod(shape[:-1]), backend, others)
+        return EmCandidate(entries, histories, math.prod(shape[:-1]), backend, others)
 
     def _sample_others(self, touched: tuple[np.ndarray, ...], size: int) -> Iterator[np.ndarray]:
         for mode, factor in enumerate(self._factors):
@@ -97,19 +103,19 @@ class PoissonEm:
         scales = self._weights(rows, size)[:, None] if is_time else self._masses(size)[mode]
         return factor.read(rows)[:, : factor.rank] * scales
 
-    def _guess(self, mode: int, added: np.ndarray) -> np.ndarray:
-        """A first allotment of each slice's total: by the masses so far, or else at random."""
-        masses = self._arrays[_MASSES][0]
+    def _initial_shares(self, mode: int, added: np.ndarray) -> np.ndarray:
+        """A first split of each slice's total: by the masses so far, or else at random."""
+        masses = MASSES.get(self._state)[0]
         if total := masses.sum():
             return added[:, None] * (masses / (2 * total) + 1 / (2 * len(masses)))
-        guess = np.empty((len(added), len(masses)))
-        fill_uniform(guess, np.ones(len(masses)), self._settings.seed, 0, mode)
-        return guess * (added / guess.sum(axis=1))[:, None]
+        shares = np.empty((len(added), len(masses)))
+        fill_uniform(shares, np.ones(len(masses)), self._settings.seed, 0, mode)
+        return shares * (added / shares.sum(axis=1))[:, None]
 
     def _weights(self, steps: np.ndarray, size: int) -> np.ndarray:
-        return weight(size - 1 - steps, self._settings.half_life)
+        return age_weight(size - 1 - steps, self._settings.half_life)
 
     def _masses(self, size: int) -> np.ndarray:
         """The stored masses (order, rank), aged to when there are `size` time steps."""
-        masses, half_life = self._arrays[_MASSES], self._settings.half_life
-        return masses * weight(size - self._time.table.size, half_life) if half_life else masses
+        masses, half_life = MASSES.get(self._state), self._settings.half_life
+        return masses * age_weight(size - self._time.table.size, half_life) if half_life else masses

@@ -9,14 +9,16 @@ from copy import deepcopy
 
 import numpy as np
 
-from tensortide.state.migrations import model
+from tensortide.state.migrations import model, solvers
 from tensortide.state.state import State
 from tensortide.state.table import Table
 
 FORMAT = 2
 """Of model files and of Redis alike. Every format from 1 on can be read."""
 
-_STEPS_FROM: dict[int, list[Callable[[State], None]]] = {1: [model.move_extreme_cells_to_arrays]}
+_STEPS_FROM: dict[int, list[Callable[[State], None]]] = {
+    1: [model.move_extreme_cells_to_arrays, solvers.join_replay_buffers]
+}
 
 
 def migrate(state: State, stored_format: int) -> None:

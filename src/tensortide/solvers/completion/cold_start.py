@@ -1,0 +1,147 @@
+"""What to expect of entries to come: of new ids, of the next time step, and of drift."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from tensortide.core.losses import Loss
+from tensortide.kernels.losses import loss_code
+from tensortide.kernels.normal_equations import constant_deviance
+from tensortide.solvers.completion.estimate import (
+    MEAN,
+    ROOT,
+    Estimate,
+    HierarchicalPrior,
+    ValueScale,
+)
+from tensortide.state import State
+from tensortide.state.schema import solvers as keys
+from tensortide.tensor.entries import Entries
+
+# A new row is expected to be like the mean of about this many that came before it. They count by
+# their first entries, as those are what such a prior has to predict.
+_NEW_ROWS_AVERAGED = 500
+# Per batch that touches it, a row may move by this share of the prior's variance, if the model
+# explains nothing. The more it explains, the less can have moved.
+_DRIFT = 0.025
+_OLD_ROW_WEIGHT = 0.01
+_PERSISTENCE_RIDGE = 0.1
+# Ratios of deviances and of mean squares that mark a change of magnitude.
+_OUTWEIGHING, _FAR_LARGER = 4, 100
+
+
+@dataclass
+class ColdStartPrior:
+    prior: HierarchicalPrior
+    new_row: np.ndarray
+    """Per mode, the row to expect of a new id or time step."""
+    support: np.ndarray
+    """Per mode, the weight of the new rows behind it."""
+    persistence: np.ndarray
+    """Per component, the correlation of a time row with the one before."""
+    drift: float
+    level: float
+    baseline: float
+    """The best constant model at the last refit, and its deviance per entry."""
+    square: float
+    refitted_entries: float
+    """The mean square of the model values in that refit, and how many entries it saw."""
+
+    @classmethod
+    def from_refit(cls, estimate: Estimate, entries: Entries, scale: ValueScale) -> Self:
+        new_row, quality = np.empty_like(estimate.prior.mean), estimate.quality
+        support, steps = np.empty(len(estimate.rows)), entries.cells[:, -1]
+        for mode, rows in enumerate(estimate.rows):
+            slices, arrivals = entries.cells[:, mode], np.full(len(rows), steps.max())
+            np.minimum.at(arrivals, slices, steps)
+            is_new = ~rows[:, ROOT].any(axis=1)
+            later = is_new.sum() - np.sort(arrivals[is_new]).searchsorted(arrivals, "right")
+            weights = np.bincount(slices, arrivals[slices] == steps) * np.exp(
+                -later / _NEW_ROWS_AVERAGED
+            )
+            # Older rows only matter where new rows are few.
+            weights[~is_new] *= _OLD_ROW_WEIGHT
+            support[mode] = weights.sum()
+            new_row[mode] = weights @ rows[:, MEAN] / support[mode]
+
+        persistence = _persistence([rows[:, MEAN] for rows in estimate.rows], new_row[-1])
+        drift = _DRIFT * quality.unexplained(scale.deviance) ** 3
+        seen = scale.level, scale.deviance, scale.square, len(steps)
+        return cls(estimate.prior, new_row, support, persistence, drift, *seen)
+
+    def covers(self, entries: Entries, loss: Loss) -> bool:
+        """False for values of such another magnitude that they outweigh all those refitted."""
+        allowed = _OUTWEIGHING * self.baseline * (self.refitted_entries + len(entries.values))
+        return constant_deviance(loss_code(loss), entries.values, self.level) <= allowed
+
+    def add_new_rows(self, mode: int, rows: np.ndarray, counts: np.ndarray) -> None:
+        """Move the expected row toward new rows, which came with these numbers of entries."""
+        mean = self.new_row[mode]
+        self.support[mode] = (
+            self.support[mode] * np.exp(-len(rows) / _NEW_ROWS_AVERAGED) + counts.sum()
+        )
+        mean += counts @ (rows - mean) / self.support[mode]
+
+    def forecast(self, newest: np.ndarray) -> np.ndarray:
+        """The time row to follow the newest one."""
+        mean = self.new_row[-1]
+        return mean + self.persistence * (newest - mean)
+
+    def widened(self, scale: ValueScale) -> HierarchicalPrior:
+        """The hierarchical prior, with room for values far larger than it was learnt on."""
+        prior = replace(self.prior.copy(), least=scale.least)
+        if scale.square > _FAR_LARGER * self.square:
+            prior.noise = max(prior.noise, scale.noise(scale.deviance))
+            prior.variance[-1] += scale.square
+        return prior
+
+    @classmethod
+    def load(cls, state: State) -> Self | None:
+        """None before the first batch. What every batch changes is copied."""
+        scalars = keys.PRIOR_SCALARS.get(state, None)
+        if scalars is None:
+            return None
+        prior = HierarchicalPrior(
+            keys.PRIOR_COLUMNS.get(state),
+            keys.PRIOR_MEAN.get(state),
+            keys.PRIOR_VARIANCE.get(state),
+            keys.PRIOR_CORRELATION.get(state),
+            scalars.noise,
+            scalars.least,
+        )
+        return cls(
+            prior,
+            keys.NEW_ROW.get(state).copy(),
+            keys.NEW_ROW_SUPPORT.get(state).copy(),
+            keys.PERSISTENCE.get(state),
+            scalars.drift,
+            scalars.level,
+            scalars.baseline,
+            scalars.square,
+            scalars.refitted_entries,
+        )
+
+    def save(self, state: State) -> None:
+        prior = self.prior
+        keys.PRIOR_COLUMNS.set(state, prior.columns)
+        keys.PRIOR_MEAN.set(state, prior.mean)
+        keys.PRIOR_VARIANCE.set(state, prior.variance)
+        keys.PRIOR_CORRELATION.set(state, prior.correlation)
+        keys.NEW_ROW.set(state, self.new_row)
+        keys.NEW_ROW_SUPPORT.set(state, self.support)
+        keys.PERSISTENCE.set(state, self.persistence)
+        seen = self.level, self.baseline, self.square, self.refitted_entries
+        scalars = keys.PriorScalars(prior.noise, prior.least, self.drift, *seen)
+        keys.PRIOR_SCALARS.set(state, scalars)
+
+
+def _persistence(factors: list[np.ndarray], mean: np.ndarray) -> np.ndarray:
+    """By least squares on the cells, not on each component alone, as components may cancel."""
+    swings = factors[-1] - mean
+    metric = np.prod([rows.T @ rows / len(rows) for rows in factors[:-1]], axis=0)
+    system, target = metric * (swings.T @ swings), (metric * (swings[:-1].T @ swings[1:])).sum(1)
+    # Each is shrunk toward the one that suits all.
+    shared = max(0.0, target.sum()) / (system.sum() + 1e-300)
+    ridge = np.diag(_PERSISTENCE_RIDGE * system.diagonal() + 1e-300)
+    return (shared + np.linalg.solve(system + ridge, target - shared * system.sum(1))).clip(0, 1)

@@ -1,0 +1,114 @@
+"""When the entries in the replay buffer are refitted together, and when they are dropped."""
+
+import math
+
+import numpy as np
+
+from tensortide.core.settings import Settings
+from tensortide.solvers.replay_buffer import ReplayBuffer
+from tensortide.state import State
+from tensortide.state.schema.solvers import REFIT_COUNTERS, RefitCounters
+from tensortide.tensor.entries import Entries
+
+# Entries are dropped once a refit has seen enough of them, in all and for each id, and enough time
+# steps to tell the components apart; or the most that are ever held; or some that have decayed.
+ENOUGH_ENTRIES = 2**17
+_ENOUGH_PER_ID = 20
+_MOST_ENTRIES = 2**21
+_DECAYED_HALF_LIVES = 8
+# An entry that the model cannot explain brings a refit nearer as this many others would.
+_MOST_MISFIT = 8
+# More than this in all is no accident of one or two entries.
+_LEAST_TOTAL_MISFIT = 64
+
+
+class BufferSchedule:
+    """A refit is due when as many entries have come as the last one saw, so that each entry bears
+    a constant share of the cost.
+
+    A cell sent again and a batch that the priors cannot fit also start one, if it can be paid for
+    from a credit to which every entry adds.
+    """
+
+    def __init__(self, settings: Settings, state: State) -> None:
+        self.rank, self.half_life = settings.rank, settings.half_life or math.inf
+        self.buffer, self._state = ReplayBuffer(state, np.float64), state
+        if not REFIT_COUNTERS.exists(state):
+            REFIT_COUNTERS.set(state, RefitCounters(wait=0, credit=ENOUGH_ENTRIES))
+
+    @property
+    def counters(self) -> RefitCounters:
+        return REFIT_COUNTERS.get(self._state)
+
+    @property
+    def is_everything(self) -> bool:
+        """Whether the model has seen no entries but these."""
+        return self.counters.epoch == 1
+
+    def is_due(self, entries: Entries, replaces: bool, now: int) -> bool:
+        counters = self.counters
+        return (
+            len(entries.values) >= counters.wait
+            or now - counters.refitted_at >= _DECAYED_HALF_LIVES / 2 * self.half_life
+            or (replaces and self._has_credit)
+        )
+
+    def is_poorly_fitted(self, entries: Entries, misfit: float) -> bool:
+        """Whether to refit a batch at once, that was fitted with this `misfit`."""
+        return (
+            misfit > max(_MOST_MISFIT, _LEAST_TOTAL_MISFIT / len(entries.values))
+            and self._has_credit
+        )
+
+    @property
+    def _has_credit(self) -> bool:
+        return self.counters.credit >= len(self.buffer)
+
+    def joined(self, entries: Entries) -> tuple[np.ndarray, np.ndarray]:
+        """The coordinates and values held, followed by those of `entries`."""
+        coords = np.vstack([self.buffer.coords, entries.coords()])
+        return coords, np.append(self.buffer.values, entries.values)
+
+    def add(self, entries: Entries, misfit: float) -> None:
+        """`misfit` is the entries' deviance over what the noise accounts for."""
+        count, counters = len(entries.values), self.counters
+        self._append(entries, counters)
+        counters.wait -= count * min(max(misfit, 1), _MOST_MISFIT)
+        REFIT_COUNTERS.set(self._state, counters)
+
+    def add_refitted(self, entries: Entries, refitted: Entries, now: int) -> None:
+        """Add entries that have been `refitted` together with those held."""
+        count, counters = len(self.buffer) + len(entries.values), self.counters
+        if len(entries.values) < counters.wait:
+            counters.credit = max(0, counters.credit - count)
+        *ids, steps = refitted.rows
+        enough = max(ENOUGH_ENTRIES, _ENOUGH_PER_ID * sum(map(len, ids)))
+        is_enough = count >= enough and len(steps) >= self.rank
+        is_decayed = now - steps[0] >= _DECAYED_HALF_LIVES * self.half_life
+        if is_enough or is_decayed or count >= _MOST_ENTRIES:
+            self.buffer.drop_oldest(len(self.buffer))
+            counters.wait, counters.epoch = min(enough, _MOST_ENTRIES), counters.epoch + 1
+        else:
+            self._append(entries, counters)
+            counters.wait = min(count, _MOST_ENTRIES - count)
+        counters.refitted_at = now
+        REFIT_COUNTERS.set(self._state, counters)
+
+    def replaced_by(self, entries: Entries) -> Entries | None:
+        """The cells of `entries` that are held, with the values that they had until now."""
+        if entries.rows[-1][0] > self.counters.newest:
+            return None
+        coords = self.buffer.coords
+        held = np.flatnonzero(coords[:, -1] >= entries.rows[-1][0])
+        for mode, rows in enumerate(entries.rows):
+            held = held[np.isin(coords[held, mode], rows)]
+        cells = map(tuple, coords[held].tolist())
+        latest = dict(zip(cells, self.buffer.values[held].tolist(), strict=True))
+        old = np.array([latest.get(tuple(cell), np.nan) for cell in entries.coords().tolist()])
+        found = ~np.isnan(old)
+        return Entries(entries.rows, entries.cells[found], old[found]) if found.any() else None
+
+    def _append(self, entries: Entries, counters: RefitCounters) -> None:
+        self.buffer.append(entries)
+        counters.credit = min(counters.credit + len(entries.values), 2 * ENOUGH_ENTRIES)
+        counters.newest = max(counters.newest, entries.rows[-1].item(-1))

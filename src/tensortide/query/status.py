@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from tensortide.state import State
-from tensortide.state.schema.events import COUNTS, EVENTS, WINDOWS, calendar_of, mode_names
+from tensortide.state.schema.events import COUNTS, EVENTS, WINDOWS, mode_names
 from tensortide.state.schema.model import FACTOR, SETTINGS
 from tensortide.store.layout import Catalog
 
@@ -36,8 +36,8 @@ def find_status(state: State, catalog: Catalog, version: int | None) -> Status:
     names, events, counts = mode_names(state), EVENTS.get(state, None), COUNTS.get(state, None)
     shape = [catalog.size(FACTOR.at(mode=mode)) for mode in range(len(names))]
     latest = None
-    if catalog.size(WINDOWS):
-        latest = calendar_of(state).label(int(np.max(WINDOWS.get(state).data)))
+    if events and catalog.size(WINDOWS):
+        latest = events.calendar().label(int(np.max(WINDOWS.get(state).data)))
     return Status(
         version=version,
         events=counts.events if counts else None,

@@ -1,7 +1,10 @@
 """Reading one mode's factor, which is kept as rows times a transform."""
 
+from functools import cache
+
 import numpy as np
 
+from tensortide.state.keys import ArrayKey, TableKey
 from tensortide.state.schema.model import CARRIES, FACTOR, FALLBACK, TRANSFORM
 from tensortide.state.state import State
 
@@ -18,9 +21,8 @@ class Factor:
     def __init__(self, state: State, mode: int) -> None:
         self.state = state
         self.name = f"factor/{mode}"
-        self.table = FACTOR.at(mode=mode).get(state)
-        self._transform, self._carries = TRANSFORM.at(mode=mode), CARRIES.at(mode=mode)
-        self._fallback = FALLBACK.at(mode=mode)
+        stored, self._transform, self._carries, self._fallback = _keys(mode)
+        self.table = stored.get(state)
         self.rank = self.table.data.shape[1] - 1
 
     @property
@@ -45,6 +47,17 @@ class Factor:
     def dense(self) -> np.ndarray:
         """Every row from `table.first` on."""
         return true_rows(self.table.data, self.carries, self.transform)
+
+
+@cache
+def _keys(mode: int) -> tuple[TableKey, ArrayKey, ArrayKey, ArrayKey]:
+    """Looked up once, since every answer makes several factors."""
+    return (
+        FACTOR.at(mode=mode),
+        TRANSFORM.at(mode=mode),
+        CARRIES.at(mode=mode),
+        FALLBACK.at(mode=mode),
+    )
 
 
 def true_rows(stored: np.ndarray, carries: np.ndarray, transform: np.ndarray) -> np.ndarray:

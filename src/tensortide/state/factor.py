@@ -20,7 +20,6 @@ class Factor:
 
     def __init__(self, state: State, mode: int) -> None:
         self.state = state
-        self.name = f"factor/{mode}"
         stored, self._transform, self._carries, self._fallback = _keys(mode)
         self.table = stored.get(state)
         self.rank = self.table.data.shape[1] - 1

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from tensortide.state.table import Table
 
@@ -27,12 +26,6 @@ class State:
     """Stored row by row."""
     ids: list[list[str]] = field(default_factory=list)
     """For each mode but time, the user's id of every row. Only ever appended to."""
-
-    def table(self, name: str, columns: int, dtype: DTypeLike) -> Table:
-        """The table of that name, made empty if there is none."""
-        if name not in self.tables:
-            self.tables[name] = Table(columns, dtype)
-        return self.tables[name]
 
     @contextmanager
     def restored_on_error(self) -> Iterator[None]:

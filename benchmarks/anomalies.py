@@ -15,10 +15,10 @@ from tensortide.anomalies.layout import ALERT_SCORE
 from tensortide.anomalies.reading import Anomaly, anomalies_since
 from tensortide.config.root import Config, parse_config
 from tensortide.core.calendar import HOUR
-from tensortide.event_model import Stream
 from tensortide.ingest.events.batch import Events
 from tensortide.ingest.events.ids import encode_ids
 from tensortide.ingest.events.indexer import Indexer
+from tensortide.stream import Stream
 
 FIRST_MONDAY = 4 * 24 * HOUR
 BURST_SHARE = 0.1

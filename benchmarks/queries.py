@@ -17,9 +17,9 @@ from benchmarks.served import ServedModel
 from benchmarks.timing import print_table, seconds, take_turns
 from benchmarks.workloads import zipf_indices
 from tensortide import Client
-from tensortide.event_model import Stream
 from tensortide.ingest.events.indexer import Indexer
 from tensortide.store.redis_store import RedisStore
+from tensortide.stream import Stream
 
 # Users, items, and events beyond the first of each id.
 SIZES = {"1,000 items": (1000, 1000, 20_000), "1M items": (100_000, 1_000_000, 4_000_000)}

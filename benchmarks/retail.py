@@ -16,9 +16,9 @@ from scipy.sparse import csr_matrix
 from benchmarks.timing import print_table
 from tensortide import Client
 from tensortide.config.root import parse_config
-from tensortide.event_model import Stream
 from tensortide.ingest.events.columns import ColumnReader
 from tensortide.ingest.events.indexer import Indexer
+from tensortide.stream import Stream
 
 K, TESTED_WINDOWS, WEEK = 10, 10, 604_800
 Recommend = Callable[[str], list[str]]

@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 
 from tensortide.config.root import parse_config
-from tensortide.event_model import Stream
 from tensortide.ingest.events.batch import Events
 from tensortide.ingest.events.columns import ColumnReader
 from tensortide.ingest.events.indexer import Indexer
 from tensortide.store.redis_store import RedisStore
+from tensortide.stream import Stream
 from tensortide_services.dev.redis_server import RedisServer
 
 _IDS_PER_WINDOW = 500_000

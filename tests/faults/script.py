@@ -4,11 +4,11 @@ import json
 
 import numpy as np
 
-from tensortide.event_model import Stream
 from tensortide.ingest.events.decoder import Decoder
 from tensortide.ingest.events.indexer import Indexer
 from tensortide.state.decomposition import Decomposition
 from tensortide.state.schema.events import COUNTS
+from tensortide.stream import Stream
 
 PARTITIONS = 4
 _JUNK = [b"{broken", None, b'{"user": "u1", "t": 5}', b'{"user": "u1", "item": 1, "t": 9e9}']

@@ -4,7 +4,7 @@ import sys
 import time
 from pathlib import Path
 
-from tensortide.event_model import Stream
+from tensortide.stream import Stream
 from tensortide_services.cli.app import main
 from tensortide_services.worker.executor import Executor
 

@@ -3,12 +3,12 @@ import pytest
 
 from support.shop import learn, shop_rows
 from support.stored_models import FAMILIES, FOLDER, family_config
-from tensortide.event_model import Stream
 from tensortide.state.keys import ArrayKey, Rows, TableKey, ValueKey
 from tensortide.state.schema import declared_keys
 from tensortide.state.schema.events import WINDOWS
 from tensortide.state.schema.model import ORDER
 from tensortide.store.model_file import load_model
+from tensortide.stream import Stream
 
 # Unused ids come first, so that a number or a length shows which mode it belongs to.
 FIRST_ROWS = (3000, 5000)

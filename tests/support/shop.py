@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from tensortide.config.root import parse_config
-from tensortide.event_model import Stream
 from tensortide.ingest.events.columns import ColumnReader
 from tensortide.ingest.events.indexer import Indexer
+from tensortide.stream import Stream
 
 MONDAY = date(2024, 1, 1)
 

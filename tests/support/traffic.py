@@ -10,10 +10,10 @@ from tensortide.anomalies.layout import ALERT_SCORE
 from tensortide.anomalies.reading import anomalies_since
 from tensortide.config.root import parse_config
 from tensortide.core.calendar import microseconds
-from tensortide.event_model import Stream
 from tensortide.ingest.events.batch import Events
 from tensortide.ingest.events.ids import encode_ids
 from tensortide.ingest.events.indexer import Indexer
+from tensortide.stream import Stream
 
 MONDAY = microseconds(datetime(2024, 1, 1, tzinfo=UTC))
 USERS = encode_ids(pl.Series([f"u{n}" for n in range(5000)]))

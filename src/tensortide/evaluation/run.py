@@ -13,11 +13,11 @@ from tensortide.errors import InputError
 from tensortide.evaluation.baselines import Baselines
 from tensortide.evaluation.questions import Questions, given_cells, known_cells
 from tensortide.evaluation.scores import SCORES, Kind, kind_of, score
-from tensortide.event_model import Stream
 from tensortide.ingest.events.batch import Events
 from tensortide.ingest.events.indexer import Indexer, Window
 from tensortide.query.timeline import Timeline
 from tensortide.query.view import View
+from tensortide.stream import Stream
 
 # Where absent cells are zero, scoring a window costs far more than learning it.
 _MOST_WINDOWS = 200

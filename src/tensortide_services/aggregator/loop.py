@@ -8,9 +8,9 @@ from contextlib import ExitStack, closing
 import msgspec
 
 from tensortide.errors import DivergedError, InputError
-from tensortide.event_model import Stream
 from tensortide.state.schema.pipeline import CHECKPOINT, Checkpoint, Refusal
 from tensortide.store.redis_store import RedisStore
+from tensortide.stream import Stream
 from tensortide_services.aggregator.backend import WorkerBackend
 from tensortide_services.aggregator.exchange import Exchange
 from tensortide_services.aggregator.reporter import Reporter

@@ -6,12 +6,12 @@ import msgspec
 
 from tensortide.anomalies.reading import anomalies_since
 from tensortide.core.calendar import SECOND
-from tensortide.event_model import Stream
 from tensortide.query.components import component_weights
 from tensortide.solvers.interface import Progress
 from tensortide.state.schema.events import COUNTS, WINDOWS
 from tensortide.state.schema.model import BATCHES
 from tensortide.state.schema.pipeline import APPLIED_AT
+from tensortide.stream import Stream
 from tensortide_services.kafka.topics import Topic
 from tensortide_services.kafka.writer import Writer
 from tensortide_services.runtime.metrics import Metric

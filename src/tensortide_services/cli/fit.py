@@ -55,8 +55,8 @@ def fit(
         check_writable(out, source.file, source.config_file)
 
     from tensortide.backends.devices import make_backend
-    from tensortide.event_model import fit_events
     from tensortide.state.schema.events import WINDOWS
+    from tensortide.stream import fit_events
 
     backend = make_backend(device)
     found = source.read(config)

@@ -27,8 +27,8 @@ def learn_through_services(advance: Callable[[int], None]) -> State:
 
 
 def learn_in_one_process(advance: Callable[[int], None]) -> State:
-    from tensortide.event_model import fit_events
     from tensortide.ingest.files.reading import EventFile
+    from tensortide.stream import fit_events
 
     config = load_config(CONFIG, environment={})
     return fit_events(config, EventFile(FLIGHTS).read(config).events, advance).state

@@ -4,8 +4,8 @@ import numpy as np
 from confluent_kafka import Consumer, TopicPartition
 
 from tensortide.config.root import load_config
-from tensortide.event_model import fit_events
 from tensortide.ingest.events.decoder import Decoder
+from tensortide.stream import fit_events
 
 ROWS = [f"u{n % 5},{n % 3},2020-01-0{1 + n % 4}\n" for n in range(40)]
 FILE = "User,Item,At\n" + "".join(ROWS) + "\x1b[31m,1,never\n"

@@ -4,9 +4,9 @@ import pytest
 from confluent_kafka import Producer
 
 from tensortide.config.root import parse_config
-from tensortide.event_model import Stream
 from tensortide.state.schema.model import BATCHES
 from tensortide.store.redis_store import RedisStore
+from tensortide.stream import Stream
 from tensortide_services.check.kafka import judge_topic
 from tensortide_services.check.redis import check_redis, judge_server
 from tensortide_services.dev.process import free_port

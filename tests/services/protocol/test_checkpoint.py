@@ -1,8 +1,8 @@
 from support.events import configure
-from tensortide.event_model import Stream
 from tensortide.state import State
 from tensortide.state.schema.model import BATCHES
 from tensortide.state.schema.pipeline import CHECKPOINT, Checkpoint, Cursor, Refusal
+from tensortide.stream import Stream
 from tensortide_services.protocol.checkpoint import can_continue, stored_checkpoint
 
 

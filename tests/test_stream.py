@@ -5,10 +5,10 @@ import pytest
 
 from support.events import VALUED, configure, decode
 from tensortide.errors import DivergedError, InputError
-from tensortide.event_model import Stream, fit_events
 from tensortide.ingest.events.indexer import Indexer
 from tensortide.state.compatibility import check_compatible
 from tensortide.store.model_file import load_model, save_model
+from tensortide.stream import Stream, fit_events
 
 MODEL = {"rank": 2, "loss": "gaussian", "solver": "dtd"}
 

@@ -18,14 +18,13 @@ class LazyFactor(Factor):
     """A factor that solvers read and write in padded rows. Made empty if the state has none."""
 
     def __init__(self, state: State, mode: int, rank: int, dtype: DTypeLike) -> None:
-        self._transform_key, self._carries_key = TRANSFORM.at(mode=mode), CARRIES.at(mode=mode)
-        self._members_key, self._generation_key = MEMBERS.at(mode=mode), GENERATION.at(mode=mode)
+        self._members, self._generation = MEMBERS.at(mode=mode), GENERATION.at(mode=mode)
         if FACTOR.at(mode=mode).find(state) is None:
             FACTOR.at(mode=mode).open(state, rank + 1, dtype)
-            self._transform_key.set(state, np.eye(rank))
-            self._carries_key.set(state, np.stack([np.zeros((rank, rank)), np.eye(rank)]))
-            self._members_key.set(state, np.zeros(_MAX_GENERATIONS + 1, np.int64))
-            self._generation_key.set(state, 1)
+            TRANSFORM.at(mode=mode).set(state, np.eye(rank))
+            CARRIES.at(mode=mode).set(state, np.stack([np.zeros((rank, rank)), np.eye(rank)]))
+            self._members.set(state, np.zeros(_MAX_GENERATIONS + 1, np.int64))
+            self._generation.set(state, 1)
         super().__init__(state, mode)
         self.width = padded_width(rank, dtype)
         self._lanes = lanes_of(new_rows(0, self.width, dtype))
@@ -50,24 +49,24 @@ class LazyFactor(Factor):
         """
         state, table = self.state, self.table
         table.grow(size)
-        members = transforms.count_out(table.data, table.first, rows, self._members_key.get(state))
+        members = transforms.count_out(table.data, table.first, rows, self._members.get(state))
         composed, inverse, sound = transforms.compose(self.transform, step, scales, self.width)
         merging = not sound and np.count_nonzero(members) == _MAX_GENERATIONS
         if sound:
-            self._transform_key.set(state, composed)
+            self._transform.set(state, composed)
         else:
             self._begin_generation(composed, members, rows, merging)
             inverse = np.zeros((self.width, self.width))
             np.fill_diagonal(inverse[: self.rank], scales[: self.rank])
         self._write(rows, values, inverse, members)
-        self._members_key.set(state, members)
+        self._members.set(state, members)
         return bool(merging)
 
     def drop_before(self, first: int) -> None:
-        table, members = self.table, self._members_key.get(self.state)
+        table, members = self.table, self._members.get(self.state)
         dropped = np.arange(table.first, min(first, table.size))
         members = transforms.count_out(table.data, table.first, dropped, members)
-        self._members_key.set(self.state, members)
+        self._members.set(self.state, members)
         table.drop_before(first)
 
     def _begin_generation(
@@ -78,8 +77,8 @@ class LazyFactor(Factor):
         carries = np.zeros((len(members), self.rank, self.rank))
         alive = np.flatnonzero(members)
         carries[alive] = self.carries[alive] @ composed
-        self._carries_key.set(state, carries)
-        self._transform_key.set(state, np.eye(self.rank))
+        self._carries.set(state, carries)
+        self._transform.set(state, np.eye(self.rank))
 
         moved = np.empty(0, np.int64)
         if merging:
@@ -91,16 +90,16 @@ class LazyFactor(Factor):
         true_rows = self.read(moved)
 
         generation = 1 + int(np.argmin(members[1:] > 0))
-        self._generation_key.set(state, generation)
+        self._generation.set(state, generation)
         carries[members == 0] = 0
         carries[generation] = np.eye(self.rank)
-        self._carries_key.set(state, carries[: max(generation, *alive, 0) + 1].copy())
+        self._carries.set(state, carries[: max(generation, *alive, 0) + 1].copy())
         self._write(moved, true_rows, np.eye(self.width), members)
 
     def _write(
         self, rows: np.ndarray, values: np.ndarray, matrix: np.ndarray, members: np.ndarray
     ) -> None:
-        table, generation = self.table, self._generation_key.get(self.state)
+        table, generation = self.table, self._generation.get(self.state)
         shared = table.data, table.first, matrix, generation, self._lanes
         in_pieces(transforms.write_rows, ROWS_PER_JOB, (rows, values), *shared)
         table.mark(rows)

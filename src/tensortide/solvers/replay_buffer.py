@@ -68,7 +68,9 @@ class SlidingReplayBuffer(ReplayBuffer):
             return
         self.append(entries)
         while self._is_overfull():
-            self.forget_before(self._oldest_batch()[1] + 1)
+            count, newest = self._oldest_batch()
+            self.drop_oldest(count)
+            self.forget_before(newest + 1)
 
     def forget_before(self, step: int) -> None:
         step = max(step, self._first_step)
@@ -94,10 +96,9 @@ class SlidingReplayBuffer(ReplayBuffer):
         return REPLAY_FIRST_STEP.get(self._state, 0)
 
     def _is_overfull(self) -> bool:
-        batches = self._records[:, self._order]
-        if not len(batches):
-            return False
-        return len(batches) > MAX_ENTRIES or batches.item(-1) - batches.item(0) >= MAX_BATCHES
+        records, batch = self._records, self._order
+        later_batches = records.item(-1, batch) - records.item(0, batch) if len(records) else 0
+        return len(records) > MAX_ENTRIES or later_batches >= MAX_BATCHES
 
     def _oldest_batch(self) -> tuple[int, int]:
         """Its number of entries, and its newest time step."""
@@ -105,4 +106,5 @@ class SlidingReplayBuffer(ReplayBuffer):
         # numpy's search would first copy the whole column.
         batches = records[:, self._order].data
         count = bisect_right(batches, batches[0])
-        return count, int(records[:count, self._order - 1].max())
+        steps = records[:count, self._order - 1]
+        return count, steps.item(steps.argmax())

@@ -88,10 +88,15 @@ class ValueKey(Key, Generic[_T]):
     def get(self, holder: HasMeta, /, *default: Any) -> Any:
         if default and self.name not in holder.meta:
             return default[0]
-        return msgspec.convert(holder.meta[self.name], self._kind)
+        value = holder.meta[self.name]
+        # Counters are read and written several times in every window.
+        return value if type(value) is self._kind is int else msgspec.convert(value, self._kind)
 
     def set(self, holder: HasMeta, value: _T) -> None:
-        holder.meta[self.name] = msgspec.to_builtins(value, enc_hook=np.generic.item)
+        is_plain = type(value) is int
+        holder.meta[self.name] = (
+            value if is_plain else msgspec.to_builtins(value, enc_hook=np.generic.item)
+        )
 
 
 class _MatrixKey(Key):

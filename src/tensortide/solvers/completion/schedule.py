@@ -54,7 +54,7 @@ class BufferSchedule:
         )
 
     def is_poorly_fitted(self, entries: Entries, misfit: float) -> bool:
-        """Whether to refit a batch at once, that was fitted with this `misfit`."""
+        """Whether a batch that left this `misfit` needs a refit at once."""
         return (
             misfit > max(_MOST_MISFIT, _LEAST_TOTAL_MISFIT / len(entries.values))
             and self._has_credit

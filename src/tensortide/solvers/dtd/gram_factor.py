@@ -37,7 +37,7 @@ class GramFactor(LazyFactor):
     def split(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """These rows as `read` gives them, and the Gram of all others."""
         true_rows, grams = self._read(rows, with_gram=True)
-        return true_rows, self.gram - sum(grams[1:], grams[0])
+        return true_rows, self._gram.get(self.state) - sum(grams[1:], grams[0])
 
     def rejoin(
         self,

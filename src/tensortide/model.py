@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tensortide.backends.devices import make_backend
 from tensortide.backends.interface import Backend
-from tensortide.core.limits import MAX_IDS_PER_MODE
+from tensortide.core.limits import MAX_IDS_PER_MODE, MAX_ORDER
 from tensortide.core.losses import Loss, as_values
 from tensortide.core.settings import GcpSettings, Missing, Settings, parse_settings
 from tensortide.errors import InputError
@@ -19,6 +19,8 @@ from tensortide.state.bounds import note_extremes
 from tensortide.state.decomposition import Decomposition, as_coords
 from tensortide.state.schema.model import BATCHES, FACTOR, ORDER, SETTINGS
 from tensortide.tensor.entries import Entries, gather_entries
+
+_FACTORS = [FACTOR.at(mode=mode) for mode in range(MAX_ORDER)]
 
 
 class StreamingCP(Decomposition):
@@ -131,7 +133,7 @@ class StreamingCP(Decomposition):
     def _grown_shape(self, entries: Entries) -> tuple[int, ...]:
         shape = []
         for mode, rows in enumerate(entries.rows):
-            table = FACTOR.at(mode=mode).find(self.state)
+            table = _FACTORS[mode].find(self.state)
             size = rows.item(-1) + 1
             if size > MAX_IDS_PER_MODE:
                 raise InputError(

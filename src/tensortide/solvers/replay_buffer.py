@@ -41,9 +41,9 @@ class ReplayBuffer:
         table.grow(table.size + count)
         records = table.data[-count:]
         for mode, rows in enumerate(entries.rows):
-            records[:, mode] = rows.take(entries.cells[:, mode])
+            records[:, mode] = rows.take(entries.cells[:, mode]) if len(rows) > 1 else rows[0]
         records[:, order] = batch
-        self.values[-count:] = entries.values
+        records[:, order + 1 :].view(self._dtype)[:, 0] = entries.values
         table.mark(np.arange(table.size - count, table.size))
 
     def drop_oldest(self, count: int) -> None:

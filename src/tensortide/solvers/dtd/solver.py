@@ -160,5 +160,7 @@ def mode_order(grams: np.ndarray, rank: int, time_rows: int) -> list[int]:
 
 def start_scales(squared_norms: np.ndarray, old_rows: int, new_rows: int) -> np.ndarray:
     """Per column, the size of a random new row: that of the old rows, where there are any."""
-    typical = np.sqrt(np.maximum(squared_norms, 0) / max(old_rows, 1))
-    return np.where(typical > 0, typical, new_rows**-0.5)
+    # Plain floats, as numpy's overhead on so few would show in a small window.
+    rows, unknown = max(old_rows, 1), new_rows**-0.5
+    squares = squared_norms.tolist()
+    return np.array([math.sqrt(max(square, 0) / rows) or unknown for square in squares])

@@ -20,7 +20,7 @@ def message(**fields):
 def decode(config, rows):
     """Rows of (u, i, t) or (u, i, t, v), which must all be good."""
     payloads = [message(**dict(zip("uitv", row, strict=False))) for row in rows]
-    events, rejects = Decoder(config).decode(payloads)
+    events, rejects, _ = Decoder(config).decode(payloads)
     assert not rejects
     return events
 

@@ -34,6 +34,8 @@ class EventsConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """How many time rows the services keep."""
     seen: list[str] | None = None
     """The modes among which the model records which ids have occurred together."""
+    topics: Annotated[list[str], Meta(min_length=1)] | None = None
+    """Existing topics to read in place of NAME.events."""
 
     def __post_init__(self) -> None:
         if self.calendar().counts_steps and any(mode.part for mode in self.sources):
@@ -47,6 +49,9 @@ class EventsConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             )
         if strangers := set(self.seen or ()) - set(self.modes):
             raise InputError(f"seen names {min(strangers)!r}, which is not one of the modes")
+        for topic in self.topics or ():
+            if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", topic):
+                raise InputError(f"topics: {topic!r} is not the name of a Kafka topic")
         if "" in self.fields:
             raise InputError("a field's name is empty")
         if self.value and not self.missing:

@@ -54,6 +54,11 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return f"Config(name={self.name!r}, events={self.events!r}, model={self.model!r}, ...)"
 
     @property
+    def source_topics(self) -> list[str]:
+        """The topics that hold the events, sorted."""
+        return sorted(set(self.events.topics or [f"{self.name}.events"]))
+
+    @property
     def settings(self) -> Settings:
         loss = "gaussian" if self.events.value else "poisson"
         return parse_settings(
@@ -110,7 +115,7 @@ def _override(tables: dict[str, Any], variable: str, text: str) -> None:
     value: Any = text
     if path[:1] == ["kafka"] and key != "log_level":
         path, key = ["kafka"], ".".join([*path[1:], key]).replace("_", ".")
-    elif [*path, key] == ["events", "modes"]:
+    elif path == ["events"] and key in ("modes", "seen", "topics"):
         value = [mode.strip() for mode in text.split(",")]
     elif path[:1] == ["model"]:
         value = _number_or_text(text)

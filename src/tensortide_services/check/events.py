@@ -46,7 +46,7 @@ def check_events(
     if not messages:
         return [Finding("warning", "Events", "found none to try the configuration on")], []
     decoder = Decoder(config, translator(config))
-    events, rejects = decoder.decode([message.value() for message in messages])
+    events, rejects, _ = decoder.decode([message.value() for message in messages])
     summary = f"{len(events):,} of the first {len(events) + len(rejects):,} can be read"
     level: Level = "error" if not len(events) else "warning" if rejects else "ok"
     findings = [Finding(level, "Events", summary)]

@@ -104,7 +104,7 @@ class Reader:
     def _take(self, messages: list[Message], decoded: Decoded) -> set[int]:
         partitions = np.fromiter(map(Message.partition, messages), np.int32, len(messages))
         offsets = np.fromiter(map(Message.offset, messages), np.int64, len(messages))
-        events, rejects = decoded
+        events, rejects, _ = decoded
         events, passed, future = self._check_times(events, messages)
         refused = [(reject, reject.kind, 1) for reject in rejects] + [
             (self._from_the_future(source, messages[source]), "future", count)

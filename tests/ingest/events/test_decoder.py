@@ -111,7 +111,7 @@ def test_derived_modes_are_on_the_wall_clock():
     ids=lambda value: repr(value)[:30],
 )
 def test_a_bad_message_costs_only_itself(payload, kind, field, words):
-    events, (reject,) = Decoder(COUNTS).decode([message(**GOOD), payload, message(**GOOD)])
+    events, (reject,), _ = Decoder(COUNTS).decode([message(**GOOD), payload, message(**GOOD)])
     assert listed(events) == [("a", "b", 5, 2)] * 2
     assert events.sources.tolist() == [0, 2]
     assert (reject.source, reject.kind, reject.field) == (1, kind, field)
@@ -128,7 +128,7 @@ ANY = st.sampled_from(
 @given(st.lists(st.fixed_dictionaries(dict.fromkeys("utv", ANY)), max_size=6))
 def test_a_message_gives_the_same_in_any_batch(objects):
     decoder, payloads = Decoder(COUNTS), [message(i=1, **fields) for fields in objects]
-    events, rejects = decoder.decode(payloads)
+    events, rejects, _ = decoder.decode(payloads)
     alone = [decoder.decode([payload]) for payload in payloads]
     assert listed(events) == [event for one in alone for event in listed(one.events)]
     assert [r.reason for r in rejects] == [r.reason for one in alone for r in one.rejects]
@@ -147,7 +147,7 @@ def test_arrow_batches_mix_with_json(write, compression, day):
     }
     batch = arrow(columns, write, compression=compression)
     other = arrow({name: [value] for name, value in GOOD.items()})
-    events, rejects = Decoder(COUNTS).decode([batch, message(**GOOD), batch, other])
+    events, rejects, _ = Decoder(COUNTS).decode([batch, message(**GOOD), batch, other])
     assert listed(events) == [("7", "x", 86_400, 1), ("8", "x", 86_400, 3), ("a", "b", 5, 2)] * 2
     assert events.sources.tolist() == [0, 0, 1, 2, 2, 3]
     assert [(r.source, r.row, r.field) for r in rejects] == [(0, 1, "u"), (2, 1, "u")]
@@ -163,7 +163,9 @@ def test_a_small_message_that_unpacks_to_too_much_is_refused(write, monkeypatch)
 
 def test_compressed_batches_can_be_taken_a_few_at_a_time():
     batch = arrow({name: [value] * 3 for name, value in GOOD.items()}, compression="zstd")
-    (events, rejects), taken = Decoder(COUNTS).decode_first([batch, None, batch, None, batch], 5)
+    (events, rejects, _), taken = Decoder(COUNTS).decode_first(
+        [batch, None, batch, None, batch], enough_rows=5
+    )
     assert (taken, events.sources.tolist()) == (3, [0, 0, 0, 2, 2, 2])
     assert [reject.source for reject in rejects] == [1]
 
@@ -176,5 +178,5 @@ def test_damaged_messages_never_raise():
         damaged = bytearray(draw.choice(whole))
         for _ in range(draw.randint(1, 3)):
             damaged[draw.randrange(len(damaged))] = draw.choice([0, 127, 255, draw.randrange(256)])
-        events, _ = decoder.decode([bytes(damaged), whole[0]])
+        events, _, _ = decoder.decode([bytes(damaged), whole[0]])
         assert listed(events)[-1] == ("a", "b", 5, 2)

@@ -19,7 +19,7 @@ def test_the_services_read_the_events_that_fit_reads(read, arrow, time_format):
     config = configure(modes=modes, timezone="Europe/Paris", time_format=time_format, **VALUED)
     found = read(FILE, config, time_format=time_format and "%d.%m.%Y %H:%M")
     ((payloads, count),) = as_messages(config, found, arrow)
-    events, rejects = Decoder(config).decode(payloads)
+    events, rejects, _ = Decoder(config).decode(payloads)
     assert (count, rejects) == (2, [])
     assert listed(events) == listed(found.events)[::-1]
 

@@ -78,7 +78,7 @@ def avro(user):
 
 def test_avro_json_schema_and_plain_json_share_a_topic(registry):
     plain = message(u="7", i="jam", t=9, v=1)
-    events, rejects = decoder(registry).decode([avro(7), framed(2, plain), plain])
+    events, rejects, _ = decoder(registry).decode([avro(7), framed(2, plain), plain])
     assert listed(events) == [("7", "tea", 1.5, 2.5), ("7", "jam", 9, 1), ("7", "jam", 9, 1)]
     assert not rejects
 
@@ -93,7 +93,7 @@ def test_bad_messages_are_rejected_with_their_own_bytes(registry):
         framed(2**31, b"x"): "no schema 2147483648",
         b"\0\0": "too short",
     }
-    events, rejects = decoder(registry).decode([*bad, avro(7)])
+    events, rejects, _ = decoder(registry).decode([*bad, avro(7)])
     assert len(events) == 1
     assert [reject.payload for reject in rejects] == list(bad)
     assert all(bad[reject.payload] in reject.reason for reject in rejects)

@@ -45,6 +45,8 @@ class Reject(NamedTuple):
 class Decoded(NamedTuple):
     events: Events
     rejects: list[Reject]
+    filtered: int = 0
+    """How many records `where` or `start` left out."""
 
 
 class Decoder:
@@ -56,13 +58,27 @@ class Decoder:
         self._columns = ColumnReader(config)
         self._translate = translate
         self.calendar = self._columns.calendar
+        self.needs_keys = "$key" in self._fields
+        self.needs_timestamps = "$timestamp" in self._fields
 
-    def decode(self, payloads: Sequence[bytes | None]) -> Decoded:
-        """Events and rejects, each in the order of their messages. Bad input never raises."""
-        return self.decode_first(payloads, math.inf)[0]
+    def decode(
+        self,
+        payloads: Sequence[bytes | None],
+        keys: Sequence[bytes | None] | None = None,
+        timestamps: np.ndarray | None = None,
+    ) -> Decoded:
+        """Events and rejects, each in the order of their messages. Bad input never raises.
+
+        `timestamps` are Kafka's: int64 milliseconds, and -1 for none.
+        """
+        return self.decode_first(payloads, keys, timestamps, math.inf)[0]
 
     def decode_first(
-        self, payloads: Sequence[bytes | None], enough_rows: float = MAX_ARROW_ROWS
+        self,
+        payloads: Sequence[bytes | None],
+        keys: Sequence[bytes | None] | None = None,
+        timestamps: np.ndarray | None = None,
+        enough_rows: float = MAX_ARROW_ROWS,
     ) -> tuple[Decoded, int]:
         """As `decode`, but stops once Arrow batches, which may be compressed, have given enough
         rows. Also returns how many messages it took."""

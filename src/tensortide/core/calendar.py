@@ -67,11 +67,11 @@ class Calendar:
 
     def start(self, time: int) -> int:
         """The start of the window that holds `time`."""
-        return self._edge(self._number(time))
+        return self.start_at(self.position(time))
 
     def end(self, time: int) -> int:
         """The start of the window after the one that holds `time`."""
-        return self._edge(self._number(time) + 1)
+        return self.start_at(self.position(time) + 1)
 
     def starts(self, times: np.ndarray) -> np.ndarray:
         """`start` of each time, at a cost that ignores the empty windows between them."""
@@ -84,9 +84,9 @@ class Calendar:
         is_sorted = not (times[1:] < times[:-1]).any()
         ordered, bounds, edges = times if is_sorted else np.sort(times), [0], []
         while bounds[-1] < len(ordered):
-            number = self._number(int(ordered[bounds[-1]]))
-            edges.append(self._edge(number))
-            bounds.append(int(ordered.searchsorted(self._edge(number + 1))))
+            number = self.position(int(ordered[bounds[-1]]))
+            edges.append(self.start_at(number))
+            bounds.append(int(ordered.searchsorted(self.start_at(number + 1))))
         starts = np.array(edges, np.int64)
         if is_sorted:
             return starts.repeat(np.diff(bounds))
@@ -104,15 +104,24 @@ class Calendar:
             return self.local(start).date().isoformat()[: {"y": 4, "mo": 7}.get(self.unit)]
         return self.local(start).isoformat()
 
-    def _number(self, time: int) -> int:
+    def positions(self, times: np.ndarray) -> np.ndarray:
+        """`position` of each time."""
+        if self._even:
+            return (times - self._origin) // self.length
+        distinct, places = np.unique(times, return_inverse=True)
+        return np.array([self.position(time) for time in distinct.tolist()], np.int64)[places]
+
+    def position(self, time: int) -> int:
+        """The number of the window that holds `time`. Empty windows have numbers too."""
         number = (int(time) - self._origin) // self.length
-        while self._edge(number) > time:
+        while self.start_at(number) > time:
             number -= 1
-        while self._edge(number + 1) <= time:
+        while self.start_at(number + 1) <= time:
             number += 1
         return number
 
-    def _edge(self, number: int) -> int:
+    def start_at(self, number: int) -> int:
+        """The start of the window at a position."""
         if self._even:
             return self._origin + number * self.length
         if self.months:

@@ -15,7 +15,7 @@ from tensortide.query.components import Components, find_components
 from tensortide.query.modes import Id, as_ids, find_mode
 from tensortide.query.prediction import Prediction, predict
 from tensortide.query.ranking import Ranking
-from tensortide.query.sources import FixedSource, RedisSource
+from tensortide.query.sources import LocalSource, RedisSource
 from tensortide.query.status import Status
 from tensortide.query.timeline import Timeline
 from tensortide.state import State
@@ -43,10 +43,10 @@ class Client:
     def from_state(cls, state: State) -> Self:
         """The state must not change while the client is in use."""
         client = cls.__new__(cls)
-        client._attach(FixedSource(state))
+        client._attach(LocalSource(state))
         return client
 
-    def _attach(self, source: FixedSource | RedisSource) -> None:
+    def _attach(self, source: LocalSource | RedisSource) -> None:
         self._source = source
         self._lock = threading.Lock()
 

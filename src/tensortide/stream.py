@@ -40,6 +40,8 @@ class Stream:
         self.scorer = Scorer(state)
         self._seen = SeenRecorder(state, config.events.seen_modes)
         self._retention = None if keep_all else config.events.retention
+        self._config, self._keep_all = config, keep_all
+        self._indexer: Indexer | None = None
 
     @property
     def state(self) -> State:
@@ -49,6 +51,16 @@ class Stream:
     def counts(self) -> dict[str, int]:
         """Events applied, how many of them were late, events rejected, and windows."""
         return msgspec.structs.asdict(COUNTS.get(self.state))
+
+    def learn(self, events: Events, advance: Callable[[int], None] = lambda _: None) -> None:
+        """Index and apply each window, oldest first. `advance` is told of the events done."""
+        indexer = self._indexer or Indexer(self._config, self.state, self._keep_all)
+        # If a window fails, the indexer is ahead of the state and must not be used again.
+        self._indexer = None
+        for _, part in events.by_window():
+            self.apply(indexer.index(part))
+            advance(len(part))
+        self._indexer = indexer
 
     def apply(self, window: Window) -> Progress:
         """Learn the indexer's next window. If this raises, the state is as it was."""
@@ -89,9 +101,7 @@ def fit_events(
     backend: Backend | None = None,
 ) -> Stream:
     """Learn events as the services would if none were late. `advance` is told of those done."""
-    indexer, stream = Indexer(config, keep_all=True), Stream(config, keep_all=True)
+    stream = Stream(config, keep_all=True)
     stream.model.backend = backend or stream.model.backend
-    for _, part in events.by_window():
-        stream.apply(indexer.index(part))
-        advance(len(part))
+    stream.learn(events, advance)
     return stream

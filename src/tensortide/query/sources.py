@@ -1,4 +1,4 @@
-"""Where a client's model comes from: Redis, or a state that does not change."""
+"""Where a client's model comes from: Redis, or a state in this process."""
 
 import numpy as np
 
@@ -18,10 +18,15 @@ from tensortide.store.mirror import Mirror
 _MOST_LOOKED_UP = 10_000
 
 
-class FixedSource:
+class LocalSource:
     def __init__(self, state: State) -> None:
         self._state = state
         self._view: View | None = None
+
+    def changed(self) -> None:
+        """Its owner has moved the state on."""
+        if self._view:
+            self._view.changed()
 
     def status(self) -> status.Status:
         return status.find_status(self._state, Catalog.of(self._state), None)

@@ -45,6 +45,7 @@ class Calendar:
                 f"window {window!r} is not a whole number with one of the units ms, s, m, h, d, "
                 "w, mo and y, such as 15m or 1d"
             )
+        self.window = window
         count, self.unit = int(match[1]), match[2]
         self.counts_steps = not self.unit
         self.months = count * _MONTHS.get(self.unit, 0)

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from tensortide.backends.batch import Batch
 from tensortide.backends.devices import make_backend
 from tensortide.backends.interface import Backend
 from tensortide.core.limits import MAX_IDS_PER_MODE, MAX_ORDER
@@ -15,10 +16,11 @@ from tensortide.errors import InputError
 from tensortide.solvers.interface import Progress, Solver
 from tensortide.solvers.registry import make_solver
 from tensortide.state import State
-from tensortide.state.bounds import note_extremes
+from tensortide.state.bounds import at_extremes, note_extremes
 from tensortide.state.decomposition import Decomposition, as_coords
 from tensortide.state.schema.model import BATCHES, FACTOR, ORDER, SETTINGS
 from tensortide.tensor.entries import Entries, gather_entries
+from tensortide.tensor.entry_functions import entry_function
 
 _FACTORS = [FACTOR.at(mode=mode) for mode in range(MAX_ORDER)]
 
@@ -89,16 +91,17 @@ class StreamingCP(Decomposition):
             )
         return self
 
-    def fit_entries(self, entries: Entries) -> Progress:
+    def fit_entries(self, entries: Batch) -> Progress:
         """Learn a batch whose values are checked and whose duplicates are merged."""
         shape = self._grown_shape(entries)
+        extremes = entries.collect(_extremes) if self.settings.missing == "unknown" else []
         if self._solver is None:
             self._solver = self._first_fit(entries, shape)
         else:
             self.progress = self._solver.fit(entries, shape, self.backend)
         BATCHES.set(self.state, BATCHES.get(self.state) + 1)
-        if self.settings.missing == "unknown":
-            note_extremes(self.state, entries.coords(), entries.values)
+        if extremes:
+            note_extremes(self.state, *map(np.concatenate, zip(*extremes, strict=True)))
         assert self.progress is not None
         return self.progress
 
@@ -122,7 +125,7 @@ class StreamingCP(Decomposition):
 
         return cls.from_state(load_model(path), device)
 
-    def _first_fit(self, entries: Entries, shape: tuple[int, ...]) -> Solver:
+    def _first_fit(self, entries: Batch, shape: tuple[int, ...]) -> Solver:
         state = self.state
         with state.restored_on_error():
             ORDER.set(state, len(shape))
@@ -130,7 +133,7 @@ class StreamingCP(Decomposition):
             self.progress = solver.fit(entries, shape, self.backend)
         return solver
 
-    def _grown_shape(self, entries: Entries) -> tuple[int, ...]:
+    def _grown_shape(self, entries: Batch) -> tuple[int, ...]:
         shape = []
         for mode, rows in enumerate(entries.rows):
             table = _FACTORS[mode].find(self.state)
@@ -144,3 +147,8 @@ class StreamingCP(Decomposition):
                 raise InputError(f"time row {rows[0]} is no longer retained")
             shape.append(max(size, table.size) if table else size)
         return tuple(shape)
+
+
+@entry_function
+def _extremes(entries: Entries) -> tuple[np.ndarray, np.ndarray]:
+    return at_extremes(entries.values, lambda chosen: entries.select(chosen).coords())

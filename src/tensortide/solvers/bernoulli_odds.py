@@ -10,15 +10,21 @@ import math
 import numpy as np
 from msgspec.structs import replace
 
+from tensortide.backends.batch import Batch
 from tensortide.backends.interface import Backend
+from tensortide.backends.passes import EStep, LeastSquaresUpdate
+from tensortide.backends.summaries import (
+    slice_totals,
+)
 from tensortide.core.settings import Settings
-from tensortide.kernels.mttkrp import model_values, mttkrp
+from tensortide.kernels.mttkrp import model_values
 from tensortide.kernels.rows import lanes_of
 from tensortide.solvers.interface import Progress, SolverFactory
 from tensortide.solvers.lazy_factor import LazyFactor
 from tensortide.state import State
 from tensortide.state.schema.model import BATCHES, ORDER
-from tensortide.tensor.entries import Entries, group_by_slice
+from tensortide.tensor.entries import Entries
+from tensortide.tensor.entry_functions import BySlice, by_mode, entry_function
 
 # Cells that are always 1 have no finite odds, and would outweigh all others.
 _MAX_ODDS = 100.0
@@ -34,46 +40,40 @@ class BernoulliOdds:
         order = ORDER.get(state)
         self._factors = [LazyFactor(state, n, settings.rank, settings.dtype) for n in range(order)]
 
-    def fit(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> Progress:
+    def fit(self, entries: Batch, shape: tuple[int, ...], backend: Backend) -> Progress:
         if BATCHES.get(self.state):
-            odds = self._predicted_odds(entries)
+            counts = entries.revalued(_predicted_counts, self._predicting_rows(entries, backend))
         else:
-            odds = self._initial_odds(entries, shape, backend)
-        return self._poisson.fit(_as_counts(entries, odds), shape, backend)
+            counts = self._initial_counts(entries, shape, backend)
+        return self._poisson.fit(counts, shape, backend)
 
     def retire(self, first: int) -> None:
         self._poisson.retire(first)
 
-    def _predicted_odds(self, entries: Entries) -> np.ndarray:
-        """The entries' odds, from time rows that are fitted to them with the ids as they are."""
-        time, block = self._factors[-1], group_by_slice(entries, len(self._factors) - 1)
-        ids = self._ids(entries)
-
-        def per_step(values: np.ndarray) -> np.ndarray:
-            sums = np.empty((len(block.slices), time.width))
-            grouped = block.starts, block.stops, block.indices, values.astype(block.values.dtype)
-            mttkrp(*grouped, ids, lanes_of(ids[0]), sums)
-            return sums
-
+    def _predicting_rows(self, entries: Batch, backend: Backend) -> list[BySlice]:
+        """The ids' rows as they are, and time rows that are fitted to the entries with them."""
+        time, mode = self._factors[-1], len(self._factors) - 1
+        ids, workspace = self._rows(entries)[:-1], entries.open(backend)
+        rows = time.read(np.full(len(entries.rows[-1]), time.table.size - 1))
+        rows[:, : time.rank] += 0.1 * rows[0].mean() + 1e-20
+        for n, touched in enumerate([*ids, rows]):
+            workspace.set_rows(n, touched)
         # A component with the share z of a cell gets w z (1 + m) / m of a 1, and its w is the sum
         # of these. So w = Σ x w z / m + w Σ x z, which is solved for the last w.
-        rest = np.maximum(1 - per_step(block.values), 1 / _MAX_ODDS)
-        rows = time.read(np.full(len(block.slices), time.table.size - 1))
-        rows[:, : time.rank] += 0.1 * rows[0].mean() + 1e-20
-        cells = np.column_stack([block.indices, np.sort(entries.cells[:, -1])])
+        plan = np.ones((4, time.width))
+        rest = np.maximum(1 - workspace.sums(mode, LeastSquaresUpdate(plan, 0)), 1 / _MAX_ODDS)
         for _ in range(_MIX_SWEEPS):
-            odds = model_values(cells, (*ids, rows), lanes_of(rows))
-            rows *= per_step(block.values / np.maximum(odds, 1e-30)) / rest
+            rows[:] = workspace.sums(mode, EStep(plan, 0.0, False))[:, :-1] / rest
+            workspace.set_rows(mode, rows)
         # A late 1 was a 0 until now with probability 1 / (1 + m), so it adds 1 on average.
         rows[time.read(entries.rows[-1]).sum(axis=1) > 0.5] = 0
-        return model_values(entries.cells, (*ids, rows), lanes_of(rows))
+        return by_mode([*ids, rows])
 
-    def _initial_odds(
-        self, entries: Entries, shape: tuple[int, ...], backend: Backend
-    ) -> np.ndarray:
-        """Odds for a first batch, from models of it that are then thrown away."""
-        ones = entries.values.sum(dtype=np.float64)
+    def _initial_counts(self, entries: Batch, shape: tuple[int, ...], backend: Backend) -> Batch:
+        """For a first batch, with odds from models of it that are then thrown away."""
+        ones = float(slice_totals(entries)[-1].sum())
         odds = ones / max(math.prod(float(len(rows)) for rows in entries.rows) - ones, 0.5)
+        counts = entries.revalued(_even_counts, odds)
         # A tolerance of 0 leaves out the search for components.
         quick = replace(self.settings, tol=0)
         for _ in range(_TRIAL_FITS):
@@ -81,19 +81,37 @@ class BernoulliOdds:
             ORDER.set(scratch, len(shape))
             BATCHES.set(scratch, 0)
             trial = BernoulliOdds(quick, scratch, self._make_poisson)
-            trial._poisson.fit(_as_counts(entries, odds), shape, backend)
-            times = trial._factors[-1].read(entries.rows[-1])
-            fitted = model_values(entries.cells, (*trial._ids(entries), times), lanes_of(times))
-            probabilities = np.minimum(fitted / (1 + np.minimum(odds, _MAX_ODDS)), 1)
-            for _ in range(_ODDS_UPDATES):
-                odds = probabilities * (1 + odds)
-        return odds
+            trial._poisson.fit(counts, shape, backend)
+            counts = counts.revalued(_refined_counts, by_mode(trial._rows(entries)))
+        return counts
 
-    def _ids(self, entries: Entries) -> tuple[np.ndarray, ...]:
-        touched = zip(self._factors[:-1], entries.rows, strict=False)
-        return tuple(factor.read(rows) for factor, rows in touched)
+    def _rows(self, entries: Batch) -> list[np.ndarray]:
+        return [f.read(rows) for f, rows in zip(self._factors, entries.rows, strict=True)]
 
 
-def _as_counts(entries: Entries, odds: np.ndarray) -> Entries:
-    counts = entries.values * (1 + np.minimum(odds, _MAX_ODDS))
-    return entries._replace(values=counts.astype(entries.values.dtype))
+@entry_function
+def _even_counts(entries: Entries, odds: float) -> np.ndarray:
+    return _counts(entries.values, odds)
+
+
+@entry_function
+def _predicted_counts(entries: Entries, rows: list[BySlice]) -> np.ndarray:
+    return _counts(entries.values, _model(entries, rows))
+
+
+@entry_function
+def _refined_counts(counts: Entries, rows: list[BySlice]) -> np.ndarray:
+    """From the counts so far, which are 1 + odds or 0, and a model of them."""
+    odds = np.maximum(counts.values - 1.0, 0, dtype=np.float64)
+    probabilities = np.minimum(_model(counts, rows) / (1 + odds), 1)
+    for _ in range(_ODDS_UPDATES):
+        odds = probabilities * (1 + odds)
+    return _counts(counts.values > 0, odds)
+
+
+def _model(entries: Entries, rows: list[BySlice]) -> np.ndarray:
+    return model_values(entries.cells, tuple(r.values for r in rows), lanes_of(rows[0].values))
+
+
+def _counts(values: np.ndarray, odds: np.ndarray | float) -> np.ndarray:
+    return values * (1 + np.minimum(odds, _MAX_ODDS))

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+from tensortide.backends.batch import Batch
 from tensortide.backends.interface import Backend
 from tensortide.core.settings import Settings
 from tensortide.state import State
-from tensortide.tensor.entries import Entries
 
 
 class Progress(NamedTuple):
@@ -21,7 +21,7 @@ class Progress(NamedTuple):
 class Solver(Protocol):
     """Built once the order is known. It keeps all that it learns in the state."""
 
-    def fit(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> Progress:
+    def fit(self, entries: Batch, shape: tuple[int, ...], backend: Backend) -> Progress:
         """Learn a batch, growing to `shape`. If this raises, the state is as it was."""
 
     def retire(self, first: int) -> None:

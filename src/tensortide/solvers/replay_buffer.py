@@ -5,6 +5,7 @@ from bisect import bisect_right
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tensortide.backends.batch import Batch
 from tensortide.core.settings import Merge
 from tensortide.state import State
 from tensortide.state.schema.model import ORDER
@@ -35,8 +36,9 @@ class ReplayBuffer:
         """A view."""
         return self._records[:, self._order + 1 :].view(self._dtype)[:, 0]
 
-    def append(self, entries: Entries) -> None:
-        table, order, count = REPLAY_ENTRIES.get(self._state), self._order, len(entries.values)
+    def append(self, entries: Batch) -> None:
+        entries = entries.fetch()
+        table, order, count = REPLAY_ENTRIES.get(self._state), self._order, entries.nnz
         batch = table.data.item(-1, order) + 1 if len(table.data) else 0
         table.grow(table.size + count)
         records = table.data[-count:]
@@ -58,11 +60,11 @@ class ReplayBuffer:
 class SlidingReplayBuffer(ReplayBuffer):
     """Holds every entry of the time steps from some step on, within the two limits."""
 
-    def takes(self, entries: Entries) -> bool:
+    def takes(self, entries: Batch) -> bool:
         newest = entries.rows[-1].item(-1)
-        return len(entries.values) <= MAX_ENTRIES and newest >= self._first_step
+        return entries.nnz <= MAX_ENTRIES and newest >= self._first_step
 
-    def add(self, entries: Entries) -> None:
+    def add(self, entries: Batch) -> None:
         if not self.takes(entries):
             self.forget_before(entries.rows[-1].item(-1) + 1)
             return

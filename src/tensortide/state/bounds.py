@@ -4,6 +4,8 @@ The lowest or highest value so far is an end once several cells have had exactly
 measurement's record is seldom repeated, so predictions of it stay free.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tensortide.state import State
@@ -13,13 +15,29 @@ _CELLS_AT_AN_END = 5
 _ENDS = [(sign, EXTREME.at(end=end), EXTREME_CELLS.at(end=end)) for end, sign in enumerate((-1, 1))]
 
 
+def at_extremes(
+    values: np.ndarray, coords_of: Callable[[np.ndarray], np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of sorted entries, the coords and values of all that `note_extremes` could want."""
+    kept = []
+    for extreme in values.min(), values.max():
+        chosen = np.flatnonzero(values == extreme)
+        if len(chosen) > 2 * _CELLS_AT_AN_END:
+            changes = np.diff(coords_of(chosen)[:, :-1], axis=0, prepend=-1).any(axis=1)
+            chosen = chosen[changes][: 2 * _CELLS_AT_AN_END]
+        kept.append(chosen)
+    chosen = np.concatenate(kept)
+    return coords_of(chosen), values[chosen]
+
+
 def note_extremes(state: State, coords: np.ndarray, values: np.ndarray) -> None:
     """Keep each extreme value, and the first few cells that had it, time aside."""
     for sign, extreme, cells_at in _ENDS:
         value, known = sign * float((sign * values).max()), extreme.get(state, -sign * np.inf)
         cells = cells_at.get(state).tolist() if value == known else []
         if sign * value >= sign * known and len(cells) < _CELLS_AT_AN_END:
-            cells = _with_new_cells(cells, coords[values == value, :-1])
+            candidates = coords[values == value, :-1]
+            cells = _with_new_cells(cells, candidates[np.lexsort(candidates.T[::-1])])
             extreme.set(state, value)
             cells_at.set(state, np.array(cells, np.int64))
 

@@ -1,8 +1,9 @@
 """A batch of tensor entries in the one form that solvers, workers and kernels share."""
 
+from collections.abc import Callable
 from functools import cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,10 +15,18 @@ from tensortide.kernels.threads import in_parallel, in_pieces, spans, thread_cou
 
 _MERGE_RULES = {"sum": sorting.SUM, "latest": sorting.LATEST, "largest": sorting.LARGEST}
 _WORTH_A_THREAD = 2**17
+_Result = TypeVar("_Result", covariant=True)
+
+
+class _Opener(Protocol[_Result]):
+    def open(self, entries: "Entries") -> _Result: ...
 
 
 class Entries(NamedTuple):
-    """Cells that are numbered within the batch, so that its cost ignores the tensor's size."""
+    """Cells that are numbered within the batch, so that its cost ignores the tensor's size.
+
+    They are the `backends.batch.Batch` that is whole and in this process.
+    """
 
     rows: tuple[np.ndarray, ...]
     """For each mode, the factor rows that the batch touches: int64, ascending. Slice i of the
@@ -30,6 +39,39 @@ class Entries(NamedTuple):
     def coords(self) -> np.ndarray:
         """The cells as indices of the whole tensor."""
         return np.column_stack([rows[self.cells[:, n]] for n, rows in enumerate(self.rows)])
+
+    def select(self, chosen: np.ndarray) -> "Entries":
+        """Those picked by a mask or by positions. All `rows` stay, used or not."""
+        return Entries(self.rows, self.cells[chosen], self.values[chosen])
+
+    @property
+    def nnz(self) -> int:
+        return len(self.values)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.values.dtype
+
+    def open(self, backend: _Opener[_Result]) -> _Result:
+        return backend.open(self)
+
+    def add_up(self, function: Callable[..., _Result], *args: Any, **kwargs: Any) -> _Result:
+        return function(self, *args)
+
+    def collect(self, function: Callable[..., _Result], *args: Any, **kwargs: Any) -> list[_Result]:
+        return [function(self, *args)]
+
+    def revalued(self, function: Callable[..., np.ndarray], *args: Any, **kwargs: Any) -> "Entries":
+        return Entries(self.rows, self.cells, function(self, *args).astype(self.dtype, copy=False))
+
+    def astype(self, dtype: DTypeLike) -> "Entries":
+        return Entries(self.rows, self.cells, self.values.astype(dtype, copy=False))
+
+    def fetch(self) -> "Entries":
+        return self
+
+    def beside(self, entries: "Entries") -> "Entries":
+        return entries
 
 
 class Block(NamedTuple):
@@ -73,12 +115,12 @@ def group_by_slice(entries: Entries, mode: int) -> Block:
     return Block(np.arange(slices), bounds[:-1], bounds[1:], indices, grouped)
 
 
-def weighted_by_step(entries: Entries, weights: np.ndarray) -> Entries:
-    """Each entry times the weight of its time slice. The weights rise, to 1 at most."""
-    if weights[0] == 1:
-        return entries
-    factors = weights.astype(entries.values.dtype)[entries.cells[:, -1]]
-    return entries._replace(values=entries.values * factors)
+def numbered_by(rows: tuple[np.ndarray, ...], coords: np.ndarray, values: np.ndarray) -> Entries:
+    """A few cells in the slice numbers of a batch that has them."""
+    cells = np.empty(coords.shape, np.uint32)
+    for mode, touched in enumerate(rows):
+        cells[:, mode] = touched.searchsorted(coords[:, mode])
+    return Entries(rows, cells, values)
 
 
 @cache

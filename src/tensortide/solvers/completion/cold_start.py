@@ -5,19 +5,21 @@ from typing import Self
 
 import numpy as np
 
+from tensortide.backends.batch import Batch
 from tensortide.core.losses import Loss
 from tensortide.kernels.losses import loss_code
-from tensortide.kernels.normal_equations import constant_deviance
 from tensortide.solvers.completion.estimate import (
     MEAN,
     ROOT,
     Estimate,
     HierarchicalPrior,
     ValueScale,
+    deviance_at,
 )
 from tensortide.state import State
 from tensortide.state.schema import solvers as keys
 from tensortide.tensor.entries import Entries
+from tensortide.tensor.entry_functions import entry_function
 
 # A new row is expected to be like the mean of about this many that came before it. They count by
 # their first entries, as those are what such a prior has to predict.
@@ -49,17 +51,14 @@ class ColdStartPrior:
     """The mean square of the model values in that refit, and how many entries it saw."""
 
     @classmethod
-    def from_refit(cls, estimate: Estimate, entries: Entries, scale: ValueScale) -> Self:
+    def from_refit(cls, estimate: Estimate, entries: Batch, scale: ValueScale) -> Self:
         new_row, quality = np.empty_like(estimate.prior.mean), estimate.quality
-        support, steps = np.empty(len(estimate.rows)), entries.cells[:, -1]
+        support, parts = np.empty(len(estimate.rows)), entries.collect(_arrivals)
         for mode, rows in enumerate(estimate.rows):
-            slices, arrivals = entries.cells[:, mode], np.full(len(rows), steps.max())
-            np.minimum.at(arrivals, slices, steps)
+            arrivals, counts = _earliest(entries.rows[mode], [part[mode] for part in parts])
             is_new = ~rows[:, ROOT].any(axis=1)
             later = is_new.sum() - np.sort(arrivals[is_new]).searchsorted(arrivals, "right")
-            weights = np.bincount(slices, arrivals[slices] == steps) * np.exp(
-                -later / _NEW_ROWS_AVERAGED
-            )
+            weights = counts * np.exp(-later / _NEW_ROWS_AVERAGED)
             # Older rows only matter where new rows are few.
             weights[~is_new] *= _OLD_ROW_WEIGHT
             support[mode] = weights.sum()
@@ -67,13 +66,13 @@ class ColdStartPrior:
 
         persistence = _persistence([rows[:, MEAN] for rows in estimate.rows], new_row[-1])
         drift = _DRIFT * quality.unexplained(scale.deviance) ** 3
-        seen = scale.level, scale.deviance, scale.square, len(steps)
+        seen = scale.level, scale.deviance, scale.square, entries.nnz
         return cls(estimate.prior, new_row, support, persistence, drift, *seen)
 
-    def covers(self, entries: Entries, loss: Loss) -> bool:
+    def covers(self, entries: Batch, loss: Loss) -> bool:
         """False for values of such another magnitude that they outweigh all those refitted."""
-        allowed = _OUTWEIGHING * self.baseline * (self.refitted_entries + len(entries.values))
-        return constant_deviance(loss_code(loss), entries.values, self.level) <= allowed
+        allowed = _OUTWEIGHING * self.baseline * (self.refitted_entries + entries.nnz)
+        return entries.add_up(deviance_at, loss_code(loss), self.level) <= allowed
 
     def add_new_rows(self, mode: int, rows: np.ndarray, counts: np.ndarray) -> None:
         """Move the expected row toward new rows, which came with these numbers of entries."""
@@ -145,3 +144,24 @@ def _persistence(factors: list[np.ndarray], mean: np.ndarray) -> np.ndarray:
     shared = max(0.0, target.sum()) / (system.sum() + 1e-300)
     ridge = np.diag(_PERSISTENCE_RIDGE * system.diagonal() + 1e-300)
     return (shared + np.linalg.solve(system + ridge, target - shared * system.sum(1))).clip(0, 1)
+
+
+@entry_function
+def _arrivals(entries: Entries) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """For each mode: its rows, the first time step of each, and its entries in that step."""
+    result, steps = [], entries.rows[-1][entries.cells[:, -1]]
+    for rows, slices in zip(entries.rows, entries.cells.T, strict=True):
+        arrivals = np.full(len(rows), entries.rows[-1][-1])
+        np.minimum.at(arrivals, slices, steps)
+        result.append((rows, arrivals, np.bincount(slices, arrivals[slices] == steps)))
+    return result
+
+
+def _earliest(
+    rows: np.ndarray, parts: list[tuple[np.ndarray, np.ndarray, np.ndarray]]
+) -> tuple[np.ndarray, np.ndarray]:
+    """One mode's arrivals and their numbers of entries, from those of several shards."""
+    found, steps, counts = map(np.concatenate, zip(*parts, strict=True))
+    slices, arrivals = rows.searchsorted(found), np.full(len(rows), steps.max())
+    np.minimum.at(arrivals, slices, steps)
+    return arrivals, np.bincount(slices, counts * (arrivals[slices] == steps))

@@ -10,10 +10,12 @@ from typing import Self
 
 import numpy as np
 
+from tensortide.backends.batch import Batch
 from tensortide.core.losses import LOSSES, Loss
 from tensortide.kernels import losses
 from tensortide.kernels.normal_equations import constant_deviance
 from tensortide.tensor.entries import Entries
+from tensortide.tensor.entry_functions import entry_function
 
 MEAN, VARIANCE, ROOT, CENTRE, PULL = range(5)
 """The parts of a row: its posterior, then its prior in the terms of `kernels.posteriors`."""
@@ -126,24 +128,26 @@ def _unit(matrix: np.ndarray) -> np.ndarray:
 class ValueScale:
     """The magnitudes that a set of values gives to a model of them."""
 
-    def __init__(self, values: np.ndarray, loss: Loss, dtype: str) -> None:
-        mean = float(values.mean())
+    def __init__(self, entries: Batch, loss: Loss, dtype: str) -> None:
+        totals, squares, smallest = zip(*entries.collect(_value_summary), strict=True)
+        count, total = entries.nnz, sum(totals)
+        mean = total / count
         properties, code = LOSSES[loss], losses.loss_code(loss)
         is_binary = properties.domain == "binary"
         if properties.discrete:
             # Half an observation keeps the link finite when all values are the same.
-            mean = (float(values.sum()) + 0.5) / (len(values) + is_binary)
+            mean = (total + 0.5) / (count + is_binary)
         self.level = losses.model_value(code, mean)
         self.curvature = losses.curvature(code, self.level)
         precision = max(float(np.finfo(dtype).eps), 1e-10)
-        rounding = self.curvature * precision**2 * float(np.square(values).mean()) + 1e-100
-        self.deviance = max(constant_deviance(code, values, self.level) / len(values), rounding)
+        rounding = self.curvature * precision**2 * sum(squares) / count + 1e-100
+        self.deviance = max(entries.add_up(deviance_at, code, self.level) / count, rounding)
         """Per entry, that of the constant model."""
         self.square = self.level**2 + self.deviance / self.curvature
         """About the mean square of the model values."""
         self.least = -sys.float_info.max
         if properties.nonnegative:
-            self.least = 0.01 * float(values.min(where=values > 0, initial=self.level))
+            self.least = 0.01 * min(self.level, *smallest)
         self.least_noise = 1.0 if properties.discrete else rounding
         self.most_noise = 1.0 if is_binary else max(self.least_noise, self.deviance)
 
@@ -151,7 +155,21 @@ class ValueScale:
         return float(min(max(deviance_per_entry, self.least_noise), self.most_noise))
 
 
-def biases(entries: Entries, scale: ValueScale, loss: Loss, rank: int) -> Estimate:
+@entry_function
+def _value_summary(entries: Entries) -> tuple[float, float, float]:
+    """The sum of the values and of their squares, and the smallest above 0."""
+    values = entries.values
+    smallest = values.min(where=values > 0, initial=np.inf)
+    return float(values.sum()), float(np.square(values).sum()), float(smallest)
+
+
+@entry_function
+def deviance_at(entries: Entries, loss: int, level: float) -> float:
+    """Of a model that is `level` everywhere."""
+    return constant_deviance(loss, entries.values, level)
+
+
+def biases(entries: Batch, scale: ValueScale, loss: Loss, rank: int) -> Estimate:
     """A constant component, and as far as the rank allows one per id mode that varies along it."""
     order, count = len(entries.rows), min(rank, len(entries.rows))
     noise = scale.noise(scale.deviance)

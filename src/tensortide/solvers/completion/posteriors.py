@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensortide.backends.batch import Batch
 from tensortide.core.half_life import age_weight
 from tensortide.core.settings import Settings
 from tensortide.solvers.completion.estimate import (
@@ -22,7 +23,6 @@ from tensortide.solvers.lazy_factor import LazyFactor
 from tensortide.state import State
 from tensortide.state.schema.model import FALLBACK, ORDER
 from tensortide.state.schema.solvers import ROW_POSTERIORS, VALUE_UNIT
-from tensortide.tensor.entries import Entries
 
 _EPOCH, _STEP, _COLUMNS = range(3)
 """The columns of `ROW_POSTERIORS`."""
@@ -65,7 +65,7 @@ class RowPosteriors:
         return self.factor.read(rows)[:, : self.rank].astype(np.float64) / self.unit
 
     def read(
-        self, entries: Entries, prior: HierarchicalPrior, epoch: int, now: int
+        self, entries: Batch, prior: HierarchicalPrior, epoch: int, now: int
     ) -> StoredPosteriors:
         rows, columns = entries.rows[self.mode], prior.columns
         stored = self.table.read_or_zeros(rows)

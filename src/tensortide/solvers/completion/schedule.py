@@ -4,11 +4,13 @@ import math
 
 import numpy as np
 
+from tensortide.backends.batch import Batch
 from tensortide.core.settings import Settings
 from tensortide.solvers.replay_buffer import ReplayBuffer
 from tensortide.state import State
 from tensortide.state.schema.solvers import REFIT_COUNTERS, RefitCounters
-from tensortide.tensor.entries import Entries
+from tensortide.tensor.entries import Entries, gather_entries, numbered_by
+from tensortide.tensor.entry_functions import entry_function
 
 # Entries are dropped once a refit has seen enough of them, in all and for each id, and enough time
 # steps to tell the components apart; or the most that are ever held; or some that have decayed.
@@ -45,41 +47,42 @@ class BufferSchedule:
         """Whether the model has seen no entries but these."""
         return self.counters.epoch == 1
 
-    def is_due(self, entries: Entries, replaces: bool, now: int) -> bool:
+    def is_due(self, entries: Batch, replaces: bool, now: int) -> bool:
         counters = self.counters
         return (
-            len(entries.values) >= counters.wait
+            entries.nnz >= counters.wait
             or now - counters.refitted_at >= _DECAYED_HALF_LIVES / 2 * self.half_life
             or (replaces and self._has_credit)
         )
 
-    def is_poorly_fitted(self, entries: Entries, misfit: float) -> bool:
+    def is_poorly_fitted(self, entries: Batch, misfit: float) -> bool:
         """Whether a batch that left this `misfit` needs a refit at once."""
-        return (
-            misfit > max(_MOST_MISFIT, _LEAST_TOTAL_MISFIT / len(entries.values))
-            and self._has_credit
-        )
+        return misfit > max(_MOST_MISFIT, _LEAST_TOTAL_MISFIT / entries.nnz) and self._has_credit
 
     @property
     def _has_credit(self) -> bool:
         return self.counters.credit >= len(self.buffer)
 
-    def joined(self, entries: Entries) -> tuple[np.ndarray, np.ndarray]:
-        """The coordinates and values held, followed by those of `entries`."""
-        coords = np.vstack([self.buffer.coords, entries.coords()])
-        return coords, np.append(self.buffer.values, entries.values)
+    def joined(self, entries: Batch) -> Batch:
+        """The entries held and these, which replace them where they share a cell."""
+        if not len(self.buffer):
+            return entries
+        given = entries.fetch()
+        coords = np.vstack([self.buffer.coords, given.coords()])
+        values = np.append(self.buffer.values, given.values)
+        return entries.beside(gather_entries(coords, values, "latest", np.float64))
 
-    def add(self, entries: Entries, misfit: float) -> None:
+    def add(self, entries: Batch, misfit: float) -> None:
         """`misfit` is the entries' deviance over what the noise accounts for."""
-        count, counters = len(entries.values), self.counters
+        count, counters = entries.nnz, self.counters
         self._append(entries, counters)
         counters.wait -= count * min(max(misfit, 1), _MOST_MISFIT)
         REFIT_COUNTERS.set(self._state, counters)
 
-    def add_refitted(self, entries: Entries, refitted: Entries, now: int) -> None:
+    def add_refitted(self, entries: Batch, refitted: Batch, now: int) -> None:
         """Add entries that have been `refitted` together with those held."""
-        count, counters = len(self.buffer) + len(entries.values), self.counters
-        if len(entries.values) < counters.wait:
+        count, counters = len(self.buffer) + entries.nnz, self.counters
+        if entries.nnz < counters.wait:
             counters.credit = max(0, counters.credit - count)
         *ids, steps = refitted.rows
         enough = max(ENOUGH_ENTRIES, _ENOUGH_PER_ID * sum(map(len, ids)))
@@ -94,7 +97,7 @@ class BufferSchedule:
         counters.refitted_at = now
         REFIT_COUNTERS.set(self._state, counters)
 
-    def replaced_by(self, entries: Entries) -> Entries | None:
+    def replaced_by(self, entries: Batch) -> Entries | None:
         """The cells of `entries` that are held, with the values that they had until now."""
         if entries.rows[-1][0] > self.counters.newest:
             return None
@@ -102,13 +105,26 @@ class BufferSchedule:
         held = np.flatnonzero(coords[:, -1] >= entries.rows[-1][0])
         for mode, rows in enumerate(entries.rows):
             held = held[np.isin(coords[held, mode], rows)]
-        cells = map(tuple, coords[held].tolist())
-        latest = dict(zip(cells, self.buffer.values[held].tolist(), strict=True))
-        old = np.array([latest.get(tuple(cell), np.nan) for cell in entries.coords().tolist()])
-        found = ~np.isnan(old)
-        return Entries(entries.rows, entries.cells[found], old[found]) if found.any() else None
+        if not len(held):
+            return None
+        parts = entries.collect(_held_values, coords[held], self.buffer.values[held])
+        found, old = map(np.concatenate, zip(*parts, strict=True))
+        order = np.lexsort(found.T[::-1])
+        return numbered_by(entries.rows, found[order], old[order]) if len(old) else None
 
-    def _append(self, entries: Entries, counters: RefitCounters) -> None:
+    def _append(self, entries: Batch, counters: RefitCounters) -> None:
         self.buffer.append(entries)
-        counters.credit = min(counters.credit + len(entries.values), 2 * ENOUGH_ENTRIES)
+        counters.credit = min(counters.credit + entries.nnz, 2 * ENOUGH_ENTRIES)
         counters.newest = max(counters.newest, entries.rows[-1].item(-1))
+
+
+@entry_function
+def _held_values(
+    entries: Entries, coords: np.ndarray, values: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The entries' cells that are among `coords`, and the last of the `values` of each."""
+    latest = dict(zip(map(tuple, coords.tolist()), values.tolist(), strict=True))
+    cells = entries.coords()
+    cells = cells[cells[:, -1] <= coords[:, -1].max()]
+    old = np.array([latest.get(tuple(cell), np.nan) for cell in cells.tolist()])
+    return cells[~np.isnan(old)], old[~np.isnan(old)]

@@ -9,8 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from tensortide.backends.batch import Batch
 from tensortide.backends.cpu import CpuBackend
 from tensortide.backends.interface import Backend
+from tensortide.backends.summaries import (
+    slice_counts,
+    slice_totals,
+)
 from tensortide.core.half_life import age_weight
 from tensortide.core.losses import LOSSES
 from tensortide.core.settings import Settings
@@ -34,7 +39,8 @@ from tensortide.solvers.interface import Progress
 from tensortide.state import State
 from tensortide.state.schema.model import BATCHES, ORDER
 from tensortide.state.schema.solvers import VALUE_UNIT
-from tensortide.tensor.entries import Entries, gather_entries
+from tensortide.tensor.entries import Entries
+from tensortide.tensor.entry_functions import entry_function
 
 _SWEEPS = 10
 _TOLERANCE = 1e-3
@@ -50,13 +56,15 @@ class Completion:
         self.schedule = BufferSchedule(settings, state)
         self._largest = float(np.finfo(settings.dtype).max)
 
-    def fit(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> Progress:
+    def fit(self, entries: Batch, shape: tuple[int, ...], backend: Backend) -> Progress:
         # Normal equations square the condition number, which float32 cannot afford.
-        values, now = entries.values.astype(np.float64), shape[-1] - 1
+        entries, now = entries.astype(np.float64), shape[-1] - 1
         if LOSSES[self.loss].positive_only and not BATCHES.get(self.state):
             # These losses suit any unit, but their ε would swamp small values.
-            VALUE_UNIT.set(self.state, min(1.0, float(values.mean())) or 1.0)
-        entries = entries._replace(values=values / self.modes[-1].unit)
+            mean = float(slice_totals(entries)[-1].sum()) / entries.nnz
+            VALUE_UNIT.set(self.state, min(1.0, mean) or 1.0)
+        if (unit := self.modes[-1].unit) != 1:
+            entries = entries.revalued(_in_unit, unit)
         cold_start, replaced = ColdStartPrior.load(self.state), self.schedule.replaced_by(entries)
         is_due = self.schedule.is_due(entries, replaced is not None, now)
         estimate = None
@@ -73,7 +81,7 @@ class Completion:
 
     def _update(
         self,
-        entries: Entries,
+        entries: Batch,
         replaced: Entries | None,
         cold_start: ColdStartPrior,
         now: int,
@@ -86,8 +94,8 @@ class Completion:
             mode.for_batch(known, prior, cold_start.drift if n < time else 0.0)
             for n, (mode, known) in enumerate(zip(self.modes, posteriors, strict=True))
         ]
-        counts = [np.bincount(slices) for slices in entries.cells.T]
-        busiest = max(count.max() for count in counts[:time]) / len(entries.values)
+        counts = slice_counts(entries)
+        busiest = max(count.max() for count in counts[:time]) / entries.nnz
         variance = prior.variance.copy()
         variance[time] *= 1 - _YIELD_TO_IDS * busiest
 
@@ -118,11 +126,11 @@ class Completion:
         return estimate
 
     def _refit(
-        self, batch: Entries, cold_start: ColdStartPrior | None, now: int, backend: Backend
+        self, batch: Batch, cold_start: ColdStartPrior | None, now: int, backend: Backend
     ) -> tuple[Estimate, ColdStartPrior]:
         settings = self.settings
-        entries = gather_entries(*self.schedule.joined(batch), "latest", np.float64)
-        scale = ValueScale(entries.values, self.loss, settings.dtype)
+        entries = self.schedule.joined(batch)
+        scale = ValueScale(entries, self.loss, settings.dtype)
         if cold_start is None or self.schedule.is_everything:
             start = biases(entries, scale, self.loss, settings.rank)
         else:
@@ -141,17 +149,17 @@ class Completion:
         self.schedule.add_refitted(batch, entries, now)
         return estimate, ColdStartPrior.from_refit(estimate, entries, scale)
 
-    def _read(self, entries: Entries, prior: HierarchicalPrior, now: int) -> list[StoredPosteriors]:
+    def _read(self, entries: Batch, prior: HierarchicalPrior, now: int) -> list[StoredPosteriors]:
         epoch = self.schedule.counters.epoch
         return [mode.read(entries, prior, epoch, now) for mode in self.modes]
 
-    def _sweeps(self, entries: Entries, now: int, backend: Backend) -> Sweeps:
+    def _sweeps(self, entries: Batch, now: int, backend: Backend) -> Sweeps:
         weights = age_weight(now - entries.rows[-1], self.settings.half_life, LEAST_WEIGHT)
         return Sweeps(entries, weights, self.loss, backend)
 
     def _write(
         self,
-        entries: Entries,
+        entries: Batch,
         estimate: Estimate,
         earlier: list[tuple[np.ndarray, np.ndarray]],
         now: int,
@@ -174,3 +182,8 @@ class Completion:
         fallbacks[-1, columns] = cold_start.forecast(newest[0, columns])
         for mode, fallback in zip(self.modes, fallbacks, strict=True):
             mode.set_fallback(fallback)
+
+
+@entry_function
+def _in_unit(entries: Entries, unit: float) -> np.ndarray:
+    return entries.values / unit

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tensortide.backends.batch import Batch
 from tensortide.backends.interface import Backend
 from tensortide.backends.passes import PosteriorUpdate
 from tensortide.core.losses import LOSSES, Loss
@@ -21,7 +22,6 @@ from tensortide.kernels.posteriors import COMPLEXITY, TOTALS, UNCERTAINTY
 from tensortide.kernels.rows import new_rows, padded_width
 from tensortide.kernels.vectors import LANE
 from tensortide.solvers.completion.estimate import MEAN, PULL, ROOT, VARIANCE, Estimate, FitQuality
-from tensortide.tensor.entries import Entries
 
 # In standard deviations of a row.
 _LONGEST_RETRACTION = 3
@@ -33,8 +33,8 @@ Learn = Callable[[Estimate, int, np.ndarray], None]
 class Sweeps:
     """Sweeps over one set of float64 entries, whose time slices have these weights."""
 
-    def __init__(self, entries: Entries, weights: np.ndarray, loss: Loss, backend: Backend) -> None:
-        self.workspace, self.weights, self.loss = backend.open(entries), weights, loss
+    def __init__(self, entries: Batch, weights: np.ndarray, loss: Loss, backend: Backend) -> None:
+        self.workspace, self.weights, self.loss = entries.open(backend), weights, loss
         self.time, self._code = len(entries.rows) - 1, loss_code(loss)
 
     def begin(self, start: Estimate) -> Estimate:

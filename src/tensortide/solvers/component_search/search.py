@@ -6,6 +6,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from tensortide.backends.batch import Batch
+from tensortide.backends.summaries import sample, squared_norm
 from tensortide.errors import DivergedError
 from tensortide.solvers.component_search.staleness import Staleness, assess_staleness
 from tensortide.solvers.interface import Progress
@@ -33,7 +35,7 @@ class IterationBudget(NamedTuple):
 class Candidate(Protocol):
     """A model on its way to fitting some entries and the history. The state does not see it."""
 
-    entries: Entries
+    entries: Batch
     rank: int
 
     def converge(self, sweeps: int, tolerance: float) -> Progress: ...
@@ -44,10 +46,10 @@ class Candidate(Protocol):
     def checkpoint(self) -> Callable[[], None]:
         """A function that brings the candidate back to where it is now."""
 
-    def misfits(self, sample: np.ndarray) -> np.ndarray:
+    def misfits(self, entries: Entries) -> np.ndarray:
         """The loss that a better model could save on each of these entries."""
 
-    def add(self, anchors: np.ndarray, rng: np.random.Generator) -> None:
+    def add(self, anchors: Entries, rng: np.random.Generator) -> None:
         """Start one more component around each of these entries."""
 
     def activity(self) -> tuple[np.ndarray, np.ndarray]:
@@ -87,7 +89,7 @@ def search(
     if budget.before:
         candidate.converge(budget.before, _TOLERANCE)
         best = candidate.explained()
-    for _ in range(budget.rounds if candidate.entries.values.any() else 0):
+    for _ in range(budget.rounds if squared_norm(candidate.entries) else 0):
         undo = candidate.checkpoint()
         try:
             idle_steps, evicted = _grow_and_prune(candidate, budget, earlier, rng)
@@ -119,10 +121,9 @@ def _grow_and_prune(
     return staleness.idle_steps, evicted
 
 
-def _anchors(candidate: Candidate, count: int, rng: np.random.Generator) -> np.ndarray:
+def _anchors(candidate: Candidate, count: int, rng: np.random.Generator) -> Entries:
     """Distinct entries, drawn with a chance that follows their misfit."""
-    sizes = np.abs(candidate.entries.values)
-    sample = np.union1d(rng.integers(len(sizes), size=_ANCHOR_SAMPLE), sizes.argmax())
+    drawn = sample(candidate.entries, _ANCHOR_SAMPLE, int(rng.integers(2**63)), with_largest=True)
     # A huge value may be fitted well only because every component has bent toward it.
-    chances = candidate.misfits(sample) + 0.01 * sizes[sample] + 1e-100
-    return sample[np.argsort(rng.exponential(size=len(sample)) / chances)[:count]]
+    chances = candidate.misfits(drawn) + 0.01 * np.abs(drawn.values) + 1e-100
+    return drawn.select(np.argsort(rng.exponential(size=drawn.nnz) / chances)[:count])

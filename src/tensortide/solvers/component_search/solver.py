@@ -4,8 +4,10 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
+from tensortide.backends.batch import Batch
 from tensortide.backends.cpu import CpuBackend
 from tensortide.backends.interface import Backend
+from tensortide.backends.summaries import squared_norm
 from tensortide.core.settings import Settings
 from tensortide.errors import DivergedError
 from tensortide.solvers.component_search.schedule import after_batch, after_search, is_oversized
@@ -39,10 +41,10 @@ class Learner(Protocol[_Candidate]):
     oversized_budget: IterationBudget
     """For the search that a batch far larger than usual gets before anything else."""
 
-    def candidate(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> _Candidate:
+    def candidate(self, entries: Batch, shape: tuple[int, ...], backend: Backend) -> _Candidate:
         """A candidate for entries that the model has not seen."""
 
-    def refit_candidate(self, entries: Entries, backend: Backend) -> _Candidate:
+    def refit_candidate(self, entries: Batch, backend: Backend) -> _Candidate:
         """A candidate for learning again all entries of the newest time steps."""
 
     def keep(self, candidate: _Candidate, shape: tuple[int, ...]) -> None: ...
@@ -62,12 +64,12 @@ class SearchingSolver:
         self._replay = SlidingReplayBuffer(state, settings.dtype)
         self._tolerance = 1e-4 if settings.tol is None else settings.tol
 
-    def fit(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> Progress:
+    def fit(self, entries: Batch, shape: tuple[int, ...], backend: Backend) -> Progress:
         learner, batch = self._learner, BATCHES.get(self._state)
         budget = learner.budget if batch else _static_budget(entries)
         sweeps = self._settings.max_iters or budget.batch
         schedule = SEARCH_SCHEDULE.get(self._state, SearchSchedule())
-        size = float(np.einsum("i,i", entries.values, entries.values, dtype=np.float64))
+        size = squared_norm(entries)
         candidate = learner.candidate(entries, shape, backend)
         if is_oversized(schedule, size):
             self._search(candidate, learner.oversized_budget, shape)
@@ -114,11 +116,11 @@ class SearchingSolver:
         return search(candidate, budget, self._learner.activity(earlier, shape[-1]), rng)
 
 
-def _extent(entries: Entries) -> tuple[int, int]:
+def _extent(entries: Batch) -> tuple[int, int]:
     """The entries and the rows that a search works on."""
-    return len(entries.values), sum(map(len, entries.rows))
+    return entries.nnz, sum(map(len, entries.rows))
 
 
-def _static_budget(entries: Entries) -> IterationBudget:
-    affordable = max(1, _STATIC_ENTRIES // len(entries.values))
+def _static_budget(entries: Batch) -> IterationBudget:
+    affordable = max(1, _STATIC_ENTRIES // entries.nnz)
     return _STATIC._replace(rounds=min(affordable, _STATIC.rounds))

@@ -10,8 +10,12 @@ from functools import cache
 
 import numpy as np
 
+from tensortide.backends.batch import Batch
 from tensortide.backends.interface import Backend
 from tensortide.backends.passes import LeastSquaresUpdate
+from tensortide.backends.summaries import (
+    sum_of_squares,
+)
 from tensortide.core.settings import Settings
 from tensortide.errors import DivergedError
 from tensortide.kernels import least_squares
@@ -25,6 +29,7 @@ from tensortide.solvers.interface import Progress
 from tensortide.state import State
 from tensortide.state.schema.model import BATCHES, ORDER
 from tensortide.tensor.entries import Entries
+from tensortide.tensor.entry_functions import BySlice, by_mode, entry_function
 
 
 @cache
@@ -38,7 +43,7 @@ class Als:
     def __init__(
         self,
         settings: Settings,
-        entries: Entries,
+        entries: Batch,
         starts: list[tuple[np.ndarray, np.ndarray]],
         grams: np.ndarray,
         order: list[int],
@@ -54,7 +59,7 @@ class Als:
         weighted, self._data_norm, late_overlap = self._weigh_late()
         history = least_squares.squared_norm(grams, OLD)
         self._empty_loss = self.forgetting * history + self._data_norm + late_overlap
-        self.workspace = backend.open(weighted)
+        self.workspace = weighted.open(backend)
         for mode, (rows, prior) in enumerate(starts):
             self.workspace.set_rows(mode, rows, prior)
 
@@ -80,24 +85,40 @@ class Als:
             self.steps[mode] = plan[TRANSFORM]
         loss = self._empty_loss + least_squares.changing_loss(grams, self.forgetting, summary)
         if not math.isfinite(loss):
-            raise DivergedError(f"the batch's values overflow {self.entries.values.dtype}")
+            raise DivergedError(f"the batch's values overflow {self.entries.dtype}")
         return max(0.0, loss)
 
-    def _weigh_late(self) -> tuple[Entries, float, float]:
+    def _weigh_late(self) -> tuple[Batch, float, float]:
         """Entries with those in the old box times μ; their weighted ‖Δ‖²; and 2μ⟨Δ, [[Ã]]⟩."""
-        entries, priors, forgetting = self.entries, self.priors, self.forgetting
-        values = entries.values
-        data_norm = float(np.einsum("i,i", values, values, dtype=np.float64))
-        if not len(priors[-1]):
-            return entries, data_norm, 0.0
-        late = (entries.cells < [len(prior) for prior in priors]).all(axis=1)
-        late_values = values[late].astype(np.float64)
-        known = model_values(entries.cells[late], tuple(priors), lanes_of(priors[0]))
-        weighted = values.copy()
-        weighted[late] *= forgetting
-        data_norm -= (1 - forgetting) * np.square(late_values).sum()
-        overlap = 2 * forgetting * (late_values * known).sum()
-        return entries._replace(values=weighted), float(data_norm), float(overlap)
+        entries, forgetting = self.entries, self.forgetting
+        if not len(self.priors[-1]):
+            return entries, entries.add_up(sum_of_squares), 0.0
+        data_norm, late_norm, overlap = entries.add_up(_late_sums, by_mode(self.priors))
+        # Their lengths alone tell where the old box ends.
+        box = by_mode(prior[:, :0] for prior in self.priors)
+        weighted = entries.revalued(_weigh_late_values, box, forgetting)
+        return weighted, data_norm - (1 - forgetting) * late_norm, 2 * forgetting * overlap
+
+
+@entry_function
+def _late_sums(entries: Entries, priors: list[BySlice]) -> tuple[float, float, float]:
+    """‖Δ‖², that of the entries in the old box, and their ⟨Δ, [[Ã]]⟩."""
+    late, rows = entries.select(_is_late(entries, priors)), tuple(p.values for p in priors)
+    known = model_values(late.cells, rows, lanes_of(rows[0]))
+    return sum_of_squares(entries), sum_of_squares(late), float((late.values * known).sum())
+
+
+@entry_function
+def _weigh_late_values(entries: Entries, box: list[BySlice], weight: float) -> np.ndarray:
+    return np.where(_is_late(entries, box), entries.values * weight, entries.values)
+
+
+def _is_late(entries: Entries, box: list[BySlice]) -> np.ndarray:
+    late = np.ones(entries.nnz, bool)
+    for mode, known in box:
+        if len(known) < len(entries.rows[mode]):
+            late &= entries.cells[:, mode] < len(known)
+    return late
 
 
 class Dtd:
@@ -108,7 +129,7 @@ class Dtd:
         order = ORDER.get(state)
         self.factors = [GramFactor(state, n, settings.rank, settings.dtype) for n in range(order)]
 
-    def fit(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> Progress:
+    def fit(self, entries: Batch, shape: tuple[int, ...], backend: Backend) -> Progress:
         settings = self.settings
         starts, grams = self.start(entries)
         order = mode_order(grams[:, OLD], settings.rank, self.factors[-1].table.size)
@@ -121,7 +142,7 @@ class Dtd:
     def retire(self, first: int) -> None:
         self.factors[-1].drop_before(first)
 
-    def start(self, entries: Entries) -> tuple[list[tuple[np.ndarray, np.ndarray]], np.ndarray]:
+    def start(self, entries: Batch) -> tuple[list[tuple[np.ndarray, np.ndarray]], np.ndarray]:
         """The `starts` and `grams` of `Als`."""
         width = self.factors[0].width
         grams = np.empty((len(self.factors), 4, width, width))

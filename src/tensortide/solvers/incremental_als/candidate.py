@@ -17,6 +17,7 @@ from tensortide.kernels.mttkrp import model_values
 from tensortide.kernels.rows import lanes_of, padded, padded_width
 from tensortide.solvers.component_search.staleness import Staleness
 from tensortide.solvers.dtd.solver import Als
+from tensortide.tensor.entries import Entries
 
 # While there are extra components, this keeps all from growing large to cancel each other.
 _SHRINKAGE = 0.04
@@ -38,18 +39,17 @@ class AlsCandidate(Als):
         factors = self._factors()
         return lambda: self._replace(factors)
 
-    def misfits(self, sample: np.ndarray) -> np.ndarray:
+    def misfits(self, entries: Entries) -> np.ndarray:
         rows = tuple(self.workspace.rows(mode) for mode in range(len(self.priors)))
-        known = model_values(self.entries.cells[sample], rows, lanes_of(rows[0]))
-        return np.abs(self.entries.values[sample] - known)
+        known = model_values(entries.cells, rows, lanes_of(rows[0]))
+        return np.abs(entries.values - known)
 
-    def add(self, anchors: np.ndarray, rng: np.random.Generator) -> None:
-        count, factors = len(anchors), []
+    def add(self, anchors: Entries, rng: np.random.Generator) -> None:
+        count, factors = anchors.nnz, []
         # An anchor that dwarfs all other values must start alone, or every component bends to it.
-        squares = np.square(self.entries.values[anchors], dtype=np.float64)
+        squares = np.square(anchors.values, dtype=np.float64)
         others = np.maximum(1 - squares / self._data_norm, 1e-12)
-        cells = self.entries.cells[anchors]
-        for (rows, step), slices in zip(self._factors(), cells.T, strict=True):
+        for (rows, step), slices in zip(self._factors(), anchors.cells.T, strict=True):
             extras = rng.random((len(rows), count), np.float32)
             extras *= np.sqrt(others * 3 / len(rows), dtype=np.float32)
             extras[slices, np.arange(count)] = 1
@@ -131,7 +131,7 @@ class AlsCandidate(Als):
 
     def _replace(self, factors: list[_Factor], shrinkage: float = 0.0) -> None:
         self.shrinkage = shrinkage
-        dtype, rank = self.entries.values.dtype, factors[0][0].shape[1]
+        dtype, rank = self.entries.dtype, factors[0][0].shape[1]
         width, stored = padded_width(rank, dtype), min(rank, self.rank)
         untouched = self.grams[:, UNTOUCHED, :stored, :stored]
         untouched[-1, self.evicted, :] = untouched[-1, :, self.evicted] = 0

@@ -2,7 +2,11 @@
 
 import numpy as np
 
+from tensortide.backends.batch import Batch
 from tensortide.backends.interface import Backend
+from tensortide.backends.summaries import (
+    weighted_by_step,
+)
 from tensortide.core.half_life import age_weight
 from tensortide.core.settings import Settings
 from tensortide.kernels.dense import gram
@@ -12,7 +16,6 @@ from tensortide.solvers.dtd.solver import Dtd
 from tensortide.solvers.incremental_als.candidate import AlsCandidate
 from tensortide.state import State
 from tensortide.state.schema.solvers import AGED_GRAM
-from tensortide.tensor.entries import Entries, weighted_by_step
 
 _LEAST_SQUARED_NORM = 1e-60
 
@@ -33,10 +36,10 @@ class IncrementalAls:
         if settings.half_life and AGED_GRAM.find(state) is None:
             AGED_GRAM.set(state, np.zeros_like(self._time.gram))
 
-    def candidate(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> AlsCandidate:
+    def candidate(self, entries: Batch, shape: tuple[int, ...], backend: Backend) -> AlsCandidate:
         return self._candidate(entries, shape[-1], self._time.table.size, backend)
 
-    def refit_candidate(self, entries: Entries, backend: Backend) -> AlsCandidate:
+    def refit_candidate(self, entries: Batch, backend: Backend) -> AlsCandidate:
         return self._candidate(entries, self._time.table.size, entries.rows[-1].item(0), backend)
 
     def keep(self, candidate: AlsCandidate, shape: tuple[int, ...]) -> None:
@@ -59,7 +62,7 @@ class IncrementalAls:
     def retire(self, first: int) -> None:
         self._dtd.retire(first)
 
-    def _candidate(self, entries: Entries, size: int, fresh: int, backend: Backend) -> AlsCandidate:
+    def _candidate(self, entries: Batch, size: int, fresh: int, backend: Backend) -> AlsCandidate:
         """The history leaves out the time steps from `fresh` on."""
         starts, grams = self._dtd.start(entries)
         time, steps, rank = len(starts) - 1, entries.rows[-1], self._time.rank

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from tensortide.backends.batch import Batch
 from tensortide.backends.cpu import CpuBackend
 from tensortide.backends.interface import Backend
 from tensortide.core.limits import MAX_IDS_PER_MODE
@@ -50,7 +51,9 @@ class OnlineGcp:
         if not FACTOR_RATE.exists(state):
             FACTOR_RATE.set(state, _FIRST_RATE)
 
-    def fit(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> Progress:
+    def fit(self, entries: Batch, shape: tuple[int, ...], backend: Backend) -> Progress:
+        # Each of its hundreds of steps would move more bytes of rows than the entries take.
+        entries = entries.fetch()
         fresh = self._time.curvatures(entries.rows[-1]) == 0
         batch = self._batch(entries, fresh, backend)
         if BATCHES.get(self.state):

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from tensortide.backends.batch import Batch
 from tensortide.backends.interface import Backend
 from tensortide.kernels.poisson_em import TINY
 from tensortide.solvers.component_search.staleness import Staleness
@@ -25,7 +26,7 @@ _EVICTED_SHARE = 0.1
 class EmCandidate(Em):
     def __init__(
         self,
-        entries: Entries,
+        entries: Batch,
         histories: list[PastCounts],
         id_cells: int,
         backend: Backend,
@@ -49,8 +50,8 @@ class EmCandidate(Em):
 
         return undo
 
-    def misfits(self, sample: np.ndarray) -> np.ndarray:
-        cells, values = self.entries.cells[sample], self.entries.values[sample]
+    def misfits(self, entries: Entries) -> np.ndarray:
+        cells, values = entries.cells, entries.values
         terms = self.masses[0]
         for mode, masses in enumerate(self.masses):
             terms = terms * self.counts(mode)[cells[:, mode]] / (masses + TINY)
@@ -58,10 +59,10 @@ class EmCandidate(Em):
         expected = np.minimum(terms.sum(axis=1), values) + TINY
         return values * np.log(values / expected + TINY) - values + expected
 
-    def add(self, anchors: np.ndarray, rng: np.random.Generator) -> None:
+    def add(self, anchors: Entries, rng: np.random.Generator) -> None:
         """Each extra gets its anchor's whole value, and some of every other slice at random."""
-        count, assigned = len(anchors), self._assigned()
-        cells, values = self.entries.cells[anchors].T, self.entries.values[anchors]
+        count, assigned = anchors.nnz, self._assigned()
+        cells, values = anchors.cells.T, anchors.values
         shares = self.masses[0, : self.rank] / (self.masses[0].sum() + TINY)
         # The anchor's slices must not be lost in the rest.
         largest = np.max(

@@ -8,13 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensortide.backends.batch import Batch
 from tensortide.backends.interface import Backend
 from tensortide.backends.passes import EStep
+from tensortide.backends.summaries import (
+    totals_by_slice,
+)
 from tensortide.kernels import poisson_em
 from tensortide.kernels.poisson_em import TINY
 from tensortide.kernels.rows import lanes_of, new_rows, padded, padded_width
 from tensortide.solvers.interface import Progress
 from tensortide.tensor.entries import Entries
+from tensortide.tensor.entry_functions import BySlice, entry_function
 
 # The first and the last sweep go without, as it overshoots on the way.
 _OVER_RELAXATION = 0.8
@@ -35,22 +40,22 @@ class Em:
     """The rows that a batch touches. Call `start` or `retract` first."""
 
     def __init__(
-        self, entries: Entries, histories: list[PastCounts], id_cells: int, backend: Backend
+        self, entries: Batch, histories: list[PastCounts], id_cells: int, backend: Backend
     ) -> None:
         """A time step has `id_cells` cells, over which the null model is flat."""
         self.entries, self.histories = entries, histories
-        self.added = [np.bincount(column, entries.values) for column in entries.cells.T]
+        totals, logs = entries.add_up(_totals_and_logs)
+        self.added = [added.values for added in totals]
         """The batch's total in each slice of each mode."""
         self._count = count = float(self.added[-1].sum())
-        self._workspace = backend.open(entries)
-        logs = np.log(entries.values + np.finfo(entries.values.dtype).tiny)
-        self._exact_loss = count - float(np.einsum("i,i", entries.values, logs, dtype=np.float64))
+        self._workspace = entries.open(backend)
+        self._exact_loss = count - logs
         cells = id_cells * len(entries.rows[-1])
         self.loss = self.null_loss = count * (1 + math.log(cells) - math.log(count + TINY))
 
     def start(self, assigned: list[np.ndarray]) -> None:
         """Begin from the histories plus these shares (slices, rank) of each mode's `added`."""
-        dtype, order = self.entries.values.dtype, len(assigned)
+        dtype, order = self.entries.dtype, len(assigned)
         self.rank = rank = assigned[0].shape[1]
         width = padded_width(rank, dtype)
         self.rests, self.masses = np.zeros((2, order, width))
@@ -114,6 +119,13 @@ class Em:
                 self.loss = float(self._count * (1 - unit) - summary[-1] - self._row_logs.sum())
             self.masses[mode] = self.rests[mode] + summary[:-2]
             self._row_logs[mode], latest = summary[-2], mode
+
+
+@entry_function
+def _totals_and_logs(entries: Entries) -> tuple[list[BySlice], float]:
+    """The slices' totals, and Σ x log x."""
+    logs = np.log(entries.values + np.finfo(entries.dtype).tiny)
+    return totals_by_slice(entries), float(np.einsum("i,i", entries.values, logs, dtype=np.float64))
 
 
 def with_totals(counts: np.ndarray, totals: np.ndarray) -> np.ndarray:

@@ -6,7 +6,11 @@ from functools import partial
 
 import numpy as np
 
+from tensortide.backends.batch import Batch
 from tensortide.backends.interface import Backend
+from tensortide.backends.summaries import (
+    weighted_by_step,
+)
 from tensortide.core.half_life import age_weight
 from tensortide.core.settings import Settings
 from tensortide.kernels.poisson_em import TINY
@@ -18,7 +22,6 @@ from tensortide.solvers.poisson_em.em import PastCounts
 from tensortide.state import State
 from tensortide.state.schema.model import ORDER
 from tensortide.state.schema.solvers import MASSES
-from tensortide.tensor.entries import Entries, weighted_by_step
 
 _SAMPLED_ROWS = 8192
 
@@ -40,14 +43,14 @@ class PoissonEm:
         if MASSES.find(state) is None:
             MASSES.set(state, np.zeros((order, settings.rank)))
 
-    def candidate(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> EmCandidate:
+    def candidate(self, entries: Batch, shape: tuple[int, ...], backend: Backend) -> EmCandidate:
         candidate = self._candidate(entries, shape, backend)
         candidate.start(
             [self._initial_shares(mode, added) for mode, added in enumerate(candidate.added)]
         )
         return candidate
 
-    def refit_candidate(self, entries: Entries, backend: Backend) -> EmCandidate:
+    def refit_candidate(self, entries: Batch, backend: Backend) -> EmCandidate:
         candidate = self._candidate(
             entries, tuple(factor.table.size for factor in self._factors), backend
         )
@@ -77,7 +80,7 @@ class PoissonEm:
     def retire(self, first: int) -> None:
         self._time.drop_before(first)
 
-    def _candidate(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> EmCandidate:
+    def _candidate(self, entries: Batch, shape: tuple[int, ...], backend: Backend) -> EmCandidate:
         size, histories, membership = shape[-1], [], np.eye(self._settings.rank)
         for mode, masses in enumerate(self._masses(size)):
             counts = self._counts(mode, entries.rows[mode], size)

@@ -84,7 +84,9 @@ class Em:
             plan, _ = poisson_em.plan_e_step(self.masses, self._scales.copy(), self.rank, mode, 0)
             assigned.append(self._workspace.sums(mode, EStep(plan, 0.0, False))[:, : self.rank])
             # How they were assigned then is not known, but the total of each row is.
-            totals = np.maximum(history.counts.sum(axis=1) - self.added[mode], 0)
+            totals = history.counts.sum(axis=1) - self.added[mode]
+            # That little is rounding error, from which a spare component would grow.
+            totals[totals < 1e-5 * self.added[mode]] = 0
             self.histories[mode] = history._replace(
                 counts=with_totals(history.counts - assigned[mode], totals)
             )

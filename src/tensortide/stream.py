@@ -10,19 +10,28 @@ from tensortide.backends.interface import Backend
 from tensortide.config.root import Config
 from tensortide.ingest.events.batch import Events
 from tensortide.ingest.events.indexer import Indexer, Window
+from tensortide.ingest.events.readings import MAX_READINGS, Readings
+from tensortide.ingest.events.time_rows import TimeRows
 from tensortide.model import StreamingCP
 from tensortide.ranking.seen import SeenRecorder
 from tensortide.solvers.interface import Progress
 from tensortide.state import State
 from tensortide.state.compatibility import check_compatible
-from tensortide.state.schema.events import COUNTS, EVENTS, RETIRED_START, WINDOWS, Counts
-from tensortide.state.schema.model import SETTINGS
+from tensortide.state.schema.events import (
+    COUNTS,
+    EVENTS,
+    RETIRED_START,
+    WINDOW_CLOCK,
+    WINDOWS,
+    Counts,
+)
+from tensortide.state.schema.model import SETTINGS, TIME_POSITIONS
 
 
 class Stream:
     """Goes on from `state`, if it was made with the same settings, and takes it over.
 
-    Keeps the newest `retention` time rows, or every one with `keep_all`.
+    Keeps the time rows of the last `retention` windows, or every one with `keep_all`.
     """
 
     def __init__(self, config: Config, state: State | None = None, keep_all: bool = False) -> None:
@@ -37,11 +46,13 @@ class Stream:
             self.model = StreamingCP.from_state(state)
         EVENTS.set(state, config.events)
         WINDOWS.open(state, 1, np.int64)
+        TIME_POSITIONS.open(state, 3, np.int64)
         self.scorer = Scorer(state)
         self._seen = SeenRecorder(state, config.events.seen_modes)
-        self._retention = None if keep_all else config.events.retention
         self._config, self._keep_all = config, keep_all
         self._indexer: Indexer | None = None
+        self._time_rows = TimeRows(self._config, self.state, self._keep_all)
+        self._readings = Readings(state) if config.settings.merge == "latest" else None
 
     @property
     def state(self) -> State:
@@ -65,7 +76,7 @@ class Stream:
     def apply(self, window: Window) -> Progress:
         """Learn the indexer's next window. If this raises, the state is as it was."""
         observations = self.scorer.expect(window)
-        progress = self.model.fit_entries(window.entries)
+        progress = self._fit(window)
         for known, new in zip(self.state.ids, window.new_ids, strict=True):
             known.extend(new)
         WINDOWS.get(self.state).append(np.array(window.new_starts, np.int64)[:, None])
@@ -84,13 +95,35 @@ class Stream:
         counts.rejected += events
         COUNTS.set(self.state, counts)
 
+    def _fit(self, window: Window) -> Progress:
+        """The solver needs the positions of the new time rows, so they are stored first."""
+        time_rows, positions = self._time_rows, TIME_POSITIONS.get(self.state)
+        entries, times = window.entries, window.times
+        readings = self._readings if len(entries.values) <= MAX_READINGS else None
+        latest = readings.latest(entries, times) if readings and times else entries
+        try:
+            with positions.restored_on_error():
+                if time_rows.add(window.new_starts, window.events):
+                    positions.append(np.array(time_rows.added))
+                progress = self.model.fit_entries(latest)
+        except BaseException:
+            self._time_rows = TimeRows(self._config, self.state, self._keep_all)
+            raise
+        WINDOW_CLOCK.set(self.state, time_rows.clock)
+        if readings and times:
+            readings.record(entries, times, positions.size)
+        return progress
+
     def _retire(self) -> None:
-        windows = WINDOWS.get(self.state)
-        if self._retention and len(windows.data) > self._retention:
-            newest = int(windows.data[: -self._retention].max())
-            RETIRED_START.set(self.state, max(newest, RETIRED_START.get(self.state, newest)))
-            windows.drop_before(windows.size - self._retention)
-            self.model.retain(self._retention)
+        time_rows, windows = self._time_rows, WINDOWS.get(self.state)
+        time_rows.retire()
+        if time_rows.first > windows.first:
+            RETIRED_START.set(self.state, time_rows.retired)
+            windows.drop_before(time_rows.first)
+            TIME_POSITIONS.get(self.state).drop_before(windows.first)
+            self.model.retain(len(windows.data))
+            if self._readings:
+                self._readings.drop_before(windows.first)
             self.scorer.drop_before(windows.first)
 
 

@@ -98,7 +98,7 @@ def test_a_reader_follows_the_old_writer_and_then_the_new(store, old_writer, red
         np.testing.assert_allclose(client.factor("item")[1][:1], 3 * row, rtol=1e-5)
         assert (client.status().events, client.status().rejected) == (events + 1, 1000)
         assert store.head().meta == follower.refresh().meta
-    assert list(follower.state.tables) == ["windows"]
+    assert list(follower.state.tables) == ["windows", "windows/positions"]
 
 
 @pytest.mark.parametrize("request_bytes", [100, 2**25])

@@ -31,7 +31,7 @@ class EventsConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     value: str | None = None
     missing: Missing | None = None
     retention: Annotated[int, Meta(ge=1)] = 10_000
-    """How many time rows the services keep."""
+    """For how many windows, empty ones included, the services keep a time row."""
     seen: list[str] | None = None
     """The modes among which the model records which ids have occurred together."""
     topics: Annotated[list[str], Meta(min_length=1)] | None = None

@@ -101,6 +101,6 @@ class LazyFactor(Factor):
     ) -> None:
         table, generation = self.table, self._generation.get(self.state)
         shared = table.data, table.first, matrix, generation, self._lanes
-        in_pieces(transforms.write_rows, ROWS_PER_JOB, (rows, values), *shared)
         table.mark(rows)
+        in_pieces(transforms.write_rows, ROWS_PER_JOB, (rows, values), *shared)
         members[generation] += len(rows)

@@ -41,12 +41,12 @@ class ReplayBuffer:
         table, order, count = REPLAY_ENTRIES.get(self._state), self._order, entries.nnz
         batch = table.data.item(-1, order) + 1 if len(table.data) else 0
         table.grow(table.size + count)
+        table.mark(np.arange(table.size - count, table.size))
         records = table.data[-count:]
         for mode, rows in enumerate(entries.rows):
             records[:, mode] = rows.take(entries.cells[:, mode]) if len(rows) > 1 else rows[0]
         records[:, order] = batch
         records[:, order + 1 :].view(self._dtype)[:, 0] = entries.values
-        table.mark(np.arange(table.size - count, table.size))
 
     def drop_oldest(self, count: int) -> None:
         table = REPLAY_ENTRIES.get(self._state)

@@ -1,7 +1,7 @@
 """The container that solvers write to and stores read from."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,10 +29,13 @@ class State:
 
     @contextmanager
     def restored_on_error(self) -> Iterator[None]:
-        """Undo the adding, replacing and removing of parts, but not writes to a table's rows."""
+        """Undo every change but those to the ids, at the cost of a copy of each row written."""
         before = dict(self.meta), dict(self.arrays), dict(self.tables)
         try:
-            yield
+            with ExitStack() as tables:
+                for table in self.tables.values():
+                    tables.enter_context(table.restored_on_error())
+                yield
         except BaseException:
             self.meta, self.arrays, self.tables = before
             raise

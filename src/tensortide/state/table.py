@@ -1,5 +1,8 @@
 """A table of rows that grows at the end, can be cut at the front and knows what changed."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -14,8 +17,9 @@ class Table:
         self._origin = first
         self._buffer = np.zeros((0, columns), dtype)
         self._changes: list[np.ndarray] | None = None
+        self._overwritten: list[tuple[np.ndarray, np.ndarray]] | None = None
         self.data = self._buffer
-        """A view of the rows held: row i is `data[i - first]`. Call `mark` after writing to it."""
+        """A view of the rows held: row i is `data[i - first]`. Call `mark` before writing to it."""
 
     @classmethod
     def of(cls, data: np.ndarray, first: int = 0) -> "Table":
@@ -26,15 +30,19 @@ class Table:
         return table
 
     def grow(self, size: int) -> None:
-        if size <= self.size:
-            return
+        if size > self.size:
+            self.reserve(size)
+            self._hold(self.first, size)
+
+    def reserve(self, size: int) -> None:
+        """Allocate what growing to `size` takes."""
         if size - self._origin > len(self._buffer):
             # Doubling makes growth cost a constant per row; spare pages stay untouched.
             capacity = max(size - self.first, 2 * len(self.data))
             buffer = np.zeros((capacity, self.data.shape[1]), self.data.dtype)
             buffer[: len(self.data)] = self.data
             self._buffer, self._origin = buffer, self.first
-        self._hold(self.first, size)
+            self._hold(self.first, self.size)
 
     def drop_before(self, first: int) -> None:
         self._hold(min(max(first, self.first), self.size), self.size)
@@ -55,12 +63,33 @@ class Table:
         self.write(rows, values)
 
     def write(self, rows: np.ndarray, values: np.ndarray) -> None:
-        self.data[rows - self.first] = values
         self.mark(rows)
+        self.data[rows - self.first] = values
 
     def mark(self, rows: np.ndarray) -> None:
         if self._changes is not None:
             self._changes.append(rows)
+        if self._overwritten is not None:
+            self._overwritten.append((rows, self.read(rows)))
+
+    @contextmanager
+    def restored_on_error(self) -> Iterator[None]:
+        buffer, origin, first, size = self._buffer, self._origin, self.first, self.size
+        outer = self._overwritten
+        self._overwritten = overwritten = [] if outer is None else outer
+        earlier = len(overwritten)
+        try:
+            yield
+        except BaseException:
+            self._buffer, self._origin = buffer, origin
+            while len(overwritten) > earlier:
+                rows, values = overwritten.pop()
+                fitting = rows - origin < len(buffer)
+                buffer[rows[fitting] - origin] = values[fitting]
+            self._hold(first, size)
+            raise
+        finally:
+            self._overwritten = outer
 
     def take_changes(self) -> np.ndarray:
         """The sorted rows written since the last call; on the first call, all rows.
@@ -71,7 +100,7 @@ class Table:
         if changes is None:
             return np.arange(self.first, self.size)
         rows = distinct(np.concatenate([np.empty(0, np.int64), *changes]))
-        return rows[rows >= self.first]
+        return rows[(rows >= self.first) & (rows < self.size)]
 
     def _hold(self, first: int, size: int) -> None:
         self.first, self.size = first, size

@@ -49,11 +49,11 @@ def test_a_new_id_in_many_events_becomes_one_string():
 def test_a_window_takes_late_events_for_as_long_as_it_has_a_row():
     config = configure(window="10s", retention=2)
     indexer = Indexer(config)
-    for time in (90, 10, 20):
+    for time in (70, 80, 10, 90):
         indexer.index(decode(config, [("a", 1, time)]))
-    starts = np.array([10, 20, 30, 90, 100]) * 10**6
-    assert indexer.expired(starts).tolist() == [False, False, True, True, False]
-    assert cells(indexer.index(decode(config, [("a", 1, 11)]))) == {(0, 0, 1): 1}
+    starts = np.array([10, 20, 70, 80, 100]) * 10**6
+    assert indexer.expired(starts).tolist() == [False, True, True, False, False]
+    assert cells(indexer.index(decode(config, [("a", 1, 11)]))) == {(0, 0, 2): 1}
 
 
 def test_the_latest_rating_wins_and_then_the_largest():
@@ -71,7 +71,8 @@ def test_neither_order_nor_batching_matters(rows, random, sums):
     windows = zip(decode(config, rows).by_window(), mixed.by_window(), strict=True)
     for (_, events), (_, same_events) in windows:
         window, same = one.index(events), other.index(same_events)
-        assert (cells(window), *window[1:]) == (cells(same), *same[1:])
+        assert (cells(window), *window[1:5]) == (cells(same), *same[1:5])
+        np.testing.assert_equal(window.times, same.times)
 
 
 def test_late_events_go_to_their_own_windows_until_those_are_retired():

@@ -9,7 +9,7 @@ from copy import deepcopy
 
 import numpy as np
 
-from tensortide.state.migrations import model, solvers
+from tensortide.state.migrations import model, solvers, time_rows
 from tensortide.state.state import State
 from tensortide.state.table import Table
 
@@ -17,7 +17,11 @@ FORMAT = 2
 """Of model files and of Redis alike. Every format from 1 on can be read."""
 
 _STEPS_FROM: dict[int, list[Callable[[State], None]]] = {
-    1: [model.move_extreme_cells_to_arrays, solvers.join_replay_buffers]
+    1: [
+        model.move_extreme_cells_to_arrays,
+        solvers.join_replay_buffers,
+        time_rows.record_positions,
+    ]
 }
 
 

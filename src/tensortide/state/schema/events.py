@@ -16,6 +16,15 @@ class Counts(msgspec.Struct):
     windows: int = 0
 
 
+class WindowClock(msgspec.Struct):
+    origin: int = 0
+    """The calendar's number of the window whose place in `TIME_POSITIONS` is 0."""
+    usual_events: float = 0.0
+    """In a batch that moves the clock."""
+    strays: int = 0
+    """The events that have come far ahead of the clock since it last moved."""
+
+
 EVENTS = ValueKey("events", EventsConfig)
 """Absent from a model that was made from indices."""
 COUNTS = ValueKey("counts", Counts)
@@ -23,6 +32,10 @@ WINDOWS = TableKey("windows", Rows.OF_TIME)
 """The start of each time row's window."""
 RETIRED_START = ValueKey("retired_start", int)
 """The start of the latest window that is no longer retained."""
+WINDOW_CLOCK = ValueKey("windows/clock", WindowClock)
+READINGS = TableKey("readings", Rows.OTHER, lambda order: {n: n for n in range(order)})
+"""Where a cell's latest reading counts, an int32 record for each of the newest entries: its row in
+every mode, the last time row there was, and the bits of its event time and value as float64."""
 
 
 def calendar_of(model: HasMeta) -> Calendar:

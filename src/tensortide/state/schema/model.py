@@ -20,6 +20,12 @@ MEMBERS = ArrayKey("factor/{mode}/members", Rows.OTHER)
 FALLBACK = ArrayKey("factor/{mode}/fallback", Rows.OTHER)
 """The true row of an id that has not been seen, if the solver keeps one."""
 
+TIME_POSITIONS = TableKey("windows/positions", Rows.OF_TIME)
+"""int64. A time row's place on the calendar in windows, empty ones included, and then the newest
+place and the time row that has it, among the rows up to this one. Without it, a row's place is its
+number."""
+POSITION, NOW, NEWEST_ROW = range(3)
+
 EXTREME = ValueKey("extremes/{end}", float)
 """The lowest (end 0) or highest (end 1) value so far, where only given cells count."""
 EXTREME_CELLS = ArrayKey("extremes/{end}/cells", Rows.OTHER, cell_columns)

@@ -1,0 +1,39 @@
+"""Steps for the time rows of a stream of events."""
+
+import numpy as np
+
+from tensortide.core.calendar import Calendar
+from tensortide.state.state import State
+from tensortide.state.table import Table
+
+
+def record_positions(state: State) -> None:
+    """Format 1 took a time row's number for its place in time.
+
+    The newest window keeps the last row's number as its position, so that what was stamped with
+    a row's number is about as old as it was.
+    """
+    windows = state.tables.get("windows")
+    if windows is None or not len(windows.data):
+        return
+    events, counts = state.meta["events"], state.meta["counts"]
+    positions = Calendar(events["window"], events["timezone"]).positions(windows.data[:, 0])
+    origin = int(positions.max()) - (windows.size - 1)
+    now = np.maximum.accumulate(positions)
+    rows = np.arange(windows.first, windows.size)
+    newest_rows = np.maximum.accumulate(np.where(positions == now, rows, 0))
+    records = np.column_stack([positions - origin, now - origin, newest_rows])
+    state.tables["windows/positions"] = Table.of(records, windows.first)
+    usual = counts["events"] / counts["windows"]
+    state.meta["windows/clock"] = {"origin": origin, "usual_events": usual, "strays": 0}
+
+
+def date_gcp_history(state: State) -> None:
+    """A sampled time row has its position after its number and its curvature."""
+    if (kept := state.arrays.get("gcp/reservoir")) is None:
+        return
+    positions = kept[:, 0].copy()
+    if (table := state.tables.get("windows/positions")) is not None:
+        rows = kept[:, 0].astype(np.int64) - table.first
+        positions[:] = table.data[np.clip(rows, 0, len(table.data) - 1), 0] + np.minimum(rows, 0)
+    state.arrays["gcp/reservoir"] = np.insert(kept, 2, positions, axis=1)

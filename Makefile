@@ -3,7 +3,7 @@ VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH):$(CURDIR)/.tools/redis/bin
 INSTALL := $(VENV)/bin/pip install --quiet --constraint requirements.lock
 
-.PHONY: demo test lint lock
+.PHONY: demo docs test lint lock
 
 # Without Redis the demo still runs, in one process.
 demo: $(VENV)/.installed
@@ -19,6 +19,9 @@ lint: $(VENV)/.installed-dev
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports --no-cache
+
+docs: $(VENV)/.installed-dev
+	$(VENV)/bin/mkdocs build --strict
 
 lock: $(VENV)/.installed-dev
 	$(VENV)/bin/uv pip compile pyproject.toml --quiet --extra dev --universal \

@@ -25,10 +25,24 @@ from tensortide.store.model_file import load_model
 
 
 class Client:
-    """Reads the model `name` that the services keep in Redis, or a saved one.
+    """Answers questions about a served or saved model, by your own ids.
 
-    Each answer comes from one version, the latest. Modes go by the names in [events]. Threads may
-    share a client; they take turns.
+    Each answer comes from one version, the latest. Keep one client for the life of your program,
+    since it caches the factors. Threads may share it; they take turns. A mode is given by its name
+    in the configuration, or by its number. [Queries](queries.md) explains the answers.
+
+    Args:
+        redis_url: The Redis server in which the services keep the model.
+        name: The `name` in the model's configuration.
+
+    Examples:
+        The examples use the model of the [tutorial](tutorial.md). While it is served,
+        `Client("redis://localhost:6379", "shop")` gives the same answers.
+
+        >>> from tensortide import Client
+        >>> client = Client.from_file("shop.npz")
+        >>> client.status().modes
+        ['customer', 'product', 'ordered']
     """
 
     def __init__(self, redis_url: str | RedisConfig, name: str) -> None:
@@ -37,6 +51,11 @@ class Client:
 
     @classmethod
     def from_file(cls, path: str | PathLike[str]) -> Self:
+        """A client for a saved model.
+
+        Args:
+            path: A file from `tensortide fit`, `tensortide export` or `StreamingCP.save`.
+        """
         return cls.from_state(load_model(path))
 
     @classmethod
@@ -57,19 +76,53 @@ class Client:
         self.close()
 
     def close(self) -> None:
+        """Close the connection to Redis. The end of a `with` block does the same."""
         self._source.close()
 
     def status(self) -> Status:
+        """The model's counts of events, its shape and its settings.
+
+        Examples:
+            >>> client.status().events
+            6977
+        """
         with self._lock:
             return self._source.status()
 
     def rows(self, mode: str | int, ids: Id | Iterable[Id]) -> np.ndarray:
-        """Factor rows (ids, rank), in one round trip. Raises UnknownIdError."""
+        """The factor rows of some ids, in one round trip to Redis.
+
+        Args:
+            mode: The mode that the ids belong to.
+            ids: One id, or several.
+
+        Returns:
+            An array of shape (ids, rank).
+
+        Raises:
+            UnknownIdError: The model has not seen one of the ids.
+
+        Examples:
+            >>> client.rows("product", ["pan", "boots"]).shape
+            (2, 3)
+        """
         with self._lock:
             return self._source.rows(mode, as_ids(ids))
 
     def factor(self, mode: str | int) -> tuple[list[str], np.ndarray]:
-        """Every id of a mode and its row. For time, the retained windows, oldest first."""
+        """A whole factor matrix.
+
+        Args:
+            mode: The mode to read. For time, the ids are the retained windows, oldest first.
+
+        Returns:
+            Every id of the mode, and an array (ids, rank) of their rows.
+
+        Examples:
+            >>> days, rows = client.factor("ordered")
+            >>> days[0], rows.shape
+            ('2024-01-01', (56, 3))
+        """
         with self._lock:
             view = self._source.view()
             number = find_mode(view.names, mode)
@@ -80,10 +133,17 @@ class Client:
             return view.ids(number, np.arange(len(rows))), rows
 
     def predict(self, cells: Mapping[Any, Any]) -> Prediction:
-        """Expected values. `cells` has, by mode, one id or a column of them.
+        """The expected values of some cells.
 
-        Time is now, the window after the latest one learnt, unless it is given. Any other mode that
-        is left out is summed over for counts and amounts, and averaged otherwise.
+        Args:
+            cells: For each mode, one id or a column of them. Unless a time is given, it is the
+                window after the latest one learnt. Any other mode that is left out is summed over
+                for counts and amounts, and averaged otherwise.
+
+        Examples:
+            >>> days = ["2024-03-01", "2024-03-02"]
+            >>> client.predict({"customer": "hiker7", "product": "boots", "ordered": days}).values
+            array([0.02, 0.18])
         """
         with self._lock:
             return predict(self._source.view(), cells)
@@ -98,11 +158,24 @@ class Client:
         deny: Iterable[Id] = (),
         exclude_seen: bool | str = False,
     ) -> Ranking:
-        """The ids of `mode` with the highest predictions, given others as in `predict`.
+        """The ids of one mode with the highest predictions.
 
-        `exclude_seen` leaves out those that have occurred with the given id. If several are given,
-        name the mode of the one that is meant. If only one is given and events have no values, the
-        rest are ranked by what ids with a similar history have lately met for the first time.
+        Args:
+            mode: The mode to rank.
+            given: One id for any of the other modes, as in `predict`.
+            k: The most ids to list.
+            allow: If given, only these ids are listed.
+            deny: Ids to leave out.
+            exclude_seen: Leave out the ids that have occurred with the given id. If several are
+                given, name the mode of the one that is meant. If only one is given and events have
+                no values, the rest are ranked by what ids with a similar history have lately
+                occurred with for the first time.
+
+        Examples:
+            >>> client.top("product", {"customer": "hiker7"}, k=2).ids
+            ['boots', 'tent']
+            >>> client.top("product", {"customer": "hiker7"}, k=2, exclude_seen=True).ids
+            ['map', 'flask']
         """
         with self._lock:
             view = self._source.view((SEEN.part,) if exclude_seen else ())
@@ -117,17 +190,51 @@ class Client:
         allow: Iterable[Id] | None = None,
         deny: Iterable[Id] = (),
     ) -> Ranking:
-        """The ids whose predictions are most like those of `id`. Raises UnknownIdError."""
+        """The ids whose predictions are most like those of one id.
+
+        Args:
+            mode: The mode that the id belongs to.
+            id: The id to compare the others with.
+            k: The most ids to list.
+            allow: If given, only these ids are listed.
+            deny: Ids to leave out.
+
+        Raises:
+            UnknownIdError: The model has not seen `id`.
+
+        Examples:
+            >>> sorted(client.similar("product", "tent", k=4).ids)
+            ['boots', 'compass', 'flask', 'map']
+        """
         with self._lock:
             return ranking.similar(self._source.view(), mode, id, k, allow, deny)
 
     def components(self, k: int = 10) -> Components:
-        """Every component, with its k leading ids in each mode."""
+        """Every component, with its weight, its leading ids and its course in time.
+
+        Args:
+            k: The number of leading ids to list in each mode.
+
+        Examples:
+            >>> heaviest = client.components(k=2).components[0]
+            >>> [product for product, share in heaviest.top["product"]]
+            ['pan', 'knife']
+        """
         with self._lock:
             return find_components(self._source.view(), k)
 
     def anomalies(self, k: int = 10, min_score: float = 0.0) -> list[reading.Anomaly]:
-        """The most unusual retained windows, with the ids and cells that explain them."""
+        """The most unusual retained windows, with the ids and cells that explain them.
+
+        Args:
+            k: The most windows to list, highest score first.
+            min_score: Leave out windows that score less. A score of 4 deserves an alert.
+
+        Examples:
+            >>> (worst,) = client.anomalies(k=1)
+            >>> worst.window, worst.kind, worst.ids[0].id
+            ('2024-02-14', 'surge', 'poems')
+        """
         check_count(k)
         with self._lock:
             view = self._source.view(reading.PARTS)

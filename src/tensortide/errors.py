@@ -6,7 +6,16 @@ class TensortideError(Exception):
 
 
 class InputError(TensortideError, ValueError):
-    """Settings, a file or a batch cannot be used. Nothing has changed."""
+    """Settings, a file or a batch cannot be used. Nothing has changed.
+
+    It is also a `ValueError`.
+
+    Examples:
+        >>> from tensortide import StreamingCP
+        >>> StreamingCP().partial_fit([[0, -1]], [1])
+        Traceback (most recent call last):
+        tensortide.errors.InputError: coords count from 0, but one is -1
+    """
 
 
 class DivergedError(TensortideError, ArithmeticError):

@@ -26,12 +26,45 @@ _FACTORS = [FACTOR.at(mode=mode) for mode in range(MAX_ORDER)]
 
 
 class StreamingCP(Decomposition):
-    """A CP decomposition that learns a batch at a time.
+    """A CP decomposition of a sparse tensor that learns one batch at a time.
 
-    Except with solver "dtd", it holds a bounded number of recent entries to fit them again, and
-    `save` writes those too.
+    The model is `X[i, j, t] ≈ Σ_r A[i, r] B[j, r] C[t, r]`, with one factor matrix for each mode
+    and time as the last mode. Every mode may grow. Except with solver "dtd", the model holds a
+    bounded number of recent entries to fit them again. It is not safe to share among threads.
 
-    None leaves a setting to the solver. A model is not safe to share among threads.
+    [Configuration](configuration.md#model) describes each setting in full. None leaves a setting
+    to the solver. `Decomposition` has the members that read the model.
+
+    Args:
+        rank: The number of components.
+        loss: How the distance between the model and the data is measured.
+        missing: Whether a cell that is not given is "zero" or "unknown".
+        solver: "auto", or one of the published algorithms "dtd" and "online-gcp".
+        forgetting: DTD's weight of the previous model against the batch.
+        max_iters: The most sweeps over one batch.
+        tol: The change of the loss below which the sweeps stop.
+        dtype: "float32" or "float64", for the stored factors.
+        seed: Decides every random choice.
+        half_life: The number of time steps after which data counts half.
+        gcp: The settings of solver "online-gcp".
+        device: "cpu" or "cuda".
+
+    Raises:
+        InputError: A setting cannot be used.
+        DeviceError: The device is "cuda", and there is no GPU.
+
+    Examples:
+        >>> from tensortide import StreamingCP
+        >>> model = StreamingCP(rank=1, loss="poisson")
+        >>> cells = [[0, 0, 0], [0, 1, 0], [1, 0, 0], [1, 1, 0]]  # user, item, day
+        >>> model.partial_fit(cells, [1, 2, 3, 6]).predict(cells).round(1)
+        array([1., 2., 3., 6.])
+
+    References:
+        - Yang, Gao, Shen, Zheng and Chen, "DisMASTD: An Efficient Distributed Multi-Aspect
+          Streaming Tensor Decomposition", for DTD.
+        - Phipps, Johnson and Kolda, "Streaming Generalized Canonical Polyadic Tensor
+          Decompositions", PASC 2023, for OnlineGCP.
     """
 
     def __init__(
@@ -73,10 +106,23 @@ class StreamingCP(Decomposition):
         self._solver: Solver | None = make_solver(self.settings, state) if self.order else None
 
     def partial_fit(self, coords: ArrayLike, values: ArrayLike | None = None) -> Self:
-        """Learn cells `coords` (count, order; from 0, time last). Any mode may grow.
+        """Learn one batch. If this raises an error, the model is as it was.
 
-        A scipy sparse array may stand in for both arguments. A batch that raises an error leaves
-        the model as it was.
+        Args:
+            coords: Integer indices of shape (cells, order), counted from 0, with time last. A
+                scipy sparse array may stand in for both arguments.
+            values: One number for each cell.
+
+        Returns:
+            The model itself.
+
+        Raises:
+            InputError: An index is out of range, or the loss cannot take a value.
+            DivergedError: The batch would have made the model non-finite.
+
+        Examples:
+            >>> model.partial_fit([[2, 0, 1]], [4]).shape  # a new user on a new day
+            (3, 2, 2)
         """
         if values is None:
             if not hasattr(coords, "tocoo"):
@@ -106,7 +152,16 @@ class StreamingCP(Decomposition):
         return self.progress
 
     def retain(self, time_rows: int) -> None:
-        """Keep only the newest time rows. What the older ones taught stays in the model."""
+        """Keep only the newest time rows. What the older ones taught stays in the model.
+
+        Args:
+            time_rows: How many to keep, at least 1. They keep their indices.
+
+        Examples:
+            >>> model.retain(1)
+            >>> model.factors[-1].shape
+            (1, 1)
+        """
         if time_rows < 1:
             raise InputError(f"a model retains at least 1 time row, not {time_rows}")
         if self._solver is not None:
@@ -115,12 +170,28 @@ class StreamingCP(Decomposition):
                 self._solver.retire(table.size - time_rows)
 
     def save(self, path: str | PathLike[str]) -> None:
+        """Write the whole model, with the recent entries that it holds, to a `.npz` file.
+
+        Args:
+            path: The file. An existing one is replaced only once the new one is complete.
+
+        Examples:
+            >>> model.save("model.npz")
+            >>> StreamingCP.load("model.npz").shape
+            (3, 2, 2)
+        """
         from tensortide.store.model_file import save_model
 
         save_model(self.state, path)
 
     @classmethod
     def load(cls, path: str | PathLike[str], device: str = "cpu") -> Self:
+        """Open a saved model, which goes on exactly as the original would have.
+
+        Args:
+            path: A file from `save`, `tensortide fit` or `tensortide export`.
+            device: "cpu" or "cuda". A file does not record the device.
+        """
         from tensortide.store.model_file import load_model
 
         return cls.from_state(load_model(path), device)

@@ -15,32 +15,50 @@ PARTS = (WINDOWS.part, SCORES.part, CAUSES.part)
 
 
 class IdCause(msgspec.Struct, frozen=True):
+    """An id that stood out in an anomaly."""
+
     mode: str
+    """The name of the id's mode."""
     id: str
+    """The id, as in the events."""
     observed: float
+    """What the id had in the window."""
     expected: float
+    """What it usually has."""
 
 
 class CellCause(msgspec.Struct, frozen=True):
+    """A cell that stood out in an anomaly."""
+
     ids: dict[str, str]
+    """The cell's id in each mode but time."""
     observed: float
+    """Its value, which is 0 for a cell that is missing."""
     expected: float
+    """Its usual value."""
 
 
 class Anomaly(msgspec.Struct, frozen=True):
     """A scored window, or a run of empty ones. Causes come strongest first."""
 
     window: str
+    """The window's name, in the stream's time zone."""
     start: int
+    """Its start, in Unix microseconds or in time steps."""
     end: int
-    """Both in Unix microseconds, or in time steps."""
+    """Its end, in the same unit."""
     score: float
+    """How unusual it is; see [the score](anomalies.md#the-score)."""
     kind: Kind
+    """In what way it is unusual, such as a surge or a drop."""
     observed: float
-    expected: float
     """The window's total; for the kinds high, low and values, its mean value."""
+    expected: float
+    """The usual total, or the usual mean."""
     ids: list[IdCause]
+    """The ids that stood out."""
     cells: list[CellCause]
+    """The cells that stood out."""
 
 
 def top_anomalies(state: State, k: int = 10, min_score: float = 0.0) -> list[Anomaly]:

@@ -19,7 +19,21 @@ _Count = Annotated[int, Meta(ge=1, le=10**7)]
 
 
 class GcpSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """The settings of solver "online-gcp". None is derived from each batch."""
+    """The settings of solver "online-gcp". One that is None is derived from each batch.
+
+    The arguments are the keys of [model.gcp](configuration.md#modelgcp). A dict with those keys
+    does as well.
+
+    Examples:
+        >>> from tensortide import StreamingCP
+        >>> model = StreamingCP(solver="online-gcp", gcp={"history_size": 50})
+        >>> model.settings.gcp.history_size, model.settings.gcp.epoch_steps
+        (50, 20)
+
+    References:
+        Phipps, Johnson and Kolda, "Streaming Generalized Canonical Polyadic Tensor
+        Decompositions", PASC 2023.
+    """
 
     sampling: Literal["stratified", "semi-stratified"] = "stratified"
     gradient_nonzeros: _Count | None = None

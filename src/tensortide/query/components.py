@@ -10,6 +10,8 @@ from tensortide.state import State
 
 
 class Component(msgspec.Struct):
+    """One pattern, which is one column of every factor."""
+
     index: int
     """Its column in the factors."""
     weight: float
@@ -22,6 +24,8 @@ class Component(msgspec.Struct):
 
 
 class Components(msgspec.Struct):
+    """The patterns that a model has found, from `Client.components`."""
+
     windows: list[str]
     """The name of each retained window, oldest first."""
     starts: np.ndarray

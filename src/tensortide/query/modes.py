@@ -11,7 +11,7 @@ Id = str | int
 
 
 class UnknownIdError(InputError):
-    """The model has not seen an id, and no fallback would make sense."""
+    """The model has not seen the ids that the message names. It is an `InputError`."""
 
     @classmethod
     def of(cls, mode: str, ids: list[str]) -> "UnknownIdError":

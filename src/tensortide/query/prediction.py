@@ -13,6 +13,8 @@ from tensortide.query.view import View, pieces
 
 
 class Prediction(msgspec.Struct):
+    """The expected values of some cells, from `Client.predict`."""
+
     values: np.ndarray
     """On the data's scale."""
     unknown: dict[str, np.ndarray]

@@ -18,11 +18,14 @@ from tensortide.state.schema.ranking import seen_pairs
 
 
 class Ranking(msgspec.Struct):
+    """Ids in order, from `Client.top` or `Client.similar`."""
+
     ids: list[str]
     """Best first."""
     scores: np.ndarray
+    """One for each id."""
     measure: Literal["predicted", "share", "cosine"]
-    """What the scores are. A share is of the given id's next first meetings."""
+    """What the scores are; see [Rankings](queries.md#rankings)."""
     unknown: list[str] = []
     """The given modes whose id the model has not seen, so that a fallback stood in."""
 

@@ -16,17 +16,26 @@ _STEPS = {"window": "1", "timezone": "UTC", "time_format": None}
 
 
 class Status(msgspec.Struct):
+    """What a model has learnt so far, from `Client.status`."""
+
     version: int | None
     """The number of commits to Redis; None for a file."""
     events: int | None
     """Applied. The three counts of events are None for a model fitted to indices."""
     rejected: int | None
+    """Events that could not be read or applied."""
     late: int | None
+    """Events that were applied after their window had closed."""
     windows: int
+    """The number of windows learnt."""
     latest_window: str | None
+    """The name of the latest of them."""
     modes: list[str]
+    """The name of each mode, with time last."""
     shape: list[int]
+    """The size of each mode."""
     settings: dict[str, Any]
+    """The arguments of `StreamingCP`, by name."""
     time: dict[str, Any]
     """The window, timezone and time_format of [events]."""
 

@@ -18,7 +18,16 @@ _CELLS_AT_ONCE = 2**15
 
 
 class Decomposition:
-    """The factors held in a state, and the values that they predict."""
+    """The factors of a fitted model, and the values that they predict.
+
+    Every `StreamingCP` has these members.
+
+    Examples:
+        >>> from tensortide import StreamingCP
+        >>> model = StreamingCP(rank=2, loss="poisson").partial_fit([[0, 0, 0], [2, 1, 0]], [1, 5])
+        >>> [factor.shape for factor in model.factors]
+        [(3, 2), (2, 2), (1, 2)]
+    """
 
     def __init__(self, state: State) -> None:
         self.state = state
@@ -31,11 +40,15 @@ class Decomposition:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The size of each mode, which is its largest index so far plus one."""
         return tuple(FACTOR.at(mode=mode).get(self.state).size for mode in range(self.order))
 
     @property
     def factors(self) -> list[np.ndarray]:
-        """One array per mode, with X ≈ [[factors]]. Time holds the rows still retained."""
+        """One array (rows, rank) for each mode, with X ≈ [[factors]] and the weights folded in.
+
+        Time holds the rows still retained. Each use builds the arrays anew.
+        """
         self._require_fitted()
         return [self.factor(mode).dense() for mode in range(self.order)]
 
@@ -43,7 +56,22 @@ class Decomposition:
         return Factor(self.state, mode)
 
     def predict(self, coords: ArrayLike) -> np.ndarray:
-        """The expected value of each cell in `coords` (cells, order), on the data's scale."""
+        """The expected value of each cell, on the data's scale.
+
+        Args:
+            coords: Integer indices of shape (cells, order).
+
+        Returns:
+            One float64 for each cell.
+
+        Raises:
+            InputError: The model has seen no data, or an index is outside it. With
+                missing="unknown", an index past `shape` is predicted as a new id instead.
+
+        Examples:
+            >>> model.predict([[2, 1, 0]]).round()
+            array([5.])
+        """
         self._require_fitted()
         cells = as_coords(coords, self.order)
         result = np.empty(len(cells))
@@ -65,9 +93,11 @@ class Decomposition:
         return np.clip(expected_values(self.settings.loss, model_values), *bounds(self.state))
 
     def to_pyttb(self) -> Any:
+        """The factors as a `pyttb.ktensor`. Needs pyttb to be installed."""
         return conversions.to_pyttb(self.factors)
 
     def to_tensorly(self) -> Any:
+        """The factors as a TensorLy `CPTensor`. Needs TensorLy to be installed."""
         return conversions.to_tensorly(self.factors)
 
     def rows(self, mode: int, indices: np.ndarray) -> np.ndarray:

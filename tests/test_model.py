@@ -1,6 +1,3 @@
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 from scipy import sparse
@@ -47,10 +44,3 @@ def test_bad_coords_are_refused_and_change_nothing(coords, message):
     with pytest.raises(InputError, match=message):
         model.predict(coords)
     np.testing.assert_equal(model.factors, fitted(COORDS, VALUES).factors)
-
-
-def test_the_example_in_the_manual_runs(tmp_path, monkeypatch):
-    page = Path(__file__).parents[1].joinpath("docs/library.md").read_text()
-    monkeypatch.chdir(tmp_path)
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {})
-    assert names["model"].shape[1:] == (20, 30)

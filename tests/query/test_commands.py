@@ -2,12 +2,12 @@ import json
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import msgspec
 import numpy as np
 import pytest
 
+from support.manual import blocks
 from support.shop import learn, shop_config, shop_rows
 from support.states import assert_same_state
 from tensortide import Client
@@ -15,7 +15,6 @@ from tensortide.store.model_file import load_model, save_model
 from tensortide.store.redis_store import RedisStore
 
 ODD_ID = "[bold]a=b\x1b[2J:smile:[/x]"
-DOCS = Path(__file__).parents[2] / "docs"
 
 
 @pytest.fixture(scope="module")
@@ -161,15 +160,8 @@ def test_queries_load_neither_numba_nor_kafka(serve, write_config, name, redis_u
 def test_the_manuals_redis_cli_example_reads_a_row(serve, start_redis):
     server = start_redis()
     serve("shop", server.url)
-    (example,) = re.findall(r"```sh\n(redis-cli.*?)```", (DOCS / "storage.md").read_text(), re.S)
+    (example,) = [b.text for b in blocks("storage.md") if b.text.startswith("redis-cli")]
     example = example.replace("redis-cli", f"redis-cli -p {server.port}")
     printed = subprocess.run(example, shell=True, capture_output=True, text=True, check=True).stdout
     expected = Client(server.url, "shop").rows("item", "pan3")[0]
     np.testing.assert_allclose(list(map(float, printed.split())), expected, rtol=1e-5, atol=1e-9)
-
-
-def test_the_manuals_python_examples_run(model):
-    examples = re.findall(r"```python\n(.*?)```", (DOCS / "queries.md").read_text(), re.S)
-    source = "\n".join(examples).replace('"model.npz"', repr(str(model)))
-    exec(source, namespace := {})
-    assert len(namespace["ranking"].ids) == 5

@@ -1,11 +1,10 @@
-import re
 import subprocess
 import traceback
-from pathlib import Path
 
 import pytest
 from redis import Redis
 
+from support.manual import blocks
 from support.shop import learn, shop_config, shop_rows
 from support.states import assert_same_state, sample_state
 from tensortide import Client, TensortideError
@@ -16,7 +15,6 @@ from tensortide.store.redis_store import RedisStore
 from tensortide_services.dev.process import free_port
 
 SECRET = "s3cr3t"
-MANUAL = Path(__file__).parents[2] / "docs" / "storage.md"
 
 
 def refusal(action):
@@ -32,7 +30,8 @@ def secured(start_redis):
     """A server with the users that the manual sets up."""
     server = start_redis()
     admin = Redis.from_url(server.url)
-    for rule in re.findall(r"^ACL SETUSER .*", MANUAL.read_text(), re.MULTILINE):
+    (rules,) = [b.text for b in blocks("storage.md") if b.text.startswith("ACL SETUSER")]
+    for rule in rules.splitlines():
         admin.execute_command(*rule.replace("PASSWORD", SECRET).split())
     admin.config_set("requirepass", "another")
     return admin, lambda user, password=SECRET: RedisConfig(server.url, user, password)

@@ -24,3 +24,11 @@ class DivergedError(TensortideError, ArithmeticError):
 
 class DeviceError(TensortideError):
     """The GPU is missing or cannot hold a batch. The model is as it was."""
+
+
+class BadMessage(ValueError):
+    """Bytes between the services that this release did not write."""
+
+
+class ShardLost(TensortideError):
+    """A shard no longer has its part of a window, which has to be learnt again from the start."""

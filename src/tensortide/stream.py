@@ -80,7 +80,7 @@ class Stream:
         for known, new in zip(self.state.ids, window.new_ids, strict=True):
             known.extend(new)
         WINDOWS.get(self.state).append(np.array(window.new_starts, np.int64)[:, None])
-        self._seen.record(window.entries.rows, window.entries.cells)
+        self._seen.record(*window.entries.fetch()[:2])
         counts = COUNTS.get(self.state)
         counts.events += window.events
         counts.late += window.late
@@ -99,8 +99,10 @@ class Stream:
         """The solver needs the positions of the new time rows, so they are stored first."""
         time_rows, positions = self._time_rows, TIME_POSITIONS.get(self.state)
         entries, times = window.entries, window.times
-        readings = self._readings if len(entries.values) <= MAX_READINGS else None
-        latest = readings.latest(entries, times) if readings and times else entries
+        readings = self._readings if entries.nnz <= MAX_READINGS else None
+        latest = entries
+        if readings and times:
+            latest = entries.beside(readings.latest(entries.fetch(), times.fetch()))
         try:
             with positions.restored_on_error():
                 if time_rows.add(window.new_starts, window.events):
@@ -111,7 +113,7 @@ class Stream:
             raise
         WINDOW_CLOCK.set(self.state, time_rows.clock)
         if readings and times:
-            readings.record(entries, times, positions.size)
+            readings.record(entries.fetch(), times.fetch(), positions.size)
         return progress
 
     def _retire(self) -> None:

@@ -40,7 +40,7 @@ class Scorer:
 
     def expect(self, window: Window) -> list[Observation]:
         """Take what is needed from the model as it is now. Changes nothing."""
-        entries, past, cycles = window.entries, self._scores.data, self._clock.cycles
+        entries, past, cycles = window.entries.fetch(), self._scores.data, self._clock.cycles
         if not window.new_starts:
             return []
         checked = [s.checked(rows) for s, rows in zip(self._shares, entries.rows, strict=False)]

@@ -1,7 +1,7 @@
 """What may be asked of a batch's entries without knowing where they are."""
 
 from collections.abc import Callable
-from typing import Concatenate, ParamSpec, Protocol, TypeVar
+from typing import Concatenate, ParamSpec, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,6 +13,7 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
+@runtime_checkable
 class Batch(Protocol):
     """Checked and merged entries: `Entries` in this process, or those of several shards.
 
@@ -61,7 +62,7 @@ class Batch(Protocol):
     def astype(self, dtype: DTypeLike) -> "Batch": ...
 
     def fetch(self) -> Entries:
-        """All entries, brought into this process."""
+        """All entries, brought into this process. A second call costs nothing."""
 
     def beside(self, entries: Entries) -> "Batch":
         """Other entries, moved to where these are."""

@@ -67,7 +67,7 @@ def evaluate(
     if missing == "zero" and len(later) > _MOST_WINDOWS:
         later = rng.choice(later, _MOST_WINDOWS, replace=False)
     questions, guesses, unscored = _ask(windows, set(later.tolist()), shared, rng)
-    scored = sum(len(windows[step].entries.values) for step in questions) - unscored
+    scored = sum(windows[step].entries.nnz for step in questions) - unscored
     if not scored:
         raise InputError("every event of the later windows has a new id, so none can be predicted")
     _, values, weights = map(np.concatenate, zip(*questions.values(), strict=True))
@@ -94,9 +94,10 @@ def _ask(
     windows: list[Window], scored: set[int], config: Config, rng: np.random.Generator
 ) -> tuple[dict[int, Questions], dict[str, list[np.ndarray]], int]:
     """The questions by window, each baseline's answers, and how many entries are left out."""
-    baselines = Baselines([window.entries for window in windows], config.settings.missing)
+    batches = [window.entries.fetch() for window in windows]
+    baselines = Baselines(batches, config.settings.missing)
     questions, guesses, unscored = {}, defaultdict(list), 0
-    for step, (entries, *_) in enumerate(windows):
+    for step, entries in enumerate(batches):
         if step in scored:
             if baselines.missing == "zero":
                 questions[step] = known_cells(entries, baselines, rng)

@@ -41,3 +41,12 @@ def sample_cells(
             code = mix(code, rows[mode][cells[entry, mode]])
         taken[entry] = uniform(code, rows[-1][cells[entry, len(rows) - 1]]) < share
     return np.flatnonzero(taken)
+
+
+@kernel
+def add_rows(sums: np.ndarray, places: np.ndarray, rows: np.ndarray) -> None:
+    """sums[places] += rows."""
+    for i in range(len(places)):
+        target, row = sums[places[i]], rows[i]
+        for j in range(len(row)):
+            target[j] += row[j]

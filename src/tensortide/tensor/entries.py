@@ -90,7 +90,7 @@ def gather_entries(
 ) -> Entries:
     """Sort one or more checked cells and merge duplicates. The arguments are left alone."""
     modes = tuple(range(coords.shape[1]))
-    rows, cells = _number_slices(coords, modes)
+    rows, cells = number_slices(coords)
     values = values.astype(dtype)
     scratch_cells, scratch_values = np.empty_like(cells), np.empty_like(values)
     for mode in reversed(modes):
@@ -128,11 +128,9 @@ def _other_modes(order: int, mode: int) -> tuple[int, ...]:
     return (*range(mode), *range(mode + 1, order))
 
 
-def _number_slices(
-    coords: np.ndarray, modes: tuple[int, ...]
-) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
+def number_slices(coords: np.ndarray) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
     """`Entries.rows`, and `coords` as slice numbers."""
-    coords = np.ascontiguousarray(coords)
+    coords, modes = np.ascontiguousarray(coords), tuple(range(coords.shape[1]))
     lows, lengths, total = sorting.measure_spans(coords, modes)
     # A look-up table is fastest, but its size must follow the batch and not the tensor.
     longest = min(2 * len(coords) + 2**13, MAX_IDS_PER_MODE)

@@ -83,7 +83,7 @@ class Aggregator:
 
     def _apply(self, manifest: Manifest) -> None:
         if window := manifest.window:
-            shards = self._backend.with_sent_shards(window.entries, manifest.layout)
+            shards = self._backend.with_sent_shards(window.entries.fetch(), manifest.layout)
             try:
                 with self._service.metrics.timing("solve"), shards:
                     progress = self._stream.apply(window)

@@ -45,4 +45,4 @@ class InFlight:
 
 
 def _entries(manifest: Manifest) -> int:
-    return len(manifest.window.entries.values) if manifest.window else 0
+    return manifest.window.entries.nnz if manifest.window else 0

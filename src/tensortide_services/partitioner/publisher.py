@@ -55,7 +55,7 @@ class Publisher:
 
     def send_shards(self, window: Window, partitions: list[int]) -> ShardLayout | None:
         """Returns once Kafka has them, so that no request overtakes its shard."""
-        entries, method = window.entries, self._config.partitioning
+        entries, method = window.entries.fetch(), self._config.partitioning
         if not partitions or len(entries.values) < self._config.local_below:
             return None
         layout, largest = ShardLayout(secrets.token_hex(8), partitions, method, {}), 0

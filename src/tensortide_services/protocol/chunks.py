@@ -3,6 +3,8 @@
 import os
 import struct
 
+from tensortide.errors import BadMessage
+
 FORMAT_VERSION = 2
 MESSAGE_BYTES = 900_000
 """The most that we put in one message, which leaves room under a broker's default of 1 MiB."""
@@ -12,10 +14,6 @@ _MAGIC = b"tide"
 _HEADER = struct.Struct("<4sH8sII")
 # Only senders that died or were replaced in mid-message leave more than two unfinished.
 _MOST_UNFINISHED = 4
-
-
-class BadMessage(ValueError):
-    """Bytes on an internal topic that this release did not write."""
 
 
 def split(message: bytes, chunk_bytes: int = MESSAGE_BYTES) -> list[bytes]:

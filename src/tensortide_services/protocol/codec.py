@@ -6,6 +6,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from tensortide.backends.batch import Batch
+from tensortide.tensor.entries import Entries
 from tensortide_services.protocol.chunks import BadMessage
 
 _ARRAY = 1
@@ -24,7 +26,9 @@ def decode(data: bytes, kinds: Any) -> Any:
         raise BadMessage(str(error)) from None
 
 
-def as_array(kind: type, value: Any) -> np.ndarray:
+def as_array(kind: type, value: Any) -> Any:
+    if kind is Batch:
+        return msgspec.convert(value, Entries, dec_hook=as_array)
     if kind is np.ndarray and isinstance(value, np.ndarray):
         return value
     raise TypeError(f"expected {kind.__name__}, got {type(value).__name__}")

@@ -35,7 +35,7 @@ class Manifest(msgspec.Struct, tag=True):
     def __post_init__(self) -> None:
         if self.window is None:
             return
-        rows, cells, values = self.window.entries
+        rows, cells, values = self.window.entries.fetch()
         require(values.ndim == 1 and len(values) and values.dtype.kind == "f", "wrong values")
         require(cells.shape == (len(values), len(rows)) and cells.dtype == "u4", "wrong cells")
         require(len(self.window.new_ids) == len(rows) - 1, "wrong order")

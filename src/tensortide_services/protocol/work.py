@@ -32,7 +32,7 @@ class Slices(msgspec.Struct):
         require(self.counts.sum() == len(self.values), "the counts do not add up")
 
 
-class Shard(msgspec.Struct, tag=True):
+class ModeShard(msgspec.Struct, tag="Shard"):
     """One worker's block of one mode of a data set, such as a window."""
 
     dataset: str
@@ -51,6 +51,9 @@ class Shard(msgspec.Struct, tag=True):
         for indices in (self.whole.indices, self.pieces.indices):
             require(indices.shape[1] == len(self.sizes), "wrong order")
             require(all(map(all_below, indices.T, self.sizes)), "an index is out of range")
+
+
+Shard = ModeShard
 
 
 class PassRequest(msgspec.Struct, tag=True):

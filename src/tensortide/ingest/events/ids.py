@@ -49,6 +49,11 @@ def encode_ids(column: pl.Series, padded: bool = False) -> Ids:
     return Ids(codes, names, np.column_stack(_hashes(names)))
 
 
+def hashed_ids(names: pl.Series) -> Ids:
+    """Each of these strings in turn."""
+    return Ids(np.arange(len(names), dtype=np.uint32), names, np.column_stack(_hashes(names)))
+
+
 def join_ids(parts: Sequence[Ids]) -> Ids:
     pieces, offset = [], 0
     for ids in parts:

@@ -63,6 +63,11 @@ class BufferSchedule:
     def _has_credit(self) -> bool:
         return self.counters.credit >= len(self.buffer)
 
+    def prepare(self, entries: Batch) -> None:
+        """Fetch entries that may be held later, when the state has changed and nothing may fail."""
+        if entries.nnz < _MOST_ENTRIES:
+            entries.fetch()
+
     def joined(self, entries: Batch) -> Batch:
         """The entries held and these, which replace them where they share a cell."""
         if not len(self.buffer):

@@ -65,6 +65,7 @@ class Completion:
             VALUE_UNIT.set(self.state, min(1.0, mean) or 1.0)
         if (unit := self.modes[-1].unit) != 1:
             entries = entries.revalued(_in_unit, unit)
+        self.schedule.prepare(entries)
         cold_start, replaced = ColdStartPrior.load(self.state), self.schedule.replaced_by(entries)
         is_due = self.schedule.is_due(entries, replaced is not None, now)
         estimate = None
@@ -145,9 +146,10 @@ class Completion:
         touched = zip(self.modes, entries.rows, strict=True)
         place(estimate, [mode.means(rows) for mode, rows in touched])
         earlier = [(rows[:, CENTRE], rows[:, ROOT]) for rows in estimate.rows]
+        cold_start = ColdStartPrior.from_refit(estimate, entries, scale)
         self._write(entries, estimate, earlier, now, list(ended))
         self.schedule.add_refitted(batch, entries, now)
-        return estimate, ColdStartPrior.from_refit(estimate, entries, scale)
+        return estimate, cold_start
 
     def _read(self, entries: Batch, prior: HierarchicalPrior, now: int) -> list[StoredPosteriors]:
         epoch = self.schedule.counters.epoch

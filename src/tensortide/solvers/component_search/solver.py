@@ -70,6 +70,9 @@ class SearchingSolver:
         sweeps = self._settings.max_iters or budget.batch
         schedule = SEARCH_SCHEDULE.get(self._state, SearchSchedule())
         size = squared_norm(entries)
+        if self._replay.takes(entries):
+            # Now, as nothing may fail once the state has changed. The batch keeps what it fetched.
+            entries.fetch()
         candidate = learner.candidate(entries, shape, backend)
         if is_oversized(schedule, size):
             self._search(candidate, learner.oversized_budget, shape)

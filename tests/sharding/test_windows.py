@@ -1,0 +1,114 @@
+"""Events that reach shards as packets give the window and the model that `fit` gives."""
+
+import numpy as np
+import pytest
+
+from support.events import VALUED, configure, decode
+from support.shards import RecordingTransport, forward, index_on_shards
+from support.solver_cases import distance
+from tensortide.backends.cpu import CpuBackend
+from tensortide.errors import InputError, ShardLost
+from tensortide.ingest.events.indexer import Indexer
+from tensortide.sharding.coordinator import index_shards
+from tensortide.sharding.packets import pack
+from tensortide.sharding.routing import bucket_load, plan_routing
+from tensortide.sharding.shard import Shard
+from tensortide.sharding.transport import LocalTransport
+from tensortide.stream import Stream
+
+DAY = 86_400
+CONFIGS = {
+    "poisson": configure({"rank": 3}),
+    "dtd": configure(
+        {"rank": 3, "solver": "dtd", "loss": "gaussian", "dtype": "float64"}, **VALUED
+    ),
+    "ratings": configure({"rank": 2}, value="v", missing="unknown"),
+}
+
+
+def day_of_events(config, day, count=1500):
+    """One user has a fifth of the events. Cells repeat, ids keep coming, and some are late."""
+    rng = np.random.default_rng(day)
+    users = np.where(rng.random(count) < 0.2, 0, rng.integers(60 + 20 * day, size=count))
+    items = 3 * rng.integers(8 + day, size=count) + users % 3
+    times = DAY * (10 + day - (day > 1) * (rng.random(count) < 0.1) + rng.random(count))
+    values = 1 + users % 3 + rng.random(count)
+    rows = zip(users.tolist(), items.tolist(), times.tolist(), values.tolist(), strict=True)
+    return decode(config, [(f"ü{u}", i, int(t), v) for u, i, t, v in rows])
+
+
+@pytest.mark.parametrize(("shards", "method"), [(1, "mtp"), (2, "gtp"), (7, "mtp")])
+@pytest.mark.parametrize("name", CONFIGS)
+def test_the_model_is_that_of_one_process(name, shards, method):
+    config, load = CONFIGS[name], None
+    local, sharded, local_rows, sharded_rows = (
+        kind(config) for kind in (Stream, Stream, Indexer, Indexer)
+    )
+    for day in range(4):
+        events = day_of_events(config, day)
+        expected = local_rows.index(events)
+        routing = plan_routing(shards, method, load)
+        window, load = index_on_shards(sharded_rows, events, routing, config)
+        assert window[1:5] == expected[1:5]
+        assert window.entries.nnz == expected.entries.nnz
+        np.testing.assert_equal(tuple(window.entries.fetch()), tuple(expected.entries))
+        np.testing.assert_equal(tuple(load), tuple(bucket_load(events)))
+        local.apply(expected)
+        sharded.apply(window)
+    assert sharded.state.ids == local.state.ids
+    assert sharded.counts == local.counts
+    assert max(map(distance, sharded.model.factors, local.model.factors)) < 1e-4
+
+
+def test_the_leading_rows_travel_once_each_way():
+    config, users, sweeps = configure({"solver": "dtd", "loss": "gaussian", "tol": 0}), 4000, 10
+    stream, indexer = Stream(config), Indexer(config)
+    for day in range(2):
+        events = decode(config, [(n % users, n % 7, day * DAY) for n in range(2 * users)])
+        transport = RecordingTransport(forward(events, plan_routing(4, "mtp"), config))
+        window, _ = index_shards(indexer, transport, 4)
+        indexing = len(transport.sent)
+        stream.model.fit_entries(window.entries)
+    assert len(transport.sent) > 3 * sweeps
+    rows = users * 16 * 4
+    for sizes in transport.sent[indexing:], transport.received[indexing:]:
+        *others, largest = sorted(sizes)
+        assert rows < largest < 1.3 * rows
+        assert max(others) < 0.3 * rows
+
+
+def test_shards_without_events_take_no_part():
+    config = CONFIGS["poisson"]
+    events, routing = decode(config, [("a", "b", 0)]), plan_routing(5, "mtp")
+    window, _ = index_on_shards(Indexer(config), events, routing, config)
+    assert Stream(config).apply(window).losses
+    with pytest.raises(InputError, match="no events"):
+        index_shards(Indexer(config), LocalTransport([Shard([], CpuBackend())]), 1)
+
+
+def test_one_window_sent_by_two_routings_is_refused():
+    config, indexer = CONFIGS["poisson"], Indexer(CONFIGS["poisson"])
+    events = day_of_events(config, 0)
+    first, second = (pack(events, plan_routing(2, method), config) for method in ("gtp", "mtp"))
+    shards = [Shard([first[0]], CpuBackend()), Shard([second[1]], CpuBackend())]
+    with pytest.raises(ShardLost, match="different routings"):
+        index_shards(indexer, LocalTransport(shards), 2)
+    assert indexer.index(events).new_starts
+
+
+def test_rounds_may_be_repeated_but_not_missed():
+    class Repeating(LocalTransport):
+        def ask(self, shared, own):
+            super().ask(shared, own)
+            return super().ask(shared, own)
+
+    config, routing = CONFIGS["poisson"], plan_routing(3, "mtp")
+    events, expected = day_of_events(config, 0), Stream(config)
+    expected.apply(index_on_shards(Indexer(config), events, routing, config)[0])
+    shards, stream = forward(events, routing, config), Stream(config)
+    window, _ = index_shards(Indexer(config), Repeating(shards), 3)
+    shards[1] = forward(events, routing, config)[1]
+    with pytest.raises(ShardLost):
+        stream.apply(window)
+    stream.apply(index_shards(Indexer(config), Repeating(shards), 3)[0])
+    np.testing.assert_equal(stream.model.factors, expected.model.factors)

@@ -11,11 +11,11 @@ from tests.faults.kinds import BROKERS, KINDS
 from tests.faults.script import Script
 from tests.support.deployment import Deployment
 
+from tensortide.errors import StoreUnavailableError
 from tensortide.state.decomposition import Decomposition
 from tensortide.state.schema.events import COUNTS
 from tensortide.state.schema.model import BATCHES
 from tensortide.store.connection import Connection
-from tensortide.store.errors import StoreUnavailableError
 from tensortide.store.mirror import Mirror
 from tensortide_services.dev.mock_cluster import MockCluster
 from tensortide_services.dev.redis_server import RedisServer

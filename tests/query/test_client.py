@@ -10,10 +10,8 @@ from redis.connection import AbstractConnection
 from support.shop import learn, shop_config, shop_rows
 from tensortide import Client, StreamingCP
 from tensortide.core.conversions import to_pyttb, to_tensorly
-from tensortide.errors import InputError
-from tensortide.query.modes import UnknownIdError
+from tensortide.errors import InputError, StoreError, UnknownIdError
 from tensortide.state.decomposition import Decomposition
-from tensortide.store.errors import StoreError
 from tensortide.store.redis_store import RedisStore
 from tensortide.stream import Stream
 

@@ -8,12 +8,11 @@ from support.states import assert_same_state
 from support.stored_models import CELLS, FOLDER, dump_keys, load_fixture
 from tensortide import Client
 from tensortide.config.connections import RedisConfig
-from tensortide.query.modes import UnknownIdError
+from tensortide.errors import StoreError, StoreUnavailableError, SupersededError, UnknownIdError
 from tensortide.state import Table, migrations
 from tensortide.store import connection, mirror, redis_store
 from tensortide.store.commits import CommitPlanner
 from tensortide.store.connection import Connection
-from tensortide.store.errors import StoreError, StoreUnavailableError, SupersededError
 from tensortide.store.mirror import Mirror, StoredCopy
 from tensortide.store.model_file import load_model
 from tensortide.store.redis_store import RedisStore

@@ -5,15 +5,15 @@ import pytest
 
 from support.states import assert_same_state, change_at_random, sample_state
 from tensortide.config.connections import RedisConfig
-from tensortide.store import mirror, redis_store
-from tensortide.store.connection import Connection
-from tensortide.store.errors import (
+from tensortide.errors import (
     DamagedModelError,
     RolledBackError,
     StoreError,
     StoreUnavailableError,
     SupersededError,
 )
+from tensortide.store import mirror, redis_store
+from tensortide.store.connection import Connection
 from tensortide.store.mirror import Mirror
 from tensortide.store.redis_store import RedisStore
 

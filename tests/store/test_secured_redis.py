@@ -9,8 +9,8 @@ from support.shop import learn, shop_config, shop_rows
 from support.states import assert_same_state, sample_state
 from tensortide import Client, TensortideError
 from tensortide.config.connections import RedisConfig
+from tensortide.errors import StoreError
 from tensortide.store import redis_store
-from tensortide.store.errors import StoreError
 from tensortide.store.redis_store import RedisStore
 from tensortide_services.dev.process import free_port
 

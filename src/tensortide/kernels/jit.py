@@ -1,6 +1,7 @@
 """The two ways in which tensortide compiles a function."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar, cast
 
 import numba
@@ -11,9 +12,11 @@ _Function = TypeVar("_Function", bound=Callable)
 
 
 def kernel(function: _Function) -> _Function:
-    """Compile on first use and keep the result on disk."""
+    """Compile on first use and keep the result on disk, if there is a folder for it."""
     dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
-    dispatcher._cache = KernelCache(function)
+    # numba raises this if it finds no folder to write to.
+    with suppress(RuntimeError):
+        dispatcher._cache = KernelCache(function)
     return cast(_Function, dispatcher)
 
 

@@ -10,15 +10,6 @@ from tensortide.errors import InputError
 Id = str | int
 
 
-class UnknownIdError(InputError):
-    """The model has not seen the ids that the message names. It is an `InputError`."""
-
-    @classmethod
-    def of(cls, mode: str, ids: list[str]) -> "UnknownIdError":
-        more = f" or {len(ids) - 3} more" if len(ids) > 3 else ""
-        return cls(f"the model has not seen the {mode} {', '.join(map(repr, ids[:3]))}{more}")
-
-
 def find_mode(names: list[str], mode: str | int) -> int:
     """The number of a mode that is given by its name or its number."""
     if isinstance(mode, int) and 0 <= mode < len(names):

@@ -7,8 +7,8 @@ import msgspec
 import numpy as np
 
 from tensortide.core.selection import check_count, largest
-from tensortide.errors import InputError
-from tensortide.query.modes import Id, UnknownIdError, as_ids
+from tensortide.errors import InputError, UnknownIdError
+from tensortide.query.modes import Id, as_ids
 from tensortide.query.neighbours import Neighbours
 from tensortide.query.prediction import Cells
 from tensortide.query.view import View, pieces

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from tensortide.errors import UnknownIdError
 from tensortide.query import status
-from tensortide.query.modes import UnknownIdError, find_mode
+from tensortide.query.modes import find_mode
 from tensortide.query.timeline import Timeline
 from tensortide.query.view import PARTS, View
 from tensortide.state import State

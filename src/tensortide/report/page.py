@@ -2,7 +2,6 @@
 
 from functools import partial
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -11,7 +10,7 @@ import numpy as np
 from tensortide.anomalies import layout, reading
 from tensortide.client import Client
 from tensortide.core.calendar import DAY, SECOND, Calendar
-from tensortide.errors import InputError
+from tensortide.core.whole_file import replacing
 from tensortide.query import view
 from tensortide.report.cards import IDS_NEEDED, make_cards
 from tensortide.report.charts import TimeAxis
@@ -31,10 +30,8 @@ _ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160
 
 def write_report(state: State, path: str | PathLike[str], title: str) -> None:
     page = render_report(state, title)
-    try:
-        Path(path).write_text(page, encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    with replacing(path) as file:
+        file.write(page.encode(errors="replace"))
 
 
 def render_report(state: State, title: str) -> str:

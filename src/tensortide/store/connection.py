@@ -12,15 +12,15 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from tensortide.config.connections import RedisConfig
-from tensortide.errors import InputError
-from tensortide.state.migrations import FORMAT
-from tensortide.store.errors import (
+from tensortide.errors import (
     DamagedModelError,
+    InputError,
     RolledBackError,
     StoreError,
     StoreUnavailableError,
     SupersededError,
 )
+from tensortide.state.migrations import FORMAT
 
 _PASSING_REFUSALS = ("BUSY", "MISCONF", "NOREPLICAS", "MASTERDOWN")
 _PASSING_ERRORS = (

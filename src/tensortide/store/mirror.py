@@ -8,10 +8,10 @@ import msgspec
 import numpy as np
 
 from tensortide.core.positions import distinct
+from tensortide.errors import DamagedModelError
 from tensortide.state import State, Table
 from tensortide.state.migrations import FORMAT, migrated
 from tensortide.store.connection import Connection
-from tensortide.store.errors import DamagedModelError
 from tensortide.store.layout import Catalog, Head, decode_runs, encode_runs
 
 EVERYTHING = ("",)

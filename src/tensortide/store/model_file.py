@@ -6,18 +6,15 @@ beside them, and so goes on exactly where it stopped.
 
 import json
 import os
-import secrets
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import BinaryIO
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 
 import msgspec
 import numpy as np
 from numpy.lib import format as npy
 
+from tensortide.core.whole_file import replacing
 from tensortide.errors import InputError
 from tensortide.state import State, Table
 from tensortide.state.factor import Factor
@@ -32,15 +29,12 @@ _UNREADABLE = (BadZipFile, EOFError, KeyError, RuntimeError, TypeError, ValueErr
 
 def save_model(state: State, path: str | os.PathLike[str]) -> None:
     """Write the file whole, or leave what was there."""
-    try:
-        with _replacing(Path(path)) as file, ZipFile(file, "w") as archive:
-            for name, array in _members(state):
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    npy.write_array(member, array, allow_pickle=False)
-            for mode, ids in enumerate(state.ids):
-                _write_ids(archive, f"ids_{mode}", ids)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    with replacing(path) as file, ZipFile(file, "w") as archive:
+        for name, array in _members(state):
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                npy.write_array(member, array, allow_pickle=False)
+        for mode, ids in enumerate(state.ids):
+            _write_ids(archive, f"ids_{mode}", ids)
 
 
 def load_model(path: str | os.PathLike[str]) -> State:
@@ -119,22 +113,3 @@ def _read_state(archive: ZipFile) -> State:
     )
     migrate(state, version)
     return state
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new file that takes the place of `path` once it is safely on disk."""
-    path = path.resolve()
-    if path.exists() and not path.is_file():
-        raise InputError(f"cannot write {path}: it is not a regular file")
-    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
-    try:
-        with partial.open("xb") as file:
-            if path.exists():
-                partial.chmod(path.stat().st_mode)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

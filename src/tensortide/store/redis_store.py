@@ -21,7 +21,7 @@ _LEAST_BYTES_PER_SECOND = 1e6
 
 
 class RedisStore:
-    """Anybody may read; to write, `claim` the model first. Errors are those of `store.errors`."""
+    """Anybody may read; to write, `claim` the model first. Errors are `StoreError`s."""
 
     def __init__(self, config: RedisConfig, name: str) -> None:
         self.connection = Connection(config, name)

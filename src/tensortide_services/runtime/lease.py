@@ -11,8 +11,8 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 
 import msgspec
 
+from tensortide.errors import StoreError
 from tensortide.store.connection import Connection
-from tensortide.store.errors import StoreError
 from tensortide.store.redis_store import RedisStore
 from tensortide_services.protocol.checkpoint import can_continue
 from tensortide_services.runtime.service import Service

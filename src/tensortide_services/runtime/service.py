@@ -12,8 +12,12 @@ from contextlib import ExitStack, contextmanager
 from confluent_kafka import KafkaException
 
 from tensortide.config.root import Config
-from tensortide.errors import TensortideError
-from tensortide.store.errors import RolledBackError, StoreUnavailableError, SupersededError
+from tensortide.errors import (
+    RolledBackError,
+    StoreUnavailableError,
+    SupersededError,
+    TensortideError,
+)
 from tensortide_services.kafka.clients import client_settings, new_admin
 from tensortide_services.kafka.cluster import Cluster, count_partitions, ensure_topics
 from tensortide_services.runtime.health import Health, serve

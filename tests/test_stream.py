@@ -13,6 +13,11 @@ from tensortide.stream import Stream, fit_events
 MODEL = {"rank": 2, "loss": "gaussian", "solver": "dtd"}
 
 
+class Diverging:
+    def open(self, entries):
+        raise DivergedError
+
+
 def traffic(config, windows):
     rows = [(u, (u + t) % 3, 10 * t, 1 + u) for t in windows for u in range(2 + t % 4)]
     return decode(config, rows)
@@ -61,7 +66,7 @@ def test_a_window_that_fails_leaves_the_state_as_it_was():
     stream = run(config, traffic(config, range(3)))
     state, before = stream.state, copy.deepcopy(stream.state)
     window = Indexer(config, state).index(decode(config, [("new", "new", 99, 1)]))
-    window.entries.values[:] = np.inf
+    stream.model.backend = Diverging()
     with pytest.raises(DivergedError):
         stream.apply(window)
     assert (state.meta, state.ids) == (before.meta, before.ids)

@@ -1,5 +1,6 @@
 """StreamingCP, the library's model."""
 
+from contextlib import nullcontext
 from os import PathLike
 from typing import Any, Self
 
@@ -9,20 +10,21 @@ from numpy.typing import ArrayLike, DTypeLike
 from tensortide.backends.batch import Batch
 from tensortide.backends.devices import make_backend
 from tensortide.backends.interface import Backend
-from tensortide.core.limits import MAX_IDS_PER_MODE, MAX_ORDER
-from tensortide.core.losses import Loss, as_values
+from tensortide.core.losses import LOSSES, Loss, as_values, refused_values
 from tensortide.core.settings import GcpSettings, Missing, Settings, parse_settings
 from tensortide.errors import InputError
 from tensortide.solvers.interface import Progress, Solver
+from tensortide.solvers.outliers import Screening, screen
 from tensortide.solvers.registry import make_solver
+from tensortide.solvers.restart import starting_over
 from tensortide.state import State
 from tensortide.state.bounds import at_extremes, note_extremes
 from tensortide.state.decomposition import Decomposition, as_coords
+from tensortide.state.growth import reach_back, reserve_rows
 from tensortide.state.schema.model import BATCHES, FACTOR, ORDER, SETTINGS
+from tensortide.state.schema.solvers import VALUE_RANGE, ValueRange
 from tensortide.tensor.entries import Entries, gather_entries
 from tensortide.tensor.entry_functions import entry_function
-
-_FACTORS = [FACTOR.at(mode=mode) for mode in range(MAX_ORDER)]
 
 
 class StreamingCP(Decomposition):
@@ -103,15 +105,21 @@ class StreamingCP(Decomposition):
         """Where the passes over the entries run."""
         self.progress: Progress | None = None
         """The loss after each sweep of the last batch, and its fit."""
+        self.outliers = np.empty((0, self.order), np.int64)
+        """The cells of the last batch whose values were too far out to be learnt."""
         self._solver: Solver | None = make_solver(self.settings, state) if self.order else None
 
-    def partial_fit(self, coords: ArrayLike, values: ArrayLike | None = None) -> Self:
+    def partial_fit(
+        self, coords: ArrayLike, values: ArrayLike | None = None, *, trusted: bool = False
+    ) -> Self:
         """Learn one batch. If this raises an error, the model is as it was.
 
         Args:
             coords: Integer indices of shape (cells, order), counted from 0, with time last. A
                 scipy sparse array may stand in for both arguments.
             values: One number for each cell.
+            trusted: Learn every value as it is. Otherwise a few that are out of all proportion
+                are held back, and listed in `outliers`.
 
         Returns:
             The model itself.
@@ -133,23 +141,37 @@ class StreamingCP(Decomposition):
         numbers = as_values(self.settings.loss, values, len(cells))
         if len(cells):
             self.fit_entries(
-                gather_entries(cells, numbers, self.settings.merge, self.settings.dtype)
+                gather_entries(cells, numbers, self.settings.merge, self.settings.dtype), trusted
             )
         return self
 
-    def fit_entries(self, entries: Batch) -> Progress:
+    def fit_entries(self, entries: Batch, trusted: bool = False) -> Progress:
         """Learn a batch whose values are checked and whose duplicates are merged."""
-        shape = self._grown_shape(entries)
+        screening = None if trusted else self._screen(entries)
+        entries = screening.entries if screening else entries
         extremes = entries.collect(_extremes) if self.settings.missing == "unknown" else []
-        if self._solver is None:
-            self._solver = self._first_fit(entries, shape)
+        state, solver, time = self.state, self._solver, len(entries.rows) - 1
+        starts_over = bool(screening and screening.starts_over)
+        if solver and not starts_over and entries.rows[time].item(0) >= self._first_time_row:
+            progress = solver.fit(entries, reserve_rows(state, entries.rows), self.backend)
         else:
-            self.progress = self._solver.fit(entries, shape, self.backend)
-        BATCHES.set(self.state, BATCHES.get(self.state) + 1)
+            with state.restored_on_error(), starting_over(state) if starts_over else nullcontext():
+                ORDER.set(state, time + 1)
+                solver = make_solver(self.settings, state)
+                if reach_back(state, entries.rows[time], time):
+                    solver = make_solver(self.settings, state)
+                progress = solver.fit(entries, reserve_rows(state, entries.rows), self.backend)
+        self._solver, self.progress = solver, progress
+        BATCHES.set(state, BATCHES.get(state) + 1)
+        if screening:
+            self.outliers = screening.outliers
+            VALUE_RANGE.set(state, screening.seen)
+        else:
+            self.outliers = self.outliers[:0]
+            VALUE_RANGE.remove(state)
         if extremes:
-            note_extremes(self.state, *map(np.concatenate, zip(*extremes, strict=True)))
-        assert self.progress is not None
-        return self.progress
+            note_extremes(state, *map(np.concatenate, zip(*extremes, strict=True)))
+        return progress
 
     def retain(self, time_rows: int) -> None:
         """Keep only the newest time rows. What the older ones taught stays in the model.
@@ -196,28 +218,28 @@ class StreamingCP(Decomposition):
 
         return cls.from_state(load_model(path), device)
 
-    def _first_fit(self, entries: Batch, shape: tuple[int, ...]) -> Solver:
-        state = self.state
-        with state.restored_on_error():
-            ORDER.set(state, len(shape))
-            solver = make_solver(self.settings, state)
-            self.progress = solver.fit(entries, shape, self.backend)
-        return solver
+    @property
+    def _first_time_row(self) -> int:
+        return FACTOR.at(mode=self.order - 1).get(self.state).first
 
-    def _grown_shape(self, entries: Batch) -> tuple[int, ...]:
-        shape = []
-        for mode, rows in enumerate(entries.rows):
-            table = _FACTORS[mode].find(self.state)
-            size = rows.item(-1) + 1
-            if size > MAX_IDS_PER_MODE:
-                raise InputError(
-                    f"index {rows[-1]} of mode {mode} is past the limit of {MAX_IDS_PER_MODE:,} "
-                    "rows; number ids and time steps from 0"
-                )
-            if table and rows.item(0) < table.first:
-                raise InputError(f"time row {rows[0]} is no longer retained")
-            shape.append(max(size, table.size) if table else size)
-        return tuple(shape)
+    def _screen(self, entries: Batch) -> Screening | None:
+        settings = self.settings
+        if LOSSES[settings.loss].domain == "binary":
+            return None
+        seen = VALUE_RANGE.get(self.state, None) or ValueRange(values=2 if self.order else 0)
+        # A reading has neighbours to go by, but a large amount is at least a sign of activity.
+        are_readings = settings.missing == "unknown" or settings.needs_every_cell
+        return screen(entries, seen, self._expected_reading if are_readings else None)
+
+    def _expected_reading(self, coords: np.ndarray) -> np.ndarray:
+        """NaN where the model cannot tell."""
+        if not self.order:
+            return np.full(len(coords), np.nan)
+        if self.settings.needs_every_cell:
+            first = [0] * (self.order - 1) + [self._first_time_row]
+            coords = coords.clip(first, np.array(self.shape) - 1)
+        expected = self.predict(coords)
+        return np.where(refused_values(self.settings.loss, expected)[0], np.nan, expected)
 
 
 @entry_function

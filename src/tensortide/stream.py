@@ -107,7 +107,8 @@ class Stream:
             with positions.restored_on_error():
                 if time_rows.add(window.new_starts, window.events):
                     positions.append(np.array(time_rows.added))
-                progress = self.model.fit_entries(latest)
+                # However large a count of events is, no single event made it so.
+                progress = self.model.fit_entries(latest, self._config.events.value is None)
         except BaseException:
             self._time_rows = TimeRows(self._config, self.state, self._keep_all)
             raise

@@ -36,11 +36,6 @@ every_solver = pytest.mark.parametrize("case", SOLVER_CASES)
 every_case = pytest.mark.parametrize("case", CASES)
 
 
-def expect_fault(request, reason, raises=AssertionError):
-    """Mark the running test as one that has to fail until the fault is fixed."""
-    request.applymarker(pytest.mark.xfail(strict=True, reason=reason, raises=raises))
-
-
 def new_model(case, **settings):
     return StreamingCP(**{"rank": RANK, **CASES[case], **settings})
 

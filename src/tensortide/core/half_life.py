@@ -8,7 +8,7 @@ LEAST_WEIGHT = 2.0**-40
 
 
 def age_weight(
-    age: np.ndarray | int, half_life: float | None, least: float = LEAST_WEIGHT
+    age: np.ndarray | float, half_life: float | None, least: float = LEAST_WEIGHT
 ) -> np.ndarray:
     """1 for the newest time step, whose age is 0.
 

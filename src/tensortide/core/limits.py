@@ -3,6 +3,7 @@
 MAX_RANK = 512
 MAX_ORDER = 12
 MAX_IDS_PER_MODE = 200_000_000
+MAX_EMPTY_TIME_ROWS = 1_000_000
 MAX_EVENTS_PER_WINDOW = 200_000_000
 # Sums of squares and of products over a full window stay inside float32's range.
 MAX_MAGNITUDE = 1e15

@@ -19,9 +19,11 @@ from tensortide.backends.summaries import (
 from tensortide.core.settings import Settings
 from tensortide.kernels.mttkrp import model_values
 from tensortide.kernels.rows import lanes_of
+from tensortide.solvers.ages import Ages
 from tensortide.solvers.interface import Progress, SolverFactory
 from tensortide.solvers.lazy_factor import LazyFactor
 from tensortide.state import State
+from tensortide.state.growth import reach_back
 from tensortide.state.schema.model import BATCHES, ORDER
 from tensortide.tensor.entries import Entries
 from tensortide.tensor.entry_functions import BySlice, by_mode, entry_function
@@ -54,7 +56,8 @@ class BernoulliOdds:
         """The ids' rows as they are, and time rows that are fitted to the entries with them."""
         time, mode = self._factors[-1], len(self._factors) - 1
         ids, workspace = self._rows(entries)[:-1], entries.open(backend)
-        rows = time.read(np.full(len(entries.rows[-1]), time.table.size - 1))
+        newest = Ages(self.state, None).newest_row(time.table.size)
+        rows = time.read(np.full(len(entries.rows[-1]), newest))
         rows[:, : time.rank] += 0.1 * rows[0].mean() + 1e-20
         for n, touched in enumerate([*ids, rows]):
             workspace.set_rows(n, touched)
@@ -81,6 +84,8 @@ class BernoulliOdds:
             ORDER.set(scratch, len(shape))
             BATCHES.set(scratch, 0)
             trial = BernoulliOdds(quick, scratch, self._make_poisson)
+            if reach_back(scratch, entries.rows[-1], len(shape) - 1):
+                trial = BernoulliOdds(quick, scratch, self._make_poisson)
             trial._poisson.fit(counts, shape, backend)
             counts = counts.revalued(_refined_counts, by_mode(trial._rows(entries)))
         return counts

@@ -19,7 +19,7 @@ class LazyFactor(Factor):
 
     def __init__(self, state: State, mode: int, rank: int, dtype: DTypeLike) -> None:
         self._members, self._generation = MEMBERS.at(mode=mode), GENERATION.at(mode=mode)
-        if FACTOR.at(mode=mode).find(state) is None:
+        if TRANSFORM.at(mode=mode).find(state) is None:
             FACTOR.at(mode=mode).open(state, rank + 1, dtype)
             TRANSFORM.at(mode=mode).set(state, np.eye(rank))
             CARRIES.at(mode=mode).set(state, np.stack([np.zeros((rank, rank)), np.eye(rank)]))

@@ -98,6 +98,9 @@ class ValueKey(Key, Generic[_T]):
             value if is_plain else msgspec.to_builtins(value, enc_hook=np.generic.item)
         )
 
+    def remove(self, holder: HasMeta) -> None:
+        holder.meta.pop(self.name, None)
+
 
 class _MatrixKey(Key):
     def __init__(self, name: str, rows: Rows, id_columns: IdColumns | None = None) -> None:

@@ -47,6 +47,12 @@ class Table:
     def drop_before(self, first: int) -> None:
         self._hold(min(max(first, self.first), self.size), self.size)
 
+    def clear(self) -> None:
+        """Hold no rows. It has to grow to its old size again before it is stored."""
+        self.mark(np.arange(self.first, self.size))
+        self.data[:] = 0
+        self._hold(self.first, self.first)
+
     def read(self, rows: np.ndarray) -> np.ndarray:
         return self.data.take(rows - self.first, axis=0)
 

@@ -19,7 +19,9 @@ def learn(*batches, state=None):
         state = state and copy_state(state)
         indexer, stream = Indexer(CONFIG, state), Stream(CONFIG, state)
         fit, given = stream.model.fit_entries, []
-        stream.model.fit_entries = lambda e, fit=fit, given=given: given.append(e.values) or fit(e)
+        stream.model.fit_entries = lambda e, _, fit=fit, given=given: (
+            given.append(e.values) or fit(e)
+        )
         stream.apply(indexer.index(decode(CONFIG, rows)))
         state = stream.state
     return stream, given[0].tolist()

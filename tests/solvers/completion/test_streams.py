@@ -120,7 +120,11 @@ def test_tiny_values_give_the_same_model_in_their_unit(loss):
 def test_counts_of_very_different_sizes(loss):
     coords, counts = [[0, 0, 0], [1, 1, 0], [2, 2, 1]], [1, 2, 1_000_000]
     for seed in range(50):
-        predictions = completion([(coords, counts)], loss=loss, seed=seed).predict(cells(3, 3, 2))
+        predictions = (
+            completion(loss=loss, seed=seed)
+            .partial_fit(coords, counts, trusted=True)
+            .predict(cells(3, 3, 2))
+        )
         assert (np.abs(predictions) < 2e6).all()
         assert predictions[-1] > (1e5 if loss in ("gamma", "beta") else 3e5)
 

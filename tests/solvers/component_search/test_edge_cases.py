@@ -70,7 +70,7 @@ def test_counts_of_very_different_sizes(loss, streamed):
     for seed in range(50):
         model = StreamingCP(3, loss=loss, seed=seed)
         for batch in np.split(np.arange(3), 3 if streamed else 1):
-            model.partial_fit(coords[batch], values[batch])
+            model.partial_fit(coords[batch], values[batch], trusted=True)
         # Least squares rightly ignores errors that are a millionth of the largest value.
         margin = 0.1 if loss == "poisson" else 10
         assert model.predict(coords) == pytest.approx(values, rel=1e-3, abs=margin)

@@ -63,7 +63,7 @@ def test_a_huge_value_bends_no_other_component(loss):
     patterns = Patterns([ALWAYS] * 3)
     model = patterns.feed(StreamingCP(4, loss=loss), range(40))
     coords, values = patterns.batch(40)
-    model.partial_fit([*coords, [45, 45, 40]], [*values, 1e7])
+    model.partial_fit([*coords, [45, 45, 40]], [*values, 1e7], trusted=True)
     assert model.predict([[45, 45, 40]]) == pytest.approx([1e7], rel=0.01)
     assert patterns.match(patterns.feed(model, range(41, 50))).max(axis=1).min() > 0.95
 

@@ -11,7 +11,6 @@ from support.solver_cases import (
     clone,
     distance,
     every_solver,
-    expect_fault,
     new_model,
     trained,
     window,
@@ -131,12 +130,8 @@ def test_a_backend_that_cannot_be_reached_changes_nothing(case, steps):
 
 @pytest.mark.parametrize("error", [DivergedError, MemoryError])
 @every_solver
-def test_a_batch_whose_refit_fails_is_either_learnt_or_left_out(case, error, monkeypatch, request):
+def test_a_batch_whose_refit_fails_is_either_learnt_or_left_out(case, error, monkeypatch):
     """A refit of recent entries may run in this process, whatever the model's backend is."""
-    if case in ("online-gcp", "poisson-log"):
-        expect_fault(request, "OnlineGCP writes the state before its refit")
-    elif case in ("gaussian", "poisson", "bernoulli-odds") and error is MemoryError:
-        expect_fault(request, "the state is written before the search of recent entries")
     plain_open = CpuBackend.open
 
     def fit(model, batch, failure):

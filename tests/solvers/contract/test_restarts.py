@@ -13,7 +13,6 @@ from support.solver_cases import (
     cells,
     distance,
     error,
-    expect_fault,
     feed,
     new_model,
     trained,
@@ -70,13 +69,7 @@ def test_every_setting_that_may_change_is_tried():
 
 
 @pytest.mark.parametrize(("case", "name", "old", "new"), list(restarts()), ids=str)
-def test_a_model_goes_on_under_a_changed_setting(case, name, old, new, request):
-    if (case, name, old) == ("gaussian", "half_life", None):
-        expect_fault(request, "the aged Gram starts at zero, so rows left out become zero")
-    if (name, old) == ("gcp.history_size", 0):
-        expect_fault(request, "the empty history is not filled from the time rows")
-    if (name, old, new) == ("gcp.history_size", 128, 4):
-        expect_fault(request, "the history is not cut to its new size", IndexError)
+def test_a_model_goes_on_under_a_changed_setting(case, name, old, new):
     model = trained(case, **argument(case, name, old))
     past = np.vstack([cells(step) for step in range(STEPS)])
     learnt, settings = model.predict(past), new_model(case, **argument(case, name, new)).settings

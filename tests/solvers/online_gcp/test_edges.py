@@ -60,7 +60,8 @@ def test_empty_batches_and_batches_of_zeros_between_full_ones(loss, solver):
 def test_counts_of_one_two_and_a_million_under_fifty_seeds(loss, solver):
     cells = [[0, 0, 0], [1, 1, 0], [2, 2, 0]]
     for seed in range(50):
-        model = StreamingCP(3, loss=loss, solver=solver, seed=seed).partial_fit(cells, [1, 2, 1e6])
+        model = StreamingCP(3, loss=loss, solver=solver, seed=seed)
+        model.partial_fit(cells, [1, 2, 1e6], trusted=True)
         assert is_finite(model)
         assert model.predict(cells)[2] == pytest.approx(1e6, rel=0.2)
 

@@ -200,6 +200,6 @@ def test_the_reservoir_holds_every_past_step_equally_often():
     for marks in held:
         reservoir = Reservoir(settings, State())
         for steps in np.split(np.arange(10), [2, 6, 7]):
-            reservoir.offer(steps, steps, steps[:, None], steps >= 0, rng)
+            reservoir.offer(steps, steps, steps, steps[:, None], steps >= 0, rng)
         marks[reservoir.rows_before(10).astype(int)] = 1
     np.testing.assert_allclose(held.mean(axis=0), 0.3, atol=0.06)

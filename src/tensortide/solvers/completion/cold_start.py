@@ -51,7 +51,10 @@ class ColdStartPrior:
     """The mean square of the model values in that refit, and how many entries it saw."""
 
     @classmethod
-    def from_refit(cls, estimate: Estimate, entries: Batch, scale: ValueScale) -> Self:
+    def from_refit(
+        cls, estimate: Estimate, entries: Batch, scale: ValueScale, positions: np.ndarray
+    ) -> Self:
+        """`positions` are those of the entries' time rows."""
         new_row, quality = np.empty_like(estimate.prior.mean), estimate.quality
         support, parts = np.empty(len(estimate.rows)), entries.collect(_arrivals)
         for mode, rows in enumerate(estimate.rows):
@@ -64,7 +67,8 @@ class ColdStartPrior:
             support[mode] = weights.sum()
             new_row[mode] = weights @ rows[:, MEAN] / support[mode]
 
-        persistence = _persistence([rows[:, MEAN] for rows in estimate.rows], new_row[-1])
+        *ids, times = (rows[:, MEAN] for rows in estimate.rows)
+        persistence = _persistence([*ids, times[positions.argsort(kind="stable")]], new_row[-1])
         drift = _DRIFT * quality.unexplained(scale.deviance) ** 3
         seen = scale.level, scale.deviance, scale.square, entries.nnz
         return cls(estimate.prior, new_row, support, persistence, drift, *seen)

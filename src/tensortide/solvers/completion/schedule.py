@@ -84,15 +84,16 @@ class BufferSchedule:
         counters.wait -= count * min(max(misfit, 1), _MOST_MISFIT)
         REFIT_COUNTERS.set(self._state, counters)
 
-    def add_refitted(self, entries: Batch, refitted: Batch, now: int) -> None:
-        """Add entries that have been `refitted` together with those held."""
+    def add_refitted(self, entries: Batch, refitted: Batch, now: int, oldest: int) -> None:
+        """Add entries that have been `refitted` together with those held, which reach back to the
+        position `oldest`."""
         count, counters = len(self.buffer) + entries.nnz, self.counters
         if entries.nnz < counters.wait:
             counters.credit = max(0, counters.credit - count)
         *ids, steps = refitted.rows
         enough = max(ENOUGH_ENTRIES, _ENOUGH_PER_ID * sum(map(len, ids)))
         is_enough = count >= enough and len(steps) >= self.rank
-        is_decayed = now - steps[0] >= _DECAYED_HALF_LIVES * self.half_life
+        is_decayed = now - oldest >= _DECAYED_HALF_LIVES * self.half_life
         if is_enough or is_decayed or count >= _MOST_ENTRIES:
             self.buffer.drop_oldest(len(self.buffer))
             counters.wait, counters.epoch = min(enough, _MOST_ENTRIES), counters.epoch + 1

@@ -20,6 +20,7 @@ from tensortide.core.half_life import age_weight
 from tensortide.core.losses import LOSSES
 from tensortide.core.settings import Settings
 from tensortide.errors import DivergedError
+from tensortide.solvers.ages import Ages
 from tensortide.solvers.completion.cold_start import ColdStartPrior
 from tensortide.solvers.completion.estimate import (
     CENTRE,
@@ -54,11 +55,12 @@ class Completion:
         self.settings, self.state, self.loss = settings, state, settings.loss
         self.modes = [RowPosteriors(settings, state, n) for n in range(ORDER.get(state))]
         self.schedule = BufferSchedule(settings, state)
+        self._ages = Ages(state, settings.half_life)
         self._largest = float(np.finfo(settings.dtype).max)
 
     def fit(self, entries: Batch, shape: tuple[int, ...], backend: Backend) -> Progress:
         # Normal equations square the condition number, which float32 cannot afford.
-        entries, now = entries.astype(np.float64), shape[-1] - 1
+        entries, now = entries.astype(np.float64), self._ages.now(shape[-1])
         if LOSSES[self.loss].positive_only and not BATCHES.get(self.state):
             # These losses suit any unit, but their ε would swamp small values.
             mean = float(slice_totals(entries)[-1].sum()) / entries.nnz
@@ -73,7 +75,7 @@ class Completion:
             estimate = self._update(entries, replaced, cold_start, now, backend)
         if estimate is None or cold_start is None:
             estimate, cold_start = self._refit(entries, cold_start, now, backend)
-        self._publish(cold_start, now)
+        self._publish(cold_start)
         quality = estimate.quality
         return Progress(quality.objectives, 1 - math.sqrt(quality.unexplained(cold_start.baseline)))
 
@@ -146,9 +148,10 @@ class Completion:
         touched = zip(self.modes, entries.rows, strict=True)
         place(estimate, [mode.means(rows) for mode, rows in touched])
         earlier = [(rows[:, CENTRE], rows[:, ROOT]) for rows in estimate.rows]
-        cold_start = ColdStartPrior.from_refit(estimate, entries, scale)
+        positions = self._ages.positions(entries.rows[-1])
+        cold_start = ColdStartPrior.from_refit(estimate, entries, scale, positions)
         self._write(entries, estimate, earlier, now, list(ended))
-        self.schedule.add_refitted(batch, entries, now)
+        self.schedule.add_refitted(batch, entries, now, int(positions.min()))
         return estimate, cold_start
 
     def _read(self, entries: Batch, prior: HierarchicalPrior, now: int) -> list[StoredPosteriors]:
@@ -156,7 +159,8 @@ class Completion:
         return [mode.read(entries, prior, epoch, now) for mode in self.modes]
 
     def _sweeps(self, entries: Batch, now: int, backend: Backend) -> Sweeps:
-        weights = age_weight(now - entries.rows[-1], self.settings.half_life, LEAST_WEIGHT)
+        ages = now - self._ages.positions(entries.rows[-1])
+        weights = age_weight(ages, self.settings.half_life, LEAST_WEIGHT)
         return Sweeps(entries, weights, self.loss, backend)
 
     def _write(
@@ -175,10 +179,11 @@ class Completion:
         for n, mode in enumerate(self.modes):
             mode.write(entries.rows[n], estimate.rows[n], earlier[n], estimate.prior, stamp, step)
 
-    def _publish(self, cold_start: ColdStartPrior, now: int) -> None:
+    def _publish(self, cold_start: ColdStartPrior) -> None:
         """Store the priors, and the rows that readers use for what the model has not seen."""
         cold_start.save(self.state)
-        columns, newest = cold_start.prior.columns, self.modes[-1].means(np.array([now]))
+        columns, time = cold_start.prior.columns, self.modes[-1]
+        newest = time.means(np.array([self._ages.newest_row(time.table.size)]))
         fallbacks = np.zeros((len(self.modes), self.settings.rank))
         fallbacks[:, columns] = cold_start.new_row
         fallbacks[-1, columns] = cold_start.forecast(newest[0, columns])

@@ -78,13 +78,17 @@ class SearchResult(NamedTuple):
     """If a component was evicted for a new one, the steps since it was active. Else 0."""
 
 
-def search(
-    candidate: Candidate, budget: IterationBudget, earlier: np.ndarray, rng: np.random.Generator
-) -> SearchResult:
-    """Improve the candidate. Components keep their places.
+class EarlierSteps(NamedTuple):
+    activity: np.ndarray
+    """The components', in time steps that were learnt before the candidate's."""
+    order: np.ndarray
+    """What puts those steps, followed by the candidate's, in order of time."""
 
-    `earlier` is the components' activity in the time steps before the candidate's.
-    """
+
+def search(
+    candidate: Candidate, budget: IterationBudget, earlier: EarlierSteps, rng: np.random.Generator
+) -> SearchResult:
+    """Improve the candidate. Components keep their places."""
     paid_off, evicted_after, best = False, 0, None
     if budget.before:
         candidate.converge(budget.before, _TOLERANCE)
@@ -109,13 +113,15 @@ def search(
 
 
 def _grow_and_prune(
-    candidate: Candidate, budget: IterationBudget, earlier: np.ndarray, rng: np.random.Generator
+    candidate: Candidate, budget: IterationBudget, earlier: EarlierSteps, rng: np.random.Generator
 ) -> tuple[int, bool]:
     """The idle steps of the stale component, if there is one, and whether it was evicted."""
     rank = candidate.rank
     candidate.add(_anchors(candidate, max(4, rank // 2), rng), rng)
     candidate.converge(budget.with_extras, _TOLERANCE)
-    staleness = assess_staleness(earlier, *candidate.activity(), candidate.overlaps())
+    staleness = assess_staleness(
+        earlier.activity, *candidate.activity(), candidate.overlaps(), earlier.order
+    )
     evicted = candidate.prune(rank, staleness)
     candidate.converge(budget.after, _TOLERANCE)
     return staleness.idle_steps, evicted

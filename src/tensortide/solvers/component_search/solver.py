@@ -1,5 +1,6 @@
 """The default solver: a cheap update for every batch, and now and then a search."""
 
+from contextlib import nullcontext
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -10,9 +11,11 @@ from tensortide.backends.interface import Backend
 from tensortide.backends.summaries import squared_norm
 from tensortide.core.settings import Settings
 from tensortide.errors import DivergedError
+from tensortide.solvers.ages import Ages
 from tensortide.solvers.component_search.schedule import after_batch, after_search, is_oversized
 from tensortide.solvers.component_search.search import (
     Candidate,
+    EarlierSteps,
     IterationBudget,
     SearchResult,
     search,
@@ -62,6 +65,7 @@ class SearchingSolver:
     def __init__(self, settings: Settings, state: State, learner: Learner) -> None:
         self._settings, self._state, self._learner = settings, state, learner
         self._replay = SlidingReplayBuffer(state, settings.dtype)
+        self._ages = Ages(state, settings.half_life)
         self._tolerance = 1e-4 if settings.tol is None else settings.tol
 
     def fit(self, entries: Batch, shape: tuple[int, ...], backend: Backend) -> Progress:
@@ -85,11 +89,12 @@ class SearchingSolver:
             result = self._search(candidate, budget, shape)
             schedule = after_search(schedule, batch, *_extent(entries), result)
             progress, due = candidate.converge(sweeps, self._tolerance / 10), False
-        learner.keep(candidate, shape)
-        self._replay.add(entries)
-        if due and (recent := self._replay.entries()):
-            result = self._refit(recent, shape)
-            schedule = after_search(schedule, batch, *_extent(recent), result)
+        with self._state.restored_on_error() if due else nullcontext():
+            learner.keep(candidate, shape)
+            self._replay.add(entries)
+            if due and (recent := self._replay.entries()):
+                result = self._refit(recent, shape)
+                schedule = after_search(schedule, batch, *_extent(recent), result)
         SEARCH_SCHEDULE.set(self._state, schedule)
         return progress
 
@@ -102,7 +107,7 @@ class SearchingSolver:
         try:
             result = self._search(candidate, self._learner.budget, shape)
         except DivergedError:
-            # The batch is already learnt, so it must not be reported as refused.
+            # The batch is not at fault, so it must not be refused.
             return SearchResult(paid_off=False, evicted_after=0)
         self._learner.keep(candidate, shape)
         if result.evicted_after:
@@ -113,10 +118,12 @@ class SearchingSolver:
     def _search(
         self, candidate: Candidate, budget: IterationBudget, shape: tuple[int, ...]
     ) -> SearchResult:
-        first = candidate.entries.rows[-1].item(0)
-        earlier = np.arange(max(0, first - _STEPS_LOOKED_BACK), first)
+        steps = candidate.entries.rows[-1]
+        before = self._ages.newest_rows(steps.item(0), _STEPS_LOOKED_BACK)
+        order = self._ages.positions(np.append(before, steps)).argsort(kind="stable")
+        earlier = EarlierSteps(self._learner.activity(before, shape[-1]), order)
         rng = np.random.default_rng([self._settings.seed, BATCHES.get(self._state)])
-        return search(candidate, budget, self._learner.activity(earlier, shape[-1]), rng)
+        return search(candidate, budget, earlier, rng)
 
 
 def _extent(entries: Batch) -> tuple[int, int]:

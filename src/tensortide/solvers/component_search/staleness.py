@@ -26,12 +26,18 @@ class Staleness(NamedTuple):
 
 
 def assess_staleness(
-    earlier: np.ndarray, recent: np.ndarray, totals: np.ndarray, overlaps: np.ndarray
+    earlier: np.ndarray,
+    recent: np.ndarray,
+    totals: np.ndarray,
+    overlaps: np.ndarray,
+    order: np.ndarray | slice = slice(None),
 ) -> Staleness:
     """`recent` and `totals` are a candidate's activity, whose last components are extras.
-    `earlier` is the others' activity in the steps before."""
+    `earlier` is the others' activity in the steps learnt before. `order` sorts all the steps by
+    time, which a backfill needs."""
     known = earlier.shape[1]
-    activity = np.vstack([np.pad(earlier, ((0, 0), (0, len(totals) - known))), recent])
+    activity = np.vstack([np.pad(earlier, ((0, 0), (0, len(totals) - known))), recent])[order]
+    newest = activity[-min(_RECENT_STEPS, len(recent)) :]
     activity = activity[activity.any(axis=1)]
     usual = np.square(activity).sum(axis=0) / (activity.sum(axis=0) + 1e-100)
     active = activity > _IDLE_SHARE * usual
@@ -39,7 +45,7 @@ def assess_staleness(
     current = overdue <= 0
     novel = ~(overlaps[known:, :known][:, current[:known]] > _SAME_PATTERN).any(axis=1)
     # The median keeps the past from being given up for a mere burst.
-    demand = np.median(recent[-_RECENT_STEPS:, known:], axis=0).max(initial=0, where=novel)
+    demand = np.median(newest[:, known:], axis=0).max(initial=0, where=novel)
     stale = (
         ~current & ~(overlaps[:, current] > _SAME_PATTERN).any(axis=1) & (demand > _DEMAND * usual)
     )

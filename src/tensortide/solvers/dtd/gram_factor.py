@@ -34,6 +34,11 @@ class GramFactor(LazyFactor):
         """Padded, and including rows that were dropped."""
         return self._gram.get(self.state)
 
+    @property
+    def retired_gram(self) -> np.ndarray:
+        retired = self._retired.find(self.state)
+        return np.zeros((self.width, self.width)) if retired is None else retired
+
     def split(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """These rows as `read` gives them, and the Gram of all others."""
         true_rows, grams = self._read(rows, with_gram=True)
@@ -68,8 +73,7 @@ class GramFactor(LazyFactor):
         super().drop_before(first)
 
     def _count_below(self, stop: int) -> np.ndarray:
-        first, retired = self.table.first, self._retired.find(self.state)
-        gram = np.zeros((self.width, self.width)) if retired is None else retired
+        first, gram = self.table.first, self.retired_gram
         for span in spans(stop - first, 16 * ROWS_PER_JOB):
             rows = np.arange(first + span.start, first + span.stop)
             gram = sum(self._read(rows, with_gram=True)[1], gram)

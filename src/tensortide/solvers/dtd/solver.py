@@ -15,6 +15,7 @@ from tensortide.backends.interface import Backend
 from tensortide.backends.passes import LeastSquaresUpdate
 from tensortide.backends.summaries import (
     sum_of_squares,
+    weighted_by_step,
 )
 from tensortide.core.settings import Settings
 from tensortide.errors import DivergedError
@@ -27,9 +28,12 @@ from tensortide.kernels.rows import lanes_of
 from tensortide.solvers.dtd.gram_factor import GramFactor
 from tensortide.solvers.interface import Progress
 from tensortide.state import State
-from tensortide.state.schema.model import BATCHES, ORDER
+from tensortide.state.schema.model import BATCHES, FIRST_TIME_ROW, ORDER
 from tensortide.tensor.entries import Entries
 from tensortide.tensor.entry_functions import BySlice, by_mode, entry_function
+
+# Below this norm of the batch and the history, products of two values come near float32's end.
+_SMALLEST_NORM = 1e-10
 
 
 @cache
@@ -58,6 +62,12 @@ class Als:
         """Each mode's T, which takes its untouched rows along."""
         weighted, self._data_norm, late_overlap = self._weigh_late()
         history = least_squares.squared_norm(grams, OLD)
+        self.unit = 1.0
+        """Entries and time rows are counted in this, until `leave_unit`."""
+        if 0 < (norm := math.sqrt(max(history, 0) + self._data_norm)) < _SMALLEST_NORM:
+            self._enter_unit(2.0 ** max(round(math.log2(norm)), -120), *starts[-1])
+            weighted, self._data_norm, late_overlap = self._weigh_late()
+            history = least_squares.squared_norm(grams, OLD)
         self._empty_loss = self.forgetting * history + self._data_norm + late_overlap
         self.workspace = weighted.open(backend)
         for mode, (rows, prior) in enumerate(starts):
@@ -71,7 +81,22 @@ class Als:
             if len(losses) > 1 and abs(losses[-2] - losses[-1]) < tolerance * self._data_norm:
                 break
         fit = 1 - math.sqrt(losses[-1] / self._data_norm) if self._data_norm else 1.0
-        return Progress(losses, fit)
+        return Progress([loss * self.unit**2 for loss in losses], fit)
+
+    def leave_unit(self) -> None:
+        """Give the time rows and their Grams the scale of the data again. No sweep may follow."""
+        if self.unit != 1:
+            self.workspace.rows(len(self.grams) - 1)[:] *= self.unit
+            self.grams[-1] *= self.unit**2
+
+    def _enter_unit(self, unit: float, rows: np.ndarray, prior: np.ndarray) -> None:
+        self.unit, grams = unit, self.grams[-1]
+        self.entries = weighted_by_step(self.entries, np.full(len(rows), 1 / unit))
+        # Random starts in a column without history are not on the scale of the data.
+        rows[:, grams[OLD].diagonal() > 0] /= unit
+        prior /= unit
+        grams /= unit**2
+        grams[ALL] = grams[UNTOUCHED] + gram(rows, self.rank)
 
     def _sweep(self) -> float:
         grams, rank = self.grams, self.rank
@@ -132,10 +157,15 @@ class Dtd:
     def fit(self, entries: Batch, shape: tuple[int, ...], backend: Backend) -> Progress:
         settings = self.settings
         starts, grams = self.start(entries)
-        order = mode_order(grams[:, OLD], settings.rank, self.factors[-1].table.size)
+        order = mode_order(
+            grams[:, OLD],
+            settings.rank,
+            self.factors[-1].table.size - FIRST_TIME_ROW.get(self.state, 0),
+        )
         als = Als(settings, entries, starts, grams, order, backend)
         tolerance = 1e-4 if settings.tol is None else settings.tol
         progress = als.converge(settings.max_iters or 10, tolerance)
+        als.leave_unit()
         self.keep(als, shape, normalising_scales(grams))
         return progress
 

@@ -62,7 +62,7 @@ class AlsCandidate(Als):
     def activity(self) -> tuple[np.ndarray, np.ndarray]:
         norms = self._norms()
         time = self.workspace.rows(len(norms) - 1)[:, : self.rank] * norms[:-1].prod(axis=0)
-        return np.square(time), np.square(norms.prod(axis=0))
+        return np.square(time * self.unit), np.square(norms.prod(axis=0) * self.unit)
 
     def overlaps(self) -> np.ndarray:
         return np.abs(self._cosines())

@@ -7,15 +7,16 @@ from tensortide.backends.interface import Backend
 from tensortide.backends.summaries import (
     weighted_by_step,
 )
-from tensortide.core.half_life import age_weight
+from tensortide.core.half_life import total_weight
 from tensortide.core.settings import Settings
 from tensortide.kernels.dense import gram
 from tensortide.kernels.least_squares import ALL, CROSS, OLD, UNTOUCHED, normalising_scales
+from tensortide.solvers.ages import Ages
 from tensortide.solvers.component_search.search import IterationBudget
 from tensortide.solvers.dtd.solver import Dtd
 from tensortide.solvers.incremental_als.candidate import AlsCandidate
 from tensortide.state import State
-from tensortide.state.schema.solvers import AGED_GRAM
+from tensortide.state.schema.solvers import AGED_GRAM, AGED_UNDER
 
 _LEAST_SQUARED_NORM = 1e-60
 
@@ -33,8 +34,13 @@ class IncrementalAls:
     def __init__(self, settings: Settings, state: State) -> None:
         self._settings, self._state, self._dtd = settings, state, Dtd(settings, state)
         self._time = self._dtd.factors[-1]
-        if settings.half_life and AGED_GRAM.find(state) is None:
-            AGED_GRAM.set(state, np.zeros_like(self._time.gram))
+        self._ages = Ages(state, settings.half_life)
+        if not settings.half_life:
+            AGED_GRAM.remove(state)
+            AGED_UNDER.remove(state)
+        elif AGED_UNDER.get(state, None) != settings.half_life:
+            AGED_GRAM.set(state, self._count_aged_gram())
+            AGED_UNDER.set(state, settings.half_life)
 
     def candidate(self, entries: Batch, shape: tuple[int, ...], backend: Backend) -> AlsCandidate:
         return self._candidate(entries, shape[-1], self._time.table.size, backend)
@@ -47,6 +53,7 @@ class IncrementalAls:
         scales = normalising_scales(candidate.grams)
         # Rows this small round to zero, and would no longer match their Gram.
         candidate.steps[time][:, candidate.grams[time, ALL].diagonal() < _LEAST_SQUARED_NORM] = 0
+        candidate.leave_unit()
         if len(candidate.evicted):
             candidate.steps[time][candidate.evicted] = 0
         if self._settings.half_life:
@@ -77,11 +84,20 @@ class IncrementalAls:
             grams[time, OLD] = grams[time, CROSS] = grams[time, UNTOUCHED] + gram(prior, rank)
             grams[time, ALL] = grams[time, UNTOUCHED] + gram(rows, rank)
             starts[time] = rows, prior
-        order = [time, *range(time)] if self._time.table.size else [*range(time), time]
+        order = [time, *range(time)] if len(self._time.table.data) else [*range(time), time]
         return AlsCandidate(self._settings, entries, starts, grams, order, backend)
 
+    def _count_aged_gram(self) -> np.ndarray:
+        """Retired rows are taken to be alike, and to have come one after another."""
+        table, time = self._time.table, self._time
+        steps = np.flatnonzero(table.data[:, -1]) + table.first
+        rows = time.read(steps).astype(np.float64)
+        weights = self._ages.weights(steps, table.size)
+        retired = total_weight(0, table.first, self._settings.half_life) / max(table.first, 1)
+        return (rows.T * weights) @ rows + time.retired_gram * retired * weights.min(initial=1)
+
     def _aged_gram_without(self, rows: np.ndarray, size: int) -> np.ndarray:
-        decay = age_weight(size - self._time.table.size, self._settings.half_life)
+        decay = self._ages.decay(self._time.table.size, size)
         whole = AGED_GRAM.get(self._state) * decay
         if not len(rows):
             return whole
@@ -92,4 +108,4 @@ class IncrementalAls:
         return (vectors * np.where(values > 1e-5, values, 0)) @ vectors.T * sizes
 
     def _roots(self, steps: np.ndarray, size: int) -> np.ndarray:
-        return np.sqrt(age_weight(size - 1 - steps, self._settings.half_life))[:, None]
+        return np.sqrt(self._ages.weights(steps, size))[:, None]

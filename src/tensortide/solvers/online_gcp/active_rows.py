@@ -153,11 +153,12 @@ class StoredTimeMode(StoredMode):
     def curvatures(self, steps: np.ndarray) -> np.ndarray:
         return self._records.read_or_zeros(steps)[:, CURVATURE]
 
-    def store(self, steps: np.ndarray, local_losses: np.ndarray, curvatures: np.ndarray) -> None:
-        size = self.factor.table.size
-        self._records.grow(size)
+    def store(
+        self, steps: np.ndarray, local_losses: np.ndarray, curvatures: np.ndarray, newest: int
+    ) -> None:
+        self._records.grow(self.factor.table.size)
         self._records.write(steps, np.column_stack([local_losses, curvatures]))
-        self.typical = self.factor.read(np.array([size - 1]))[0].astype(np.float64)
+        self.typical = self.factor.read(np.array([newest]))[0].astype(np.float64)
 
     def drop_before(self, first: int) -> None:
         self.factor.drop_before(first)

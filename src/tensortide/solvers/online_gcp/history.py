@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
-from tensortide.core.half_life import total_weight
+from tensortide.core.half_life import age_weight, total_weight
 from tensortide.core.settings import GcpSettings, Settings
 from tensortide.kernels import history, sampling
 from tensortide.kernels.history import CROSS, SQUARE
 from tensortide.kernels.losses import loss_code
 from tensortide.kernels.rows import lanes_of, padded
-from tensortide.solvers.online_gcp.active_rows import ActiveRows
+from tensortide.solvers.ages import Ages
+from tensortide.solvers.online_gcp.active_rows import ActiveRows, StoredTimeMode
 from tensortide.solvers.online_gcp.descent import GcpBatch
 from tensortide.solvers.online_gcp.objective import (
     gradient_samples_for,
@@ -18,22 +19,24 @@ from tensortide.solvers.online_gcp.objective import (
     random_key,
 )
 from tensortide.state import State
-from tensortide.state.schema.gcp import RESERVOIR, STEPS
+from tensortide.state.schema.gcp import AGED_STEPS, RESERVOIR, STEPS, AgedSteps
 
-_STEP, _CURVATURE, _ROW = 0, 1, slice(2, None)
+_STEP, _CURVATURE, _POSITION, _ROW = 0, 1, 2, slice(3, None)
+# A backfill counts for little beside the history, but its own time rows must still be learnt.
+_MOST_OUTWEIGHED = 2.0**10
 
 
 class Reservoir:
     """The history window: a uniform sample of all past time rows.
 
-    Each has its time step and its curvature (see `Initialiser.curvatures`).
+    Each has its time step, its position and its curvature (see `Initialiser.curvatures`).
     """
 
     def __init__(self, settings: Settings, state: State) -> None:
         self._gcp, self._state = settings.gcp or GcpSettings(), state
-        self._half_life = settings.half_life
+        self._half_life, self._seed = settings.half_life, settings.seed
         if not STEPS.exists(state):
-            RESERVOIR.set(state, np.zeros((0, settings.rank + 2)))
+            RESERVOIR.set(state, np.zeros((0, settings.rank + 3)))
             STEPS.set(state, 0)
 
     @property
@@ -41,37 +44,71 @@ class Reservoir:
         """How many time steps have been offered."""
         return STEPS.get(self._state)
 
-    def memory(self, skipped: int = 0) -> float:
-        """The weight, in time steps, of all that were offered but the `skipped` newest."""
-        return total_weight(skipped, self.steps, self._half_life)
+    def follow_settings(self, time: StoredTimeMode, ages: Ages) -> None:
+        """After a restart: cut the sample to its size, or fill it from the time rows held."""
+        state, size, table = self._state, self._gcp.history_size, time.factor.table
+        kept, rng = RESERVOIR.get(state), np.random.default_rng(self._seed)
+        if len(kept) > size:
+            RESERVOIR.set(state, rng.permutation(kept)[:size])
+        elif len(kept) < min(size, self.steps):
+            others = np.setdiff1d(np.flatnonzero(table.data[:, -1]) + table.first, kept[:, _STEP])
+            steps = rng.permutation(others)[: size - len(kept)]
+            parts = steps, time.curvatures(steps), ages.positions(steps), time.factor.rows(steps)
+            RESERVOIR.set(state, np.vstack([kept, np.column_stack(parts)]))
+        aged = AGED_STEPS.get(state, None)
+        if not self._half_life:
+            AGED_STEPS.remove(state)
+        elif aged is None or aged.half_life != self._half_life:
+            weight = total_weight(0, self.steps, self._half_life)
+            AGED_STEPS.set(state, AgedSteps(self._half_life, weight))
+
+    def memory_beside(self, lead: int) -> float:
+        """The weight of all steps offered, in units of one that is `lead` after the newest."""
+        if not self._half_life:
+            return self.steps
+        # The batch follows the newest step at no cost, as that step's weight spans up to it.
+        age = max(lead - (lead > 0), -math.log2(_MOST_OUTWEIGHED) * self._half_life)
+        return AGED_STEPS.get(self._state).weight * float(age_weight(age, self._half_life))
+
+    def memory_without(self, weights: np.ndarray) -> float:
+        """The weight of all steps offered but some, which have these age weights."""
+        return max(self.memory_beside(0) - total_weight(0, 1, self._half_life) * weights.sum(), 0)
+
+    def age(self, decay: float, weights: np.ndarray) -> None:
+        """Time has passed, and brought steps with these age weights."""
+        if self._half_life:
+            added = total_weight(0, 1, self._half_life) * float(weights.sum())
+            weight = self.memory_beside(0) * decay + added
+            AGED_STEPS.set(self._state, AgedSteps(self._half_life, weight))
 
     def rows_before(self, step: int) -> np.ndarray:
         kept = RESERVOIR.get(self._state)
         return kept[kept[:, _STEP] < step, _ROW]
 
-    def window(self, before: int, skipped: int) -> np.ndarray:
-        """Σ s_h w_h w_hᵀ over the rows before a step, which leaves out the `skipped` newest."""
+    def window(self, before: int, memory: float, position: int) -> np.ndarray:
+        """Σ s_h w_h w_hᵀ over the rows before a step, which weigh `memory` at `position`."""
         kept, penalty = RESERVOIR.get(self._state), self._gcp.history_penalty
         kept = kept[kept[:, _STEP] < before]
         if penalty is None:
-            penalty = kept[:, _CURVATURE] * self.memory(skipped) / max(len(kept), 1)
-        weights = penalty * self._gcp.history_decay ** (before - kept[:, _STEP])
+            penalty = kept[:, _CURVATURE] * memory / max(len(kept), 1)
+        weights = penalty * self._gcp.history_decay ** np.maximum(position - kept[:, _POSITION], 1)
         return (kept[:, _ROW].T * weights) @ kept[:, _ROW]
 
     def rescale(self, scales: np.ndarray) -> None:
-        RESERVOIR.set(self._state, RESERVOIR.get(self._state) * np.concatenate([(1, 1), scales]))
+        RESERVOIR.set(self._state, RESERVOIR.get(self._state) * np.concatenate([(1, 1, 1), scales]))
 
     def offer(
         self,
         steps: np.ndarray,
         curvatures: np.ndarray,
+        positions: np.ndarray,
         rows: np.ndarray,
         new: np.ndarray,
         rng: np.random.Generator,
     ) -> None:
         """Each `new` step may get a place. The others are brought up to date, if they have one."""
         kept, size = RESERVOIR.get(self._state), self._gcp.history_size
-        records = np.column_stack([steps, curvatures, rows])
+        records = np.column_stack([steps, curvatures, positions, rows])
         offered, room, earlier = records[new], size - len(kept), self.steps
         kept = np.concatenate([kept, offered[:room]])
         for number in range(room, len(offered)):

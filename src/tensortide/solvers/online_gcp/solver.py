@@ -9,6 +9,8 @@ from tensortide.backends.cpu import CpuBackend
 from tensortide.backends.interface import Backend
 from tensortide.core.limits import MAX_IDS_PER_MODE
 from tensortide.core.settings import GcpSettings, Settings
+from tensortide.errors import DivergedError
+from tensortide.solvers.ages import Ages
 from tensortide.solvers.interface import Progress
 from tensortide.solvers.online_gcp.active_rows import ActiveRows, StoredIdMode, StoredTimeMode
 from tensortide.solvers.online_gcp.descent import Descent, EpochSchedule, GcpBatch
@@ -48,12 +50,22 @@ class OnlineGcp:
         self._ids = [StoredIdMode(settings, state, mode) for mode in range(time)]
         self._time = StoredTimeMode(settings, state, time)
         self._reservoir, self._refits = Reservoir(settings, state), RefitSchedule(settings, state)
+        self._ages = Ages(state, settings.half_life)
+        self._reservoir.follow_settings(self._time, self._ages)
         if not FACTOR_RATE.exists(state):
             FACTOR_RATE.set(state, _FIRST_RATE)
 
     def fit(self, entries: Batch, shape: tuple[int, ...], backend: Backend) -> Progress:
         # Each of its hundreds of steps would move more bytes of rows than the entries take.
-        entries = entries.fetch()
+        held = entries.fetch()
+        with self.state.restored_on_error():
+            return self._fit(held, shape, backend)
+
+    def retire(self, first: int) -> None:
+        self._refits.forget_before(first)
+        self._time.drop_before(first)
+
+    def _fit(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> Progress:
         fresh = self._time.curvatures(entries.rows[-1]) == 0
         batch = self._batch(entries, fresh, backend)
         if BATCHES.get(self.state):
@@ -63,13 +75,9 @@ class OnlineGcp:
             epochs = _PROVISIONAL_EPOCHS if self._refits.awaits(entries) else _STATIC_EPOCHS
             descent = self._fit_all(batch, [], epochs)
         self._store(batch, descent, shape)
-        if recent := self._refits.after(entries, self._reservoir.steps):
+        if recent := self._refits.after(entries, self._reservoir.steps, shape[-1]):
             self._refit(recent, shape)
         return batch.progress(descent)
-
-    def retire(self, first: int) -> None:
-        self._refits.forget_before(first)
-        self._time.drop_before(first)
 
     def _batch(self, entries: Entries, fresh: np.ndarray, backend: Backend) -> GcpBatch:
         rng = np.random.default_rng([self.settings.seed, BATCHES.get(self.state)])
@@ -87,9 +95,15 @@ class OnlineGcp:
         # A new id has had only zeros so far, which for most losses is what a zero row says.
         was_zero = self.settings.missing == "zero" and not batch.initialiser.logarithmic
         self._start_new_ids(active, 0.0 if was_zero else 1.0)
-        history = self._history(batch, self._time.factor.table.size, 0)
+        size = self._time.factor.table.size
+        now, position = (
+            self._ages.now(size),
+            int(self._ages.positions(batch.entries.rows[-1]).max()),
+        )
+        memory = self._reservoir.memory_beside(position - now)
+        history = self._history(batch, size, memory, max(position, now + 1))
         if was_zero and any(selection.new.any() for selection in active.selections[:-1]):
-            self._start_new_ids(active, 1 / (1 + self._reservoir.memory()))
+            self._start_new_ids(active, 1 / (1 + memory))
             for term in history:
                 term.moved(range(active.order - 1))
         descent = batch.descent(history)
@@ -117,13 +131,21 @@ class OnlineGcp:
         steps = entries.rows[-1]
         # Its entries are bounded, and too few to repay so many round trips to workers.
         batch = self._batch(entries, np.ones(len(steps), bool), CpuBackend())
-        history = self._history(batch, int(steps[0]), len(steps))
+        memory = self._reservoir.memory_without(self._ages.weights(steps, shape[-1]))
+        history = self._history(batch, int(steps[0]), memory, self._ages.positions(steps).min())
         epochs = _REFIT_EPOCHS if history else _STATIC_EPOCHS
-        self._store(batch, self._fit_all(batch, history, epochs), shape)
+        try:
+            descent = self._fit_all(batch, history, epochs)
+        except DivergedError:
+            # The batch is not at fault, so it must not be refused.
+            return
+        self._store(batch, descent, shape)
 
-    def _history(self, batch: GcpBatch, before: int, skipped: int) -> list[ObjectiveTerm]:
-        """What holds the model to the steps before this one, which leaves out the `skipped`
-        newest, and to what the batch's late steps had."""
+    def _history(
+        self, batch: GcpBatch, before: int, memory: float, position: int
+    ) -> list[ObjectiveTerm]:
+        """What holds the model to the steps before this one, which weigh `memory` from this
+        position, and to what the batch's late steps had."""
         reservoir, rank = self._reservoir, self.settings.rank
         late = self._time.curvatures(batch.entries.rows[-1]) * ~batch.fresh
         # With missing="zero", the sampler holds late steps to the values that they had.
@@ -131,10 +153,10 @@ class OnlineGcp:
         past, window = reservoir.rows_before(before), np.zeros((rank, rank))
         terms: list[ObjectiveTerm] = []
         if len(past) and self.settings.solver == "auto":
-            memory, largest = reservoir.memory(skipped), LARGEST_VALUE.get(self.state)
+            largest = LARGEST_VALUE.get(self.state)
             terms.append(LossHistoryTerm(self.settings, batch, past, memory, largest))
         else:
-            window = reservoir.window(before, skipped)
+            window = reservoir.window(before, memory, position)
         if window.any() or late.any():
             terms.append(SquaredHistoryTerm(batch.active, rank, window, late))
         return terms
@@ -159,14 +181,21 @@ class OnlineGcp:
 
         steps, rows, new = batch.entries.rows[-1], active.modes[-1], active.selections[-1].new
         curvatures = batch.initialiser.curvatures()[fresh]
-        self._time.write(shape[-1], steps, rows, time_scales)
-        self._time.store(steps[fresh], batch.local_losses(descent)[fresh], curvatures)
-        self._reservoir.offer(steps[fresh], curvatures, rows[fresh, :rank], new[fresh], batch.rng)
+        ages, size, newest = self._ages, shape[-1], self._ages.newest_row(shape[-1])
+        self._reservoir.age(
+            ages.decay(self._time.factor.table.size, size), ages.weights(steps[new], size)
+        )
+        self._time.write(size, steps, rows, time_scales)
+        self._time.store(steps[fresh], batch.local_losses(descent)[fresh], curvatures, newest)
+        positions = ages.positions(steps[fresh])
+        self._reservoir.offer(
+            steps[fresh], curvatures, positions, rows[fresh, :rank], new[fresh], batch.rng
+        )
         self._reservoir.rescale(time_scales[:rank])
         largest = max(LARGEST_VALUE.get(self.state, 0.0), float(batch.entries.values.max()))
         LARGEST_VALUE.set(self.state, largest)
-        if fresh[-1] and steps[-1] == shape[-1] - 1:
-            LEVEL.set(self.state, float(batch.initialiser.levels[-1]))
+        for level in batch.initialiser.levels[fresh & (steps == newest)]:
+            LEVEL.set(self.state, float(level))
 
 
 class RefitSchedule:
@@ -192,16 +221,21 @@ class RefitSchedule:
         due = NEXT_REFIT.get(self._state)
         return due is not None and len(entries.rows[-1]) < due and self._buffer.takes(entries)
 
-    def after(self, entries: Entries, steps: int) -> Entries | None:
-        """Note a batch that brought the time steps learnt to `steps`. Returns what to refit."""
+    def after(self, entries: Entries, steps: int, size: int) -> Entries | None:
+        """Note a batch that brought the time steps learnt to `steps`, and the time rows to `size`.
+        Returns what to refit."""
         due, is_first = NEXT_REFIT.get(self._state), not BATCHES.get(self._state)
         if due is None:
             return None
         half_life = self._settings.half_life or math.inf
         is_due = not self.awaits(entries) if is_first else steps >= due
         self._buffer.add(entries)
-        now = int(entries.rows[-1][-1])
-        self._buffer.forget_before(int(max(now - _HALF_LIVES_HELD * half_life, 0)))
+        if self._settings.half_life:
+            ages, rows = Ages(self._state, half_life), entries.rows[-1]
+            oldest = math.floor(max(ages.now(size) - _HALF_LIVES_HELD * half_life, -(2**62)))
+            # A refit weighs all its steps alike, so it must not see an old backfill.
+            backfilled = rows[ages.positions(rows) < oldest].max(initial=-1)
+            self._buffer.forget_before(max(ages.first_row_from(oldest), int(backfilled) + 1))
         if not is_due:
             return None
         held = None if is_first else self._buffer.entries(self._settings.merge)

@@ -11,10 +11,10 @@ from tensortide.backends.interface import Backend
 from tensortide.backends.summaries import (
     weighted_by_step,
 )
-from tensortide.core.half_life import age_weight
 from tensortide.core.settings import Settings
 from tensortide.kernels.poisson_em import TINY
 from tensortide.kernels.random import fill_uniform
+from tensortide.solvers.ages import Ages
 from tensortide.solvers.component_search.search import IterationBudget
 from tensortide.solvers.lazy_factor import LazyFactor
 from tensortide.solvers.poisson_em.candidate import EmCandidate
@@ -40,6 +40,7 @@ class PoissonEm:
         order = ORDER.get(state)
         self._factors = [LazyFactor(state, n, settings.rank, settings.dtype) for n in range(order)]
         self._time = self._factors[-1]
+        self._ages = Ages(state, settings.half_life)
         if MASSES.find(state) is None:
             MASSES.set(state, np.zeros((order, settings.rank)))
 
@@ -64,7 +65,7 @@ class PoissonEm:
             touched, rows = candidate.entries.rows[mode], candidate.counts(mode)
             step = candidate.histories[mode].membership
             if factor is self._time:
-                rows /= self._weights(touched, shape[-1])[:, None]
+                rows /= self._ages.weights(touched, shape[-1])[:, None]
             else:
                 rows /= candidate.masses[mode] + TINY
                 ratios = before[mode, :, None] / (masses[mode] + TINY)
@@ -88,7 +89,7 @@ class PoissonEm:
             # That little is rounding error, which would add up over the batches.
             rest[rest < 1e-6 * masses] = 0
             histories.append(PastCounts(counts, rest, membership))
-        entries = weighted_by_step(entries, self._weights(entries.rows[-1], size))
+        entries = weighted_by_step(entries, self._ages.weights(entries.rows[-1], size))
         others = partial(self._sample_others, entries.rows, size)
         return EmCandidate(entries, histories, math.prod(shape[:-1]), backend, others)
 
@@ -103,7 +104,7 @@ class PoissonEm:
         """The stored counts of these rows, aged to when there are `size` time steps."""
         factor = self._factors[mode]
         is_time = factor is self._time
-        scales = self._weights(rows, size)[:, None] if is_time else self._masses(size)[mode]
+        scales = self._ages.weights(rows, size)[:, None] if is_time else self._masses(size)[mode]
         return factor.read(rows)[:, : factor.rank] * scales
 
     def _initial_shares(self, mode: int, added: np.ndarray) -> np.ndarray:
@@ -115,10 +116,6 @@ class PoissonEm:
         fill_uniform(shares, np.ones(len(masses)), self._settings.seed, 0, mode)
         return shares * (added / shares.sum(axis=1))[:, None]
 
-    def _weights(self, steps: np.ndarray, size: int) -> np.ndarray:
-        return age_weight(size - 1 - steps, self._settings.half_life)
-
     def _masses(self, size: int) -> np.ndarray:
         """The stored masses (order, rank), aged to when there are `size` time steps."""
-        masses, half_life = MASSES.get(self._state), self._settings.half_life
-        return masses * age_weight(size - self._time.table.size, half_life) if half_life else masses
+        return MASSES.get(self._state) * self._ages.decay(self._time.table.size, size)

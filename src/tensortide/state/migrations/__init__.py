@@ -21,6 +21,7 @@ _STEPS_FROM: dict[int, list[Callable[[State], None]]] = {
         model.move_extreme_cells_to_arrays,
         solvers.join_replay_buffers,
         time_rows.record_positions,
+        time_rows.date_gcp_history,
     ]
 }
 

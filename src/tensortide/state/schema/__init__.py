@@ -7,7 +7,8 @@ from pkgutil import iter_modules
 from tensortide.state.keys import Key
 
 
-def declared_keys() -> Iterator[Key]:
-    for module in iter_modules(__path__, f"{__name__}."):
-        members = vars(import_module(module.name)).values()
+def declared_keys(*owners: str) -> Iterator[Key]:
+    """Those of the modules named, or of all."""
+    for owner in owners or (module.name for module in iter_modules(__path__)):
+        members = vars(import_module(f"{__name__}.{owner}")).values()
         yield from (member for member in members if isinstance(member, Key))

@@ -1,5 +1,7 @@
 """What OnlineGCP stores besides its factors."""
 
+from msgspec import Struct
+
 from tensortide.state.keys import ArrayKey, Rows, TableKey, ValueKey
 
 KNOWN_ROWS = TableKey("gcp/known/{mode}", Rows.OTHER, lambda order, mode: {0: mode})
@@ -11,9 +13,19 @@ TIME_RECORDS = TableKey("gcp/times", Rows.OF_TIME)
 LOCAL_LOSS, CURVATURE = range(2)
 
 RESERVOIR = ArrayKey("gcp/reservoir", Rows.OTHER, lambda order: {0: order - 1})
-"""A sample of past time steps, retained or not: the step, its curvature, and then its row."""
+"""A sample of past time steps, retained or not: the step, its curvature, its position in time,
+and then its row."""
 STEPS = ValueKey("gcp/steps", int)
 """How many time steps have been offered to the reservoir."""
+
+
+class AgedSteps(Struct):
+    half_life: float
+    weight: float
+
+
+AGED_STEPS = ValueKey("gcp/aged_steps", AgedSteps)
+"""Their total weight under a half-life."""
 
 FACTOR_RATE = ValueKey("gcp/rate", float)
 """ADAM's rate for the rows of known ids, unless the settings fix it."""

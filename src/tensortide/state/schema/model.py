@@ -20,6 +20,8 @@ MEMBERS = ArrayKey("factor/{mode}/members", Rows.OTHER)
 FALLBACK = ArrayKey("factor/{mode}/fallback", Rows.OTHER)
 """The true row of an id that has not been seen, if the solver keeps one."""
 
+FIRST_TIME_ROW = ValueKey("first_time_row", int)
+"""Where the time rows began, if not at 0. They begin later once some have retired."""
 TIME_POSITIONS = TableKey("windows/positions", Rows.OF_TIME)
 """int64. A time row's place on the calendar in windows, empty ones included, and then the newest
 place and the time row that has it, among the rows up to this one. Without it, a row's place is its

@@ -12,6 +12,20 @@ bits of its value in one or two columns. No record depends on another, so any ma
 REPLAY_FIRST_STEP = ValueKey("replay/first_step", int)
 """A sliding buffer holds every entry from this time row on. Absent means 0."""
 
+# The screening of outliers, which comes before every solver.
+
+
+class ValueRange(Struct):
+    largest: float = 0.0
+    """The largest magnitude that has lately been learnt."""
+    widening: float = 1.0
+    """How many times wider than usual the gap below an outlier has to be."""
+    values: int = 0
+    """The nonzero values so far, counted up to 2."""
+
+
+VALUE_RANGE = ValueKey("value_range", ValueRange)
+
 # DTD, and incremental ALS, which builds on it.
 
 GRAM = ArrayKey("factor/{mode}/gram", Rows.OTHER)
@@ -22,6 +36,8 @@ GRAM_WRITES = ValueKey("factor/{mode}/writes", int)
 """How many rows have been written since the Gram was last computed afresh."""
 AGED_GRAM = ArrayKey("gaussian/aged_gram", Rows.OTHER)
 """Under a half-life, the Gram of the time rows, each weighted by its age."""
+AGED_UNDER = ValueKey("gaussian/half_life", float)
+"""The half-life of those weights."""
 
 # Poisson EM.
 
@@ -69,7 +85,7 @@ class RefitCounters(Struct):
     credit: int
     """How many entries an early refit may cover."""
     refitted_at: int = field(default=0, name="reviewed")
-    """The newest time row at the last refit."""
+    """The newest position in time at the last refit."""
     newest: int = 0
     """The newest time row that the replay buffer has had."""
     epoch: int = 1
@@ -77,8 +93,8 @@ class RefitCounters(Struct):
 
 
 ROW_POSTERIORS = TableKey("completion/{mode}", Rows.OF_MODE)
-"""The epoch and the time row of a row's last batch; then, each `rank` long, the roots, the earlier
-centres and the earlier roots of `StoredPosteriors`."""
+"""The epoch and the position in time of a row's last batch; then, each `rank` long, the roots,
+the earlier centres and the earlier roots of `StoredPosteriors`."""
 VALUE_UNIT = ValueKey("completion/unit", float)
 """Values are counted in this unit. Only the time factor, which readers use, has theirs."""
 REFIT_COUNTERS = ValueKey("completion/recent", RefitCounters)

@@ -1,0 +1,138 @@
+"""Keeping a few values that are out of all proportion, such as overflows, away from the solver.
+
+Heavy tails have no wide gaps, and a new level has many values or comes again. So a value is an
+outlier only if it is one of a few above a wide gap, and the gap widens each time that one is seen.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from tensortide.backends.batch import Batch
+from tensortide.kernels.exponents import count_exponents
+from tensortide.kernels.threads import in_pieces
+from tensortide.state.schema.solvers import ValueRange
+from tensortide.tensor.entries import Entries
+from tensortide.tensor.entry_functions import entry_function
+
+_GAP = 30.0
+# What is left after each batch. A pause says nothing about values, so it does not count.
+_LARGEST_KEPT, _WIDENING_KEPT = 2 ** (-1 / 256), 2 ** (-1 / 64)
+_FEW, _FEW_SHARE = 16, 0.01
+# A counter that is stuck at the end of its type is no new level, however often it says so.
+_INTEGER_ENDS = np.exp2([15, 16, 31, 32])
+_VALUES_PER_JOB = 2**20
+
+
+class Screening(NamedTuple):
+    entries: Batch
+    """With ordinary values in place of the outliers."""
+    outliers: np.ndarray
+    """Their coordinates."""
+    seen: ValueRange
+    """With this batch."""
+    starts_over: bool = False
+    """Whether the only nonzero value before this batch has turned out to be an outlier."""
+
+
+def screen(
+    entries: Batch, seen: ValueRange, expect: Callable[[np.ndarray], np.ndarray] | None
+) -> Screening:
+    """An outlier is cut to the batch's next largest value, or else replaced by what `expect`
+    gives for its coordinates: NaN for the mean of the other values."""
+    none = np.empty((0, len(entries.rows)), np.int64)
+    top = max(entries.collect(_largest_magnitude))
+    gap = _GAP * seen.widening
+    if top == 0 or (seen.values > 1 and top <= gap * seen.largest):
+        return Screening(entries, none, _after(seen, top, 0))
+
+    if seen.values == 1 and 0 < gap * top < seen.largest:
+        afresh = ValueRange(widening=_widened(1.0, np.array([seen.largest])), values=1)
+        return screen(entries, afresh, None)._replace(starts_over=True)
+
+    counts = entries.add_up(_count_exponents)[:0:-1]
+    count = int(counts.sum())
+    # Outliers are a minority, but a batch of one or two values cannot outvote the past.
+    minority = max((count - 1) // 2, min(count, 2 if seen.largest else 1))
+    suspects = _above_a_gap(counts, min(minority, max(_FEW, int(_FEW_SHARE * count))))
+    coords, values = _largest_entries(entries, suspects + 1) if suspects else (none, np.empty(0))
+    sizes = np.abs(values)
+    below = np.maximum(np.append(sizes[1:], 0), seen.largest)[:suspects]
+    gaps = np.flatnonzero((sizes[:suspects] > gap * below) & (below > 0))
+    if not len(gaps):
+        return Screening(entries, none, _after(seen, top, count))
+
+    stop = gaps[-1] + 1
+    usual = sizes[stop] if stop < len(sizes) else seen.largest
+    ordinary = np.sign(values[:stop]) * usual
+    if expect:
+        ordinary = expect(coords[:stop])
+        if np.isnan(ordinary).any():
+            others = entries.nnz - stop
+            mean = entries.add_up(_sum_below, sizes[stop - 1]) / others if others else usual
+            ordinary[np.isnan(ordinary)] = mean
+    after = _after(seen, usual, count)
+    after.widening = _widened(seen.widening, sizes[:stop])
+    screened = entries.revalued(_replaced, sizes[stop - 1], coords[:stop], ordinary)
+    return Screening(screened, coords[:stop], after)
+
+
+def _above_a_gap(counts: np.ndarray, most: int) -> int:
+    """The most values that may lie above a gap, given their counts by falling exponent."""
+    used = np.flatnonzero(counts)
+    above = counts[used].cumsum()[np.diff(used, append=2 * len(counts)) >= int(np.log2(_GAP))]
+    return int(above[above <= most].max(initial=0))
+
+
+def _largest_entries(entries: Batch, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The coordinates and values of nonzero entries, by falling magnitude."""
+    coords, values = map(np.concatenate, zip(*entries.collect(_largest, count), strict=True))
+    order = np.lexsort((*coords.T[::-1], -np.abs(values)))[:count]
+    return coords[order], values[order].astype(np.float64)
+
+
+def _after(seen: ValueRange, largest: float, values: int) -> ValueRange:
+    widening = 1.0 if largest > _GAP * seen.largest > 0 else seen.widening * _WIDENING_KEPT
+    largest = max(largest, seen.largest * _LARGEST_KEPT)
+    return ValueRange(largest, max(widening, 1.0), min(seen.values + values, 2))
+
+
+def _widened(widening: float, sizes: np.ndarray) -> float:
+    is_stuck = np.isclose(sizes[:, None], _INTEGER_ENDS, rtol=1e-4).any(axis=1).all()
+    return widening if is_stuck else widening * _GAP
+
+
+@entry_function
+def _largest_magnitude(entries: Entries) -> float:
+    values = entries.values
+    return max(values.item(values.argmax()), -values.item(values.argmin()))
+
+
+@entry_function
+def _count_exponents(entries: Entries) -> np.ndarray:
+    kind, bits = np.finfo(entries.dtype), entries.values.view(f"i{entries.dtype.itemsize}")
+    pieces = in_pieces(count_exponents, _VALUES_PER_JOB, (bits,), kind.nmant, 2**kind.nexp)
+    return np.sum(pieces, axis=0)
+
+
+@entry_function
+def _largest(entries: Entries, count: int) -> tuple[np.ndarray, np.ndarray]:
+    sizes = np.abs(entries.values)
+    chosen = np.argpartition(sizes, -min(count, len(sizes)))[-count:]
+    largest = entries.select(chosen[sizes[chosen] > 0])
+    return largest.coords(), largest.values
+
+
+@entry_function
+def _sum_below(entries: Entries, size: float) -> float:
+    return float(entries.values.sum(dtype=np.float64, where=np.abs(entries.values) < size))
+
+
+@entry_function
+def _replaced(entries: Entries, size: float, coords: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """`coords` are all the cells whose values reach `size`."""
+    replacements = dict(zip(map(tuple, coords.tolist()), values.tolist(), strict=True))
+    result, chosen = entries.values.copy(), np.flatnonzero(np.abs(entries.values) >= size)
+    result[chosen] = [replacements[tuple(c)] for c in entries.select(chosen).coords().tolist()]
+    return result

@@ -53,7 +53,12 @@ def test_the_model_is_that_of_one_process(name, shards, method):
         assert window.entries.nnz == expected.entries.nnz
         np.testing.assert_equal(tuple(window.entries.fetch()), tuple(expected.entries))
         np.testing.assert_equal(tuple(load), tuple(bucket_load(events)))
+        cells = expected.entries.coords()[::97]
+        sources = window.sources_of(cells)
+        assert sources.tolist() == expected.sources_of(cells).tolist()
         local.apply(expected)
+        users = [local.state.ids[0][row] for row in cells[:, 0]]
+        assert events[sources].ids[0].tolist() == users
         sharded.apply(window)
     assert sharded.state.ids == local.state.ids
     assert sharded.counts == local.counts

@@ -8,8 +8,11 @@ from tensortide.kernels.threads import in_parallel
 from tensortide.tensor.entries import Block, Entries, group_by_slice
 from tensortide.tensor.partitioning import Part, partition
 
-# Enough to repay handing a job to a thread, and few enough for its sums to stay in cache.
+# A job has enough entries to repay handing it to a thread. Each holds the GIL for a moment, so
+# there are no more jobs than keep many threads busy, unless their sums would not stay in cache.
 _ENTRIES_PER_JOB = 2**16
+_ENOUGH_JOBS = 128
+_SLICES_PER_JOB = 2**12
 
 
 class HeldRows:
@@ -64,8 +67,10 @@ class CpuWorkspace(HeldRows):
 
     def _partition(self, mode: int) -> list[Part]:
         if mode not in self._parts:
+            wanted = max(_ENOUGH_JOBS, len(self._entries.rows[mode]) // _SLICES_PER_JOB)
+            jobs = min(self._jobs, wanted)
             # GTP keeps neighbouring slices together, which prefetching relies on.
-            self._parts[mode] = partition(self._block(mode), self._jobs, "gtp")
+            self._parts[mode] = partition(self._block(mode), jobs, "gtp")
         return self._parts[mode]
 
 

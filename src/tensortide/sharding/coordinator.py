@@ -10,7 +10,7 @@ from tensortide.ingest.events.ids import Ids, hashed_ids
 from tensortide.ingest.events.indexer import Indexer, Window
 from tensortide.sharding.batch import ShardedBatch
 from tensortide.sharding.codec import require
-from tensortide.sharding.messages import Census, ListIds, MergeEvents
+from tensortide.sharding.messages import Census, FindSources, ListIds, MergeEvents
 from tensortide.sharding.placement import Placement
 from tensortide.sharding.rounds import Rounds
 from tensortide.sharding.routing import BUCKETS, BucketLoad
@@ -54,7 +54,11 @@ def index_shards(indexer: Indexer, transport: Transport, shards: int) -> tuple[W
         [len(touched) for touched in entries.rows[:-1]],
         np.sum([census.buckets for census in censuses.values()], axis=0),
     )
-    return numbering.window(entries, times if merging.rule == "latest" else None), load
+
+    def sources_of(cells: np.ndarray) -> np.ndarray:
+        return np.min(rounds.ask(dict.fromkeys(censuses, FindSources(cells)), np.ndarray), axis=0)
+
+    return numbering.window(entries, times if merging.rule == "latest" else None, sources_of), load
 
 
 def _events_by_start(censuses: dict[int, Census]) -> Counter[int]:

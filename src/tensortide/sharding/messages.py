@@ -41,6 +41,12 @@ class MergeEvents(Order):
     merging: Merging
 
 
+class FindSources(Order):
+    """Answered by `first_sources`."""
+
+    cells: np.ndarray
+
+
 class Load(Order):
     batch: int
     entries: Entries
@@ -111,6 +117,7 @@ class Forget(Order):
 AnyOrder = (
     ListIds
     | MergeEvents
+    | FindSources
     | Load
     | Call
     | Revalue

@@ -93,7 +93,7 @@ def unpack(packets: Sequence[bytes]) -> Events:
     sizes = [len(packet.values) for packet in opened]
     starts = np.repeat([packet.start for packet in opened], sizes)
     times = join_times(opened)
-    sources = np.concatenate([packet.sources.numbers() for packet in opened])
+    sources = join_sources(opened)
     return Events(
         join_packed_ids(opened),
         starts if times is None else times,
@@ -116,6 +116,10 @@ def join_packed_ids(packets: Sequence[Packet]) -> tuple[Ids, ...]:
 
 def join_values(packets: Sequence[Packet]) -> np.ndarray:
     return np.concatenate([packet.values for packet in packets], dtype=np.float64)
+
+
+def join_sources(packets: Sequence[Packet]) -> np.ndarray:
+    return np.concatenate([packet.sources.numbers() for packet in packets])
 
 
 def join_times(packets: Sequence[Packet]) -> np.ndarray | None:

@@ -10,12 +10,19 @@ from tensortide.backends.interface import Backend
 from tensortide.core.limits import MAX_IDS_PER_MODE
 from tensortide.core.positions import distinct
 from tensortide.ingest.events.ids import Ids
+from tensortide.ingest.events.origins import first_sources
 from tensortide.kernels.texts import stable_hashes
 from tensortide.sharding import messages
 from tensortide.sharding.calls import signature
 from tensortide.sharding.codec import all_below, convert, decode, encode, require
 from tensortide.sharding.messages import Census, Reply, Request, SharedRows
-from tensortide.sharding.packets import join_packed_ids, join_times, join_values, open_packets
+from tensortide.sharding.packets import (
+    join_packed_ids,
+    join_sources,
+    join_times,
+    join_values,
+    open_packets,
+)
 from tensortide.sharding.routing import bucket_counts
 from tensortide.sharding.shard_passes import ShardPasses
 from tensortide.sharding.texts import as_texts, buffers_of
@@ -31,6 +38,7 @@ class Shard:
         self._packets, self._backend = packets, backend
         self._ids: tuple[Ids, ...] = ()
         self._starts: list[tuple[int, int]] = []
+        self._coords = np.empty((0, 0), np.int32)
         self._held: dict[int, Entries | ShardPasses] = {}
         self._attempt, self._number, self._reply = 0, 0, b""
         self.entries_computed = 0
@@ -61,6 +69,10 @@ class Shard:
                 return self._census()
             case messages.MergeEvents():
                 return self._merge(order)
+            case messages.FindSources():
+                require(order.cells.shape[1:] == self._coords.shape[1:], "wrong cells")
+                sources = join_sources(open_packets(self._packets))
+                return first_sources(self._coords, sources, order.cells)
             case messages.Load():
                 self._held[order.batch] = _checked(order.entries)
             case messages.Call():
@@ -126,7 +138,7 @@ class Shard:
         entries, latest = order.merging.merge(coords, values, times)
         used = [len(rows) for rows in entries.rows]
         require(used == [len(distinct(rows)) for rows in order.rows], "an id has no event")
-        self._ids, self._held[order.batch] = (), entries
+        self._ids, self._coords, self._held[order.batch] = (), coords, entries
         if latest:
             self._held[order.times] = latest
         return entries.nnz

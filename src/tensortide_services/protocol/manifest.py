@@ -35,6 +35,7 @@ class Manifest(msgspec.Struct, tag=True):
     def __post_init__(self) -> None:
         if self.window is None:
             return
+        self.window = self.window._replace(sources_of=None)
         rows, cells, values = self.window.entries.fetch()
         require(values.ndim == 1 and len(values) and values.dtype.kind == "f", "wrong values")
         require(cells.shape == (len(values), len(rows)) and cells.dtype == "u4", "wrong cells")

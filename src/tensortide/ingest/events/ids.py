@@ -16,6 +16,7 @@ from tensortide.kernels import grouping
 # Secret, so that nobody can make up ids that collide. No result depends on them.
 _SEEDS = secrets.randbits(63), secrets.randbits(63)
 _WORTH_DEDUPLICATING = 2**16
+_WORTH_POLARS = 2**10
 
 
 class Ids(NamedTuple):
@@ -89,9 +90,8 @@ class IdRows:
         repeated = ids.codes[rows < 0]
         _, places = grouping.number_distinct(*ids.keys.take(repeated, axis=0).T.copy())
         distinct = repeated[places]
-        codes = dict(zip(ids.names[distinct].to_list(), distinct.tolist(), strict=True))
-        new = sorted(codes)
-        return IdLookup(rows, new, ids.keys.take(list(map(codes.__getitem__, new)), axis=0))
+        order, new = _in_order(ids.names[distinct])
+        return IdLookup(rows, new, ids.keys.take(distinct.take(order), axis=0))
 
     def add(self, ids: Ids, lookup: IdLookup) -> np.ndarray:
         """Give the new ids the next rows, and return every event's row."""
@@ -108,6 +108,16 @@ class IdRows:
         _, self.count = grouping.insert(
             self._slots, self.count, hashes[0], hashes[1], np.empty(len(keys), np.uint32)
         )
+
+
+def _in_order(names: pl.Series) -> tuple[Sequence[int] | np.ndarray, list[str]]:
+    """What sorts the names by code point, and the result."""
+    if len(names) > _WORTH_POLARS:
+        order = names.arg_sort()
+        return order.to_numpy(), names[order].to_list()
+    texts = names.to_list()
+    places = sorted(range(len(texts)), key=texts.__getitem__)
+    return places, list(map(texts.__getitem__, places))
 
 
 def _hashes(column: pl.Series) -> list[np.ndarray]:

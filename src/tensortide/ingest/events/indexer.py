@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from tensortide.errors import InputError
 from tensortide.ingest.events.batch import Events
 from tensortide.ingest.events.ids import IdRows, Ids
 from tensortide.ingest.events.merging import Merging
+from tensortide.ingest.events.origins import SourcesOf, first_sources
 from tensortide.ingest.events.time_rows import TimeRows
 from tensortide.state import State
 
@@ -30,6 +32,7 @@ class Window(NamedTuple):
     """How many of the events belong to a window no newer than one indexed before."""
     times: Batch | None = None
     """Where a cell's latest reading counts, the same cells with its event time as float64."""
+    sources_of: SourcesOf | None = None
 
 
 class Numbering(NamedTuple):
@@ -42,8 +45,16 @@ class Numbering(NamedTuple):
     events: int
     late: int
 
-    def window(self, entries: Batch, times: Batch | None) -> Window:
-        return Window(entries, self.new_ids, self.new_starts, self.events, self.late, times=times)
+    def window(self, entries: Batch, times: Batch | None, sources_of: SourcesOf) -> Window:
+        return Window(
+            entries,
+            self.new_ids,
+            self.new_starts,
+            self.events,
+            self.late,
+            times=times,
+            sources_of=sources_of,
+        )
 
 
 class Indexer:
@@ -77,7 +88,8 @@ class Indexer:
         for mode, rows in enumerate(numbering.id_rows):
             coords[:, mode] = rows
         coords[:, -1] = steps if len(steps) == 1 else steps[np.searchsorted(starts, events.starts)]
-        return numbering.window(*self.merging.merge(coords, events.values, events.times))
+        entries, times = self.merging.merge(coords, events.values, events.times)
+        return numbering.window(entries, times, partial(first_sources, coords, events.sources))
 
     def number(self, ids: Sequence[Ids], starts: list[int], counts: list[int]) -> Numbering:
         """Give rows to a window's ids, and to its ascending starts, which have so many events.

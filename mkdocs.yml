@@ -40,6 +40,8 @@ nav:
   - Put data in:
       - Files: files.md
       - Events: events.md
+      - Mapping your records: mapping.md
+      - Recipes: recipes.md
       - Arrays: library.md
       - Choosing a rank and a loss: evaluate.md
   - Get answers:

@@ -14,7 +14,7 @@ COPY src src
 FROM source AS build
 # Polars' usual runtime crashes on a CPU without AVX2.
 # hadolint ignore=DL3013
-RUN pip install --constraint requirements.lock ".[schema-registry]" "polars[rtcompat]" \
+RUN pip install --constraint requirements.lock ".[msk,protobuf]" "polars[rtcompat]" \
     && pip uninstall --yes pip setuptools polars-runtime-32 \
     && find /opt/tensortide -name tests -not -path "*/numpy/*" -prune -exec rm -r {} +
 COPY docker/entrypoint docker/warm_up.py docker/

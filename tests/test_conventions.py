@@ -31,4 +31,6 @@ def test_the_state_is_reached_only_through_typed_keys():
         if isinstance(node, ast.Attribute) and node.attr in ("meta", "arrays", "tables")
     }
     assert "tensortide/state/keys.py" in readers
-    assert not [p for p in readers if not p.startswith(("tensortide/state/", "tensortide/store/"))]
+    # A polars expression has a `meta` of its own.
+    allowed = ("tensortide/state/", "tensortide/store/", "tensortide/ingest/mapping/expression.py")
+    assert not [path for path in readers if not path.startswith(allowed)]

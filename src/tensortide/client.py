@@ -69,6 +69,13 @@ class Client:
         self._source = source
         self._lock = threading.Lock()
 
+    def __getstate__(self) -> Any:
+        """For another process, which opens a connection of its own."""
+        return self._source
+
+    def __setstate__(self, state: Any) -> None:
+        self._attach(state)
+
     def __enter__(self) -> Self:
         return self
 

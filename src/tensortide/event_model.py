@@ -14,6 +14,7 @@ from tensortide.config.root import Config, parse_config
 from tensortide.core.settings import Settings
 from tensortide.errors import InputError
 from tensortide.ingest.frames import read_frame
+from tensortide.ingest.mapping.plan import RecordMapping
 from tensortide.query.sources import LocalSource
 from tensortide.state import State
 from tensortide.state.schema.events import EVENTS
@@ -93,13 +94,18 @@ class EventModel(Client):
         retention: int | None,
         device: str,
     ) -> None:
+        self._retention, self._device = retention, device
         if retention is not None:
             events = events | {"retention": retention}
         self._config: Config = parse_config({"name": "events", "events": events, "model": settings})
+        RecordMapping(self._config.events)  # Refuses a wrong expression now.
         self._stream = Stream(self._config, state, keep_all=retention is None)
         self._stream.model.backend = make_backend(device)
         self._local = LocalSource(self._stream.state)
         self._attach(self._local)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.from_state, (self._stream.state, self._retention, self._device)
 
     def learn(self, frame: Any) -> Self:
         """Learn every window in a pandas, polars or Arrow frame, oldest first.

@@ -4,12 +4,15 @@ from contextlib import nullcontext
 from os import PathLike
 from typing import Any, Self
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from tensortide.backends.batch import Batch
 from tensortide.backends.devices import make_backend
 from tensortide.backends.interface import Backend
+from tensortide.core.arrays import as_cells
+from tensortide.core.limits import MAX_IDS_PER_MODE
 from tensortide.core.losses import LOSSES, Loss, as_values, refused_values
 from tensortide.core.settings import GcpSettings, Missing, Settings, parse_settings
 from tensortide.errors import InputError
@@ -21,7 +24,7 @@ from tensortide.state import State
 from tensortide.state.bounds import at_extremes, note_extremes
 from tensortide.state.decomposition import Decomposition, as_coords
 from tensortide.state.growth import reach_back, reserve_rows
-from tensortide.state.schema.model import BATCHES, FACTOR, ORDER, SETTINGS
+from tensortide.state.schema.model import BATCHES, DECLARED_SHAPE, FACTOR, ORDER, SETTINGS
 from tensortide.state.schema.solvers import VALUE_RANGE, ValueRange
 from tensortide.tensor.entries import Entries, gather_entries
 from tensortide.tensor.entry_functions import entry_function
@@ -91,6 +94,7 @@ class StreamingCP(Decomposition):
         SETTINGS.set(state, checked)
         BATCHES.set(state, 0)
         self._attach(state, device)
+        self._arguments: dict[str, Any] = {name: given[name] for name in self._arguments}
 
     @classmethod
     def from_state(cls, state: State, device: str = "cpu") -> Self:
@@ -101,6 +105,7 @@ class StreamingCP(Decomposition):
 
     def _attach(self, state: State, device: str) -> None:
         super().__init__(state)
+        self._arguments = msgspec.structs.asdict(self.settings) | {"device": device}
         self.backend: Backend = make_backend(device)
         """Where the passes over the entries run."""
         self.progress: Progress | None = None
@@ -109,14 +114,31 @@ class StreamingCP(Decomposition):
         """The cells of the last batch whose values were too far out to be learnt."""
         self._solver: Solver | None = make_solver(self.settings, state) if self.order else None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.from_state, (self.state, self._arguments["device"])
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments, from which scikit-learn's `clone` makes an empty model."""
+        return dict(self._arguments)
+
+    def set_params(self, **arguments: Any) -> Self:
+        """Change the arguments of a model that has learnt nothing yet, as scikit-learn does."""
+        if self.order:
+            raise InputError("the model has seen data; set the parameters of a clone")
+        if unknown := arguments.keys() - self._arguments.keys():
+            raise InputError(f"StreamingCP has no parameter {min(unknown)!r}")
+        vars(self).update(vars(type(self)(**self._arguments | arguments)))
+        return self
+
     def partial_fit(
-        self, coords: ArrayLike, values: ArrayLike | None = None, *, trusted: bool = False
+        self, coords: Any, values: ArrayLike | None = None, *, trusted: bool = False
     ) -> Self:
         """Learn one batch. If this raises an error, the model is as it was.
 
         Args:
             coords: Integer indices of shape (cells, order), counted from 0, with time last. A
-                scipy sparse array may stand in for both arguments.
+                sparse or dense tensor may stand in for both arguments; see
+                [Library](library.md#other-arrays).
             values: One number for each cell.
             trusted: Learn every value as it is. Otherwise a few that are out of all proportion
                 are held back, and listed in `outliers`.
@@ -132,17 +154,14 @@ class StreamingCP(Decomposition):
             >>> model.partial_fit([[2, 0, 1]], [4]).shape  # a new user on a new day
             (3, 2, 2)
         """
-        if values is None:
-            if not hasattr(coords, "tocoo"):
-                raise InputError("partial_fit takes coords and values, or a scipy sparse array")
-            sparse = coords.tocoo()
-            coords, values = np.column_stack(sparse.coords), sparse.data
+        coords, values, declared = as_cells(coords, values, self.settings.missing)
         cells = as_coords(coords, self.order)
         numbers = as_values(self.settings.loss, values, len(cells))
         if len(cells):
             self.fit_entries(
                 gather_entries(cells, numbers, self.settings.merge, self.settings.dtype), trusted
             )
+            self._declare(declared)
         return self
 
     def fit_entries(self, entries: Batch, trusted: bool = False) -> Progress:
@@ -217,6 +236,12 @@ class StreamingCP(Decomposition):
         from tensortide.store.model_file import load_model
 
         return cls.from_state(load_model(path), device)
+
+    def _declare(self, shape: tuple[int, ...]) -> None:
+        """Solvers never see these rows, so empty time steps ahead make no data look old."""
+        if shape and max(shape) <= MAX_IDS_PER_MODE:
+            before = DECLARED_SHAPE.get(self.state, shape)
+            DECLARED_SHAPE.set(self.state, list(map(max, before, shape)))
 
     @property
     def _first_time_row(self) -> int:

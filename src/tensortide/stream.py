@@ -8,7 +8,7 @@ import numpy as np
 from tensortide.anomalies.scorer import Scorer
 from tensortide.backends.interface import Backend
 from tensortide.config.root import Config
-from tensortide.ingest.events.batch import Events
+from tensortide.ingest.events.batch import ByWindow
 from tensortide.ingest.events.indexer import Indexer, Window
 from tensortide.ingest.events.readings import MAX_READINGS, Readings
 from tensortide.ingest.events.time_rows import TimeRows
@@ -63,7 +63,7 @@ class Stream:
         """Events applied, how many of them were late, events rejected, and windows."""
         return msgspec.structs.asdict(COUNTS.get(self.state))
 
-    def learn(self, events: Events, advance: Callable[[int], None] = lambda _: None) -> None:
+    def learn(self, events: ByWindow, advance: Callable[[int], None] = lambda _: None) -> None:
         """Index and apply each window, oldest first. `advance` is told of the events done."""
         indexer = self._indexer or Indexer(self._config, self.state, self._keep_all)
         # If a window fails, the indexer is ahead of the state and must not be used again.
@@ -132,7 +132,7 @@ class Stream:
 
 def fit_events(
     config: Config,
-    events: Events,
+    events: ByWindow,
     advance: Callable[[int], None] = lambda _: None,
     backend: Backend | None = None,
 ) -> Stream:

@@ -223,7 +223,7 @@ def test_components_add_up_to_the_model(model):
     ("ask", "message"),
     [
         (lambda c: c.predict({"user": [1, 2], "item": [1, 2, 3]}), "different lengths"),
-        (lambda c: c.predict({"user": 1.0}), "a string or an integer, not 1.0"),
+        (lambda c: c.predict({"user": None}), "a string or a number, not None"),
         (lambda c: c.predict({"user": [None]}), "not None"),
         (lambda c: c.predict({"day": "soon"}), "'soon' is not an ISO 8601 time"),
         (lambda c: c.predict({"day": "03/01/2024"}), "is not an ISO 8601 time"),

@@ -11,7 +11,7 @@ from tensortide.core.limits import MAX_ORDER
 from tensortide.core.settings import Missing
 from tensortide.errors import InputError
 
-UNIX_UNITS = {"unix-s": 1e6, "unix-ms": 1e3, "unix-us": 1.0, "unix-ns": 1e-3}
+UNIX_UNITS = {"unix-d": 864e8, "unix-s": 1e6, "unix-ms": 1e3, "unix-us": 1.0, "unix-ns": 1e-3}
 """Microseconds per unit, by `time_format`."""
 
 
@@ -36,6 +36,14 @@ class EventsConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The modes among which the model records which ids have occurred together."""
     topics: Annotated[list[str], Meta(min_length=1)] | None = None
     """Existing topics to read in place of NAME.events."""
+    where: str | None = None
+    """A condition in polars SQL. Other records are filtered out."""
+    explode: str | None = None
+    """A list, each element of which is an event."""
+    start: str | int | None = None
+    """Earlier events are filtered out."""
+    fields: dict[str, str] = {}
+    """Derived fields, in polars SQL."""
 
     def __post_init__(self) -> None:
         if self.calendar().counts_steps and any(mode.part for mode in self.sources):
@@ -52,7 +60,7 @@ class EventsConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         for topic in self.topics or ():
             if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", topic):
                 raise InputError(f"topics: {topic!r} is not the name of a Kafka topic")
-        if "" in self.fields:
+        if "" in (*self.used_fields, *self.fields, self.explode):
             raise InputError("a field's name is empty")
         if self.value and not self.missing:
             raise InputError(
@@ -84,8 +92,8 @@ class EventsConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return list(dict.fromkeys([self.time, *derived]))
 
     @property
-    def fields(self) -> list[str]:
-        """Every field that is read, once."""
+    def used_fields(self) -> list[str]:
+        """The fields that make up an event, once."""
         value = [] if self.value is None else [self.value]
         return list(dict.fromkeys([*(mode.field for mode in self.sources), self.time, *value]))
 
@@ -93,7 +101,7 @@ class EventsConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def number_fields(self) -> list[str]:
         """The fields in which a number is a quantity, and neither an id nor a date's digits."""
         digits = self.time_fields if "%" in (self.time_format or "") else []
-        return [field for field in self.fields if field not in (*self.modes, *digits)]
+        return [field for field in self.used_fields if field not in (*self.modes, *digits)]
 
     def calendar(self) -> Calendar:
         return Calendar(self.window, self.timezone)

@@ -4,6 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +81,8 @@ def read_tables(path: Path, environment: Mapping[str, str] = os.environ) -> dict
         raise InputError(f"{path}: {error}") from None
     if isinstance(tables.get("kafka"), dict):
         tables["kafka"] = _with_dotted_keys(tables["kafka"])
+    if isinstance(events := tables.get("events"), dict) and isinstance(events.get("fields"), dict):
+        events["fields"] = _with_dotted_keys(events["fields"])
     for variable, text in environment.items():
         # Kubernetes sets variables such as TENSORTIDE_WORKER_PORT, which are not meant for us.
         if variable == f"{_PREFIX}NAME" or (variable.startswith(_PREFIX) and "__" in variable):
@@ -89,6 +92,9 @@ def read_tables(path: Path, environment: Mapping[str, str] = os.environ) -> dict
 
 def parse_config(tables: dict[str, Any], origin: str = "settings") -> Config:
     """Check a configuration's tables. An error names the key and never shows a secret."""
+    events = tables.get("events")
+    if isinstance(events, dict) and isinstance(events.get("start"), date):
+        tables = tables | {"events": events | {"start": events["start"].isoformat()}}
     try:
         return msgspec.convert(tables, Config, strict=False)
     except msgspec.ValidationError as error:

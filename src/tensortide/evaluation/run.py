@@ -13,7 +13,7 @@ from tensortide.errors import InputError
 from tensortide.evaluation.baselines import Baselines
 from tensortide.evaluation.questions import Questions, given_cells, known_cells
 from tensortide.evaluation.scores import SCORES, Kind, kind_of, score
-from tensortide.ingest.events.batch import Events
+from tensortide.ingest.events.batch import ByWindow
 from tensortide.ingest.events.indexer import Indexer, Window
 from tensortide.query.timeline import Timeline
 from tensortide.query.view import View
@@ -51,7 +51,7 @@ def strictest(configs: Sequence[Config]) -> Config:
 
 
 def evaluate(
-    configs: Sequence[Config], events: Events, advance: Callable[[int], None] = lambda _: None
+    configs: Sequence[Config], events: ByWindow, advance: Callable[[int], None] = lambda _: None
 ) -> Evaluation:
     """Score models that differ only in [model] on the later half of the windows.
 

@@ -85,20 +85,27 @@ def look_up(slots: np.ndarray, keys: np.ndarray, codes: np.ndarray) -> tuple[np.
 
 def number_distinct(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Number keys as they first appear. Returns the numbers, and where each one stands."""
+    return number_further(new_slots(), 0, first, second)[1:]
+
+
+def number_further(
+    slots: np.ndarray, known: int, first: np.ndarray, second: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """As `number_distinct`, after the `known` keys of a table, which it returns first."""
     first.flags.writeable = second.flags.writeable = False
-    slots, held, done, numbers = new_slots(), 0, 0, np.empty(len(first), np.uint32)
+    held, done, numbers = known, 0, np.empty(len(first), np.uint32)
     while done < len(first):
         slots = with_room(slots, held + 1)
         more, held = insert(slots, held, first[done:], second[done:], numbers[done:])
         done += more
-    return numbers, _first_places(numbers, held)
+    return slots, numbers, _first_places(numbers, known, held - known)
 
 
 @kernel
-def _first_places(numbers: np.ndarray, count: int) -> np.ndarray:
+def _first_places(numbers: np.ndarray, known: int, count: int) -> np.ndarray:
     places, found = np.empty(count, np.int64), 0
     for item in range(len(numbers)):
-        if numbers[item] == found:
+        if numbers[item] == known + found:
             places[found] = item
             found += 1
     return places

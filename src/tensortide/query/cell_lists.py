@@ -1,5 +1,7 @@
 """A CSV file of cells to predict."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +11,11 @@ import polars as pl
 from tensortide.core.calendar import Calendar
 from tensortide.errors import InputError
 from tensortide.ingest.events.times import NO_TIME
-from tensortide.ingest.files.content import Content
+from tensortide.ingest.files.content import Content, find_contents, named_errors
 from tensortide.ingest.files.dates import read_dates
 from tensortide.ingest.files.delimited import find_layout, read_delimited
-from tensortide.ingest.files.names import candidates
 from tensortide.ingest.files.options import FileOptions, FileRows
+from tensortide.ingest.mapping.names import candidates
 from tensortide.query.status import Status
 
 
@@ -22,37 +24,39 @@ def read_cells(
 ) -> dict[str, list[str]]:
     """A column for each mode that is not `given`. The file may leave time out."""
     time = model.time | ({"time_format": time_format} if time_format else {})
-    try:
-        rows = _read_rows(
-            path, [mode for mode in model.modes if mode not in given], model.modes[-1]
-        )
-        kept = np.ones(len(rows.frame), bool)
-        for fault in rows.faults:
-            if fault.reason and len(fault.rows):
-                raise InputError(f"line {rows.first_line + fault.rows[0]}: {fault.reason}")
-            kept[fault.rows] = False
-        columns = {}
-        for column in rows.frame:
-            is_time = column.name == model.modes[-1]
-            texts = _times(column, time, rows.first_line) if is_time else column.str.strip_chars()
-            if (absent := kept & (texts.fill_null("") == "").to_numpy()).any():
-                raise InputError(f"line {rows.first_line + absent.argmax()} has no {column.name}")
-            columns[column.name] = texts.filter(kept).to_list()
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    return columns
+    modes = [mode for mode in model.modes if mode not in given]
+    columns: dict[str, list[str]] = defaultdict(list)
+    for content in find_contents(path, None):
+        with named_errors(content.name):
+            for rows in _read_rows(content, modes, model.modes[-1]):
+                for name, cells in _cells(rows, model.modes[-1], time):
+                    columns[name] += cells
+    return dict(columns)
 
 
-def _read_rows(path: Path, modes: list[str], optional: str) -> FileRows:
+def _cells(rows: FileRows, time_mode: str, time: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
+    kept = np.ones(len(rows.frame), bool)
+    for fault in rows.faults:
+        if fault.reason and len(fault.rows):
+            raise InputError(f"line {rows.first_line + fault.rows[0]}: {fault.reason}")
+        kept[fault.rows] = False
+    for column in rows.frame:
+        is_time = column.name == time_mode
+        texts = _times(column, time, rows.first_line) if is_time else column.str.strip_chars()
+        if (absent := kept & (texts.fill_null("") == "").to_numpy()).any():
+            raise InputError(f"line {rows.first_line + absent.argmax()} has no {column.name}")
+        yield column.name, texts.filter(kept).to_list()
+
+
+def _read_rows(content: Content, modes: list[str], optional: str) -> Iterator[FileRows]:
     options = FileOptions()
-    content = Content(path, options.encoding)
-    if content.is_parquet or not any(line.strip() for line in content.head()):
+    if content.format != "text" or not any(line.strip() for line in content.head):
         raise InputError("expected delimited text with a header")
-    layout = find_layout(content.head(), modes, options)
+    layout = find_layout(content.head, modes, options)
     fields = [mode for mode in modes if mode != optional or candidates(mode, layout.names)]
     if not fields:
         raise InputError("it has no column for a mode that is not given already")
-    return read_delimited(content, layout, fields, options, lambda _: None)
+    return read_delimited(content, layout, fields, options)
 
 
 def _times(column: pl.Series, time: dict[str, Any], first_line: int) -> pl.Series:

@@ -1,13 +1,15 @@
 """Modes and ids as users name them."""
 
 from collections.abc import Iterable
+from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
 from tensortide.errors import InputError
 
-Id = str | int
+Id = str | int | float
 
 
 def find_mode(names: list[str], mode: str | int) -> int:
@@ -27,11 +29,18 @@ def as_list(values: Any) -> list[Any]:
 
 
 def as_ids(ids: Id | Iterable[Id]) -> list[str]:
-    """7 and "7" are one id."""
+    """7, 7.0 and "7" are one id."""
     listed = as_list(ids.tolist() if isinstance(ids, np.ndarray) else ids)
     kinds = set(map(type, listed))
-    for kind in kinds:
-        if kind is bool or not issubclass(kind, str | int | np.integer):
-            wrong = next(value for value in listed if type(value) is kind)
-            raise InputError(f"an id is a string or an integer, not {wrong!r}")
-    return listed if kinds == {str} else list(map(str, listed))
+    if kinds <= {str, int}:
+        return listed if kinds == {str} else list(map(str, listed))
+    return list(map(_as_id, listed))
+
+
+def _as_id(value: Any) -> str:
+    if isinstance(value, str | int | np.integer | UUID) and not isinstance(value, bool):
+        return str(value)
+    # A larger float has lost the last digits of its id.
+    if isinstance(value, float | np.floating | Decimal) and abs(float(value)) <= 2**53:
+        return str(int(value)) if value == int(value) else str(value)
+    raise InputError(f"an id is a string or a number, not {value!r}")

@@ -1,7 +1,10 @@
 """Where a client's model comes from: Redis, or a state in this process."""
 
+from typing import Any
+
 import numpy as np
 
+from tensortide.core.id_spelling import respell
 from tensortide.errors import UnknownIdError
 from tensortide.query import status
 from tensortide.query.modes import find_mode
@@ -9,7 +12,7 @@ from tensortide.query.timeline import Timeline
 from tensortide.query.view import PARTS, View
 from tensortide.state import State
 from tensortide.state.migrations import FORMAT
-from tensortide.state.schema.events import mode_names
+from tensortide.state.schema.events import EARLIER_SPELLINGS, mode_names
 from tensortide.store.connection import Connection
 from tensortide.store.layout import Catalog
 from tensortide.store.lookup import look_up
@@ -38,6 +41,9 @@ class LocalSource:
 
     def rows(self, mode: str | int, ids: list[str]) -> np.ndarray:
         return _rows(self.view(), mode, ids)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LocalSource, (self._state,)
 
     def close(self) -> None:
         pass
@@ -77,12 +83,17 @@ class RedisSource:
             head, unknown, rows = look_up(self._connection, mode, ids)
             if rows is not None:
                 return rows
-            if head.format == FORMAT:
+            if head.format == FORMAT and not EARLIER_SPELLINGS.exists(head):
+                if unknown != list(map(respell, unknown)):
+                    return self.rows(mode, list(map(respell, ids)))
                 names = mode_names(head)
                 name = names[find_mode(names, mode)]
                 if unknown:
                     raise UnknownIdError.of(name, unknown)
         return _rows(self.view(), mode, ids)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RedisSource, (self._connection,)
 
     def close(self) -> None:
         self._connection.redis.close()

@@ -50,7 +50,10 @@ class Timeline:
 
         column = pl.Series(list(map(str, times)), dtype=pl.String)
         own_format = self._time_format
-        reader, moments = TimeReader(self.calendar, own_format), np.full(len(column), NO_TIME)
+        reader, moments = (
+            TimeReader(self.calendar, own_format, False),
+            np.full(len(column), NO_TIME),
+        )
         # Only for a clock that starts near 0 is 20200403 a number of seconds and not a date.
         if own_format or 0 <= self.starts[0] < self.now < YEAR_1974:
             moments = reader.read(column)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tensortide.core.id_spelling import findable_as, respell
 from tensortide.core.losses import LOSSES
 from tensortide.errors import InputError
 from tensortide.query.modes import find_mode
@@ -14,7 +15,7 @@ from tensortide.ranking.seen import Partners
 from tensortide.state import State
 from tensortide.state.decomposition import Decomposition
 from tensortide.state.factor import true_rows
-from tensortide.state.schema.events import WINDOWS, mode_names
+from tensortide.state.schema.events import EARLIER_SPELLINGS, WINDOWS, mode_names
 from tensortide.state.schema.model import EXTREME_CELLS, FACTOR, TRANSFORM
 from tensortide.state.schema.ranking import seen_pairs
 
@@ -45,6 +46,11 @@ class View(Decomposition):
         self._partners: dict[tuple[int, int], Partners] = {}
         self._cache: dict[Hashable, Any] = {}
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Rows that were only declared are no ids."""
+        return self._stored_shape()
+
     def changed(self) -> None:
         self._cache.clear()
 
@@ -70,7 +76,18 @@ class View(Decomposition):
         known, index = self.state.ids[mode], self._rows_by_id[mode]
         if len(index) < len(known):
             index.update(zip(known[len(index) :], range(len(index), len(known)), strict=True))
-        return np.fromiter(map(index.get, ids, repeat(-1)), np.int64, len(ids))
+        rows = np.fromiter(map(index.get, ids, repeat(-1)), np.int64, len(ids))
+        for place in np.flatnonzero(rows < 0).tolist():
+            spelled = respell(ids[place])
+            rows[place] = index.get(spelled, self._respelled_rows(mode).get(spelled, -1))
+        return rows
+
+    def _respelled_rows(self, mode: int) -> dict[str, int]:
+        def compute() -> dict[str, int]:
+            known = self.state.ids[mode] if EARLIER_SPELLINGS.exists(self.state) else []
+            return {new: row for row, new in enumerate(findable_as(known)) if new != known[row]}
+
+        return self.cached(("respelled", mode), compute)
 
     def gaps(self, mode: int) -> np.ndarray:
         """In a model fitted to indices, those that have had no entry. Their rows mean nothing."""

@@ -6,13 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tensortide.core import conversions
+from tensortide.core.arrays import plain_array
 from tensortide.core.limits import MAX_ORDER
 from tensortide.core.losses import expected_values
 from tensortide.errors import InputError
 from tensortide.state import State
 from tensortide.state.bounds import bounds
-from tensortide.state.factor import Factor
-from tensortide.state.schema.model import FACTOR, ORDER, SETTINGS
+from tensortide.state.factor import Factor, true_rows
+from tensortide.state.schema.model import DECLARED_SHAPE, FACTOR, ORDER, SETTINGS
 
 _CELLS_AT_ONCE = 2**15
 
@@ -40,8 +41,9 @@ class Decomposition:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The size of each mode, which is its largest index so far plus one."""
-        return tuple(FACTOR.at(mode=mode).get(self.state).size for mode in range(self.order))
+        """The size of each mode: its largest index so far plus one, or a larger declared size."""
+        stored = self._stored_shape()
+        return tuple(map(max, stored, DECLARED_SHAPE.get(self.state, stored)))
 
     @property
     def factors(self) -> list[np.ndarray]:
@@ -50,7 +52,8 @@ class Decomposition:
         Time holds the rows still retained. Each use builds the arrays anew.
         """
         self._require_fitted()
-        return [self.factor(mode).dense() for mode in range(self.order)]
+        spare = np.subtract(self.shape, self._stored_shape())
+        return [np.pad(self.factor(mode).dense(), ((0, n), (0, 0))) for mode, n in enumerate(spare)]
 
     def factor(self, mode: int) -> Factor:
         return Factor(self.state, mode)
@@ -85,7 +88,7 @@ class Decomposition:
         if self.settings.missing == "zero" and self.expected(np.zeros(1))[0]:
             # An id or time step without events has a row of zeros, which this link misreads.
             for mode in range(self.order):
-                result *= self.factor(mode).is_written(cells[:, mode])
+                result *= self.factor(mode).table.read_or_zeros(cells[:, mode])[:, -1] > 0
         return result
 
     def expected(self, model_values: np.ndarray) -> np.ndarray:
@@ -106,16 +109,22 @@ class Decomposition:
         table = factor.table
         held = (indices >= table.first) & (indices < table.size)
         if self.settings.missing == "zero" or factor.fallback is None:
-            if not held.all():
+            if held.all():
+                return factor.rows(indices)
+            size = self.shape[mode]
+            if len(outside := indices[(indices < table.first) | (indices >= size)]):
                 raise InputError(
-                    f"index {indices[~held][0]} of mode {mode} is not in the model, "
-                    f"which holds {table.first} to {table.size - 1}"
+                    f"index {outside[0]} of mode {mode} is not in the model, "
+                    f"which holds {table.first} to {size - 1}"
                 )
-            return factor.rows(indices)
+            return true_rows(table.read_or_zeros(indices), factor.carries, factor.transform)
         held[held] = factor.is_written(indices[held])
         rows = np.tile(factor.fallback.astype(table.data.dtype), (len(indices), 1))
         rows[held] = factor.rows(indices[held])
         return rows
+
+    def _stored_shape(self) -> tuple[int, ...]:
+        return tuple(FACTOR.at(mode=mode).get(self.state).size for mode in range(self.order))
 
     def _require_fitted(self) -> None:
         if not self.order:
@@ -124,7 +133,7 @@ class Decomposition:
 
 def as_coords(coords: ArrayLike, order: int) -> np.ndarray:
     """`coords` as an integer array (cells, order). An order of 0 accepts any."""
-    cells = np.asarray(coords)
+    cells = plain_array(coords)
     if cells.size == 0:
         return np.empty((0, order), np.int64)
     if cells.ndim != 2 or not 2 <= cells.shape[1] <= MAX_ORDER:

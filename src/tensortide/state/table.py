@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -28,6 +29,10 @@ class Table:
         table._buffer = table.data = data
         table.size = first + len(data)
         return table
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A plain copy would part `data` from the buffer that it is a view of."""
+        return _copied, (self.data, self.first)
 
     def grow(self, size: int) -> None:
         if size > self.size:
@@ -111,3 +116,7 @@ class Table:
     def _hold(self, first: int, size: int) -> None:
         self.first, self.size = first, size
         self.data = self._buffer[first - self._origin : size - self._origin]
+
+
+def _copied(data: np.ndarray, first: int) -> Table:
+    return Table.of(np.array(data, order="C"), first)

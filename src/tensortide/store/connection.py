@@ -56,9 +56,13 @@ class Connection:
 
     def __init__(self, config: RedisConfig, name: str, timeout: float = 30) -> None:
         self.redis = _connect(config, timeout)
+        self._arguments = config, name, timeout
         self.name, self.address = name, config.address
         self.prefix = f"{{{name}}}:"
         self._scripts: dict[str, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Connection, self._arguments
 
     def run(self, script: str, *arguments: Any) -> Any:
         """Run lua/SCRIPT.lua, which Redis does atomically."""

@@ -1,5 +1,6 @@
 """The `tensortide` command."""
 
+import io
 import sys
 from importlib import import_module
 
@@ -34,6 +35,9 @@ def main() -> None:
     )
     for name in [name for name in COMMANDS if [name] == sys.argv[1:2]] or COMMANDS:
         app.add_typer(import_module(f"{__package__}.{name}").app)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Ids may be in any script, whatever the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="tensortide")
     except TensortideError as error:

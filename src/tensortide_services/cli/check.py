@@ -28,7 +28,15 @@ def check(config: ServiceConfig, as_json: JsonOption = False) -> None:
         ]
         print_table(["", "", ""], rows)
         if events := report.events:
-            rows = [[*e.ids.values(), e.time, e.window, str(e.value)] for e in events]
+            numbers = {
+                text: n for n, text in enumerate(dict.fromkeys(e.message for e in events), 1)
+            }
             typer.echo()
-            print_table([*events[0].ids, "time", "window", "value"], rows, "The first events")
+            print_table(["", ""], zip(numbers.values(), numbers, strict=True), "The first messages")
+            rows = [
+                [str(numbers[e.message]), *e.ids.values(), e.time, e.window, str(e.value)]
+                for e in events
+            ]
+            typer.echo()
+            print_table(["", *events[0].ids, "time", "window", "value"], rows, "Their events")
     raise typer.Exit(0 if report.ok else 1)

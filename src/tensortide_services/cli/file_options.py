@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
+from msgspec.structs import replace
 
 from tensortide.errors import InputError
 from tensortide_services.cli.output import printable
@@ -33,17 +34,24 @@ class FileSource:
     file: Annotated[
         Path,
         typer.Argument(
-            help="CSV, TSV, JSON Lines, Parquet, .tns or sptensor text, with or without gzip; "
-            "- is standard input.",
+            help="CSV, TSV, JSON, Parquet, Arrow, .tns or sptensor text, plain or compressed; a "
+            "folder or a glob of them; or - for standard input.",
             allow_dash=True,
         ),
     ]
+    more_files: Annotated[list[Path] | None, typer.Argument(hidden=True)] = None
+    where: Annotated[str | None, _events("Keep only these rows, such as \"op = 'c'\".")] = None
+    field: Annotated[
+        list[str] | None, _events("NAME=EXPRESSION: a derived field, in SQL. May be repeated.")
+    ] = None
+    explode: Annotated[str | None, _events("A list, each element of which is an event.")] = None
+    start: Annotated[str | None, _events("Leave out the events before this time.")] = None
     separator: Annotated[str | None, _format("Between cells, such as ';', '::' or tab.")] = None
     columns: Annotated[str | None, _format("A,B,C: the names, if there is no header.")] = None
     decimal: Annotated[Literal[".", ","] | None, _format("The decimal mark.")] = None
     time_format: Annotated[
         str | None,
-        _format("A pattern such as '%d/%m/%Y %H:%M', unix-s, unix-ms or spreadsheet."),
+        _format("A pattern such as '%d/%m/%Y %H:%M', unix-s, unix-d or spreadsheet."),
     ] = None
     encoding: Annotated[str | None, _format("If not UTF-8, such as cp1252 or utf-16.")] = None
     no_quotes: Annotated[bool, _format("Read quotes as plain text.", "--no-quotes")] = False
@@ -61,15 +69,40 @@ class FileSource:
             encoding=self.encoding,
             quotes=not self.no_quotes,
         )
-        return EventFile(self.file, options)
+        return EventFile([self.file, *(self.more_files or ())], options)
 
     def read(self, config: "Config") -> "FileEvents":
         """Shows progress, and reports the skipped rows on standard error."""
         with progress_bar("Reading") as advance:
             found = self.opened.read(config, advance)
-        for skipped in found.skipped:
-            typer.echo(printable(str(skipped)), err=True)
+        for remark in (*found.skipped, *found.notes):
+            typer.echo(printable(str(remark)), err=True)
         return found
+
+    def before(self, config: "Config") -> "Config":
+        """With these options' mapping ahead of the configuration's own, which the services run."""
+        own, fields = config.events, self._fields()
+        if shared := [
+            *(fields.keys() & own.fields),
+            *(["explode"] if self.explode and own.explode else []),
+        ]:
+            raise InputError(f"the configuration sets {shared[0]} too, and the services go by it")
+        conditions = [f"({condition})" for condition in (self.where, own.where) if condition]
+        events = replace(
+            own,
+            where=" and ".join(conditions) or None,
+            explode=self.explode or own.explode,
+            start=self.start or own.start,
+            fields=own.fields | fields,
+        )
+        return replace(config, events=events)
+
+    def _fields(self) -> dict[str, str]:
+        pairs = [text.partition("=") for text in self.field or ()]
+        for name, sign, _ in pairs:
+            if not sign:
+                raise InputError(f"--field takes NAME=EXPRESSION, not {name!r}")
+        return {name.strip(): expression for name, _, expression in pairs}
 
 
 @dataclass
@@ -103,8 +136,11 @@ class Source(FileSource):
             described = self.columns and self.modes
             defaults = {} if described else self.opened.defaults(self.time)
             tables = {"name": "model", "events": defaults}
-        events = {key: getattr(self, key) for key in ("time", "window", "timezone", "value")}
-        events |= {"modes": self.modes and _names(self.modes), "missing": self.missing}
+        keys = "time", "window", "timezone", "value", "missing", "where", "explode", "start"
+        events = {key: getattr(self, key) for key in keys}
+        events["modes"] = self.modes and _names(self.modes)
+        if self.field and isinstance(own := tables.get("events", {}), dict):
+            events["fields"] = dict(own.get("fields", {})) | self._fields()
         for table, given in {"events": events, "model": model}.items():
             if isinstance(tables.setdefault(table, {}), dict):
                 tables[table] |= {key: value for key, value in given.items() if value is not None}

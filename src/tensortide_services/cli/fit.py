@@ -52,7 +52,7 @@ def fit(
         seed=seed,
     )
     if out:
-        check_writable(out, source.file, source.config_file)
+        check_writable(out, source.file, *(source.more_files or ()), source.config_file)
 
     from tensortide.backends.devices import make_backend
     from tensortide.state.schema.events import WINDOWS
@@ -69,6 +69,7 @@ def fit(
     calendar, starts = config.events.calendar(), WINDOWS.get(stream.state).data[:, 0]
     summary = {
         **{key: stream.counts[key] for key in ("events", "rejected", "windows")},
+        **({"filtered": found.filtered} if found.filtered else {}),
         "first_window": calendar.label(starts[0]),
         "last_window": calendar.label(starts[-1]),
         "modes": [*config.events.modes, config.events.time],

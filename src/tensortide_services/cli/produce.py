@@ -27,8 +27,9 @@ def produce(
     from tensortide_services.kafka.sender import send_events
 
     settings = load_config(config)
-    found = source.read(settings)
+    found = source.read(source.before(settings))
     with progress_bar("Sending", len(found.events)) as advance:
         send_events(settings, found, arrow, advance)
     summary = {"events": len(found.events), "rejected": found.rejected}
+    summary |= {"filtered": found.filtered} if found.filtered else {}
     (print_json if as_json else print_fields)(summary)

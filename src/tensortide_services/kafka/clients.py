@@ -9,6 +9,7 @@ from confluent_kafka.admin import AdminClient
 
 from tensortide.config.root import Config
 from tensortide.errors import InputError
+from tensortide_services.kafka.msk_iam import with_iam_login
 
 _Client = TypeVar("_Client")
 
@@ -58,6 +59,6 @@ def new_consumer(config: Config, group: str, needed: dict[str, Any] | None = Non
 
 def _create(kind: Callable[[dict[str, Any]], _Client], settings: dict[str, Any]) -> _Client:
     try:
-        return kind(settings)
+        return kind(with_iam_login(settings))
     except KafkaException as error:
         raise InputError(f"[kafka]: {error.args[0].str()}") from None

@@ -1,7 +1,8 @@
-"""Avro and JSON Schema events, whose schemas are in a Schema Registry."""
+"""Avro, Protobuf and JSON Schema events, whose schemas are in a Schema Registry."""
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
@@ -9,7 +10,7 @@ import msgspec
 
 from tensortide.config.root import Config, RegistryConfig
 from tensortide.errors import InputError, TensortideError
-from tensortide.ingest.events.decoder import Translate
+from tensortide.ingest.events.message_fields import Translate
 
 _SCHEMA_NOT_FOUND = 40403
 _LOGIN_IN_URL = re.compile(r"(?<=//)([^/]*)@")
@@ -24,7 +25,7 @@ def translator(config: Config) -> Translate | None:
     if config.schema_registry is None:
         return None
     try:
-        return _Translator(config.schema_registry, config.events.fields)
+        return _Translator(config.schema_registry)
     except ImportError:
         raise InputError(
             "[schema_registry] needs an extra: pip install 'tensortide[schema-registry]'"
@@ -35,7 +36,7 @@ def translator(config: Config) -> Translate | None:
 
 
 class _Translator:
-    def __init__(self, registry: RegistryConfig, fields: list[str]) -> None:
+    def __init__(self, registry: RegistryConfig) -> None:
         from confluent_kafka.schema_registry import SchemaRegistryClient
         from confluent_kafka.schema_registry.avro import AvroDeserializer
         from confluent_kafka.schema_registry.json_schema import JSONDeserializer
@@ -49,7 +50,6 @@ class _Translator:
             settings["basic.auth.user.info"] = unquote(login[1])
         if registry.ca_file:
             settings["ssl.ca.location"] = registry.ca_file
-        self._fields = fields
         self._client = SchemaRegistryClient(settings)
         self._deserializers: dict[str | None, Callable[[bytes], Any]] = {
             "AVRO": AvroDeserializer(self._client),
@@ -62,6 +62,11 @@ class _Translator:
                 {"validate": False, "subject.name.strategy": lambda *_: None},
             ),
         }
+        with suppress(ImportError):
+            from tensortide_services.kafka.protobuf import ProtobufRecords
+
+            # A client caches a schema in the first format that it is asked for.
+            self._deserializers["PROTOBUF"] = ProtobufRecords(SchemaRegistryClient(settings))
 
     def __call__(self, payload: bytes) -> bytes:
         if len(payload) <= 5:
@@ -75,11 +80,16 @@ class _Translator:
             if getattr(error, "error_code", None) in unknown:
                 raise InputError(f"the Schema Registry has no schema {schema_id}") from None
             raise _unavailable(error) from None
+        if kind == "PROTOBUF" and kind not in self._deserializers:
+            # The messages are sound, so they wait.
+            raise RegistryUnavailableError(
+                f"schema {schema_id} needs an extra: pip install 'tensortide[protobuf]'"
+            )
         if kind not in self._deserializers:
-            raise InputError(f"schema {schema_id} is {kind}, not Avro or JSON Schema")
+            raise InputError(f"schema {schema_id} is {kind}, not Avro, Protobuf or JSON Schema")
         try:
             record = self._deserializers[kind](payload)
-            return msgspec.json.encode({field: record.get(field) for field in self._fields})
+            return msgspec.json.encode(record, enc_hook=str)
         except Exception as error:
             # A schema's references are fetched only now. Bad bytes raise errors of many kinds.
             if hasattr(error, "http_status_code") or type(error).__module__.startswith("httpx"):

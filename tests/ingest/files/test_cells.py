@@ -23,7 +23,7 @@ def table(times=None, values=None, separator="\t"):
         (["4/3/20", "4/13/20"], APRIL_3),
         (["03.04.2020 15:30", "13.04.2020 00:00"], AFTERNOON),
         (["4/3/2020 3:30:00 PM", "4/13/2020 1:00:00 AM"], AFTERNOON),
-        (["April 3rd, 2020 at 12:00 a.m."], APRIL_3),
+        (["April 3, 2020 12:00 a.m."], APRIL_3),
         (["2020/4/3 15:30"], AFTERNOON),
         (["3-Apr-20"], APRIL_3),
         (["Fri, 03 Apr 2020 17:30:00 +0200"], AFTERNOON),
@@ -41,7 +41,7 @@ def table(times=None, values=None, separator="\t"):
 )
 def test_dates(read, cells, seconds):
     found = read(table(times=cells))
-    assert (found.events.times[0] / 1e6, found.skipped) == (seconds, [])
+    assert (found.events.whole().times[0] / 1e6, found.skipped) == (seconds, [])
 
 
 @pytest.mark.parametrize(
@@ -56,18 +56,20 @@ def test_dates(read, cells, seconds):
 def test_ambiguous_dates_need_a_format(read, cells, cause, time_format):
     with pytest.raises(InputError, match=f"{cause}.*--time-format"):
         read(table(times=cells))
-    assert read(table(times=cells), time_format=time_format).events.times[0] / 1e6 == APRIL_3
+    assert (
+        read(table(times=cells), time_format=time_format).events.whole().times[0] / 1e6 == APRIL_3
+    )
 
 
 def test_what_is_no_date_is_skipped(read):
     slips = ["2020-04-31", "43924", "2020-04-03 25:00", "3 Apr 2020 10:00 EST", "13:00 PM", "Total"]
     found = read(table(times=["2020-04-03", *slips]))
-    assert (found.events.times.tolist(), found.rejected) == ([APRIL_3 * 1e6], len(slips))
+    assert (found.events.whole().times.tolist(), found.rejected) == ([APRIL_3 * 1e6], len(slips))
 
 
 def test_dates_without_an_offset_are_local(read):
     found = read(table(times=["3 Apr 2020 17:30"]), configure(timezone="Europe/Paris", **VALUED))
-    assert found.events.times[0] / 1e6 == AFTERNOON
+    assert found.events.whole().times[0] / 1e6 == AFTERNOON
 
 
 @pytest.mark.parametrize(
@@ -76,18 +78,26 @@ def test_dates_without_an_offset_are_local(read):
         (["1,5", "1.234", "1.234,5"], [1.5, 1234, 1234.5]),
         (["1.5", "1,234", "12,34,567"], [1.5, 1234, 1_234_567]),
         (["1 234 567,5", "0,125"], [1_234_567.5, 0.125]),
-        (["$1,200.50", "(3)", "−4", "5-", "50%", "1'000"], [1200.5, -3, -4, -5, 0.5, 1000]),
+        (["1,200.50", "−4", "1'000"], [1200.5, -4, 1000]),
         (["TRUE", "no"], [1, 0]),
     ],
     ids=str,
 )
 def test_numbers(read, cells, values):
-    assert read(table(values=cells, separator=";")).events.values.tolist() == values
+    assert read(table(values=cells, separator=";")).events.whole().values.tolist() == values
+
+
+@pytest.mark.parametrize("cell", ["$12", "12 €", "USD 12", "(3)", "5-", "50%"])
+def test_a_sign_around_a_number_is_taken_off_by_an_expression(read, cell):
+    with pytest.raises(InputError, match=r"line 3.* more than a number.*--field"):
+        read(table(values=["1", cell]))
+    config = configure(fields={"v": "replace(v, '$', '')"}, **VALUED)
+    assert read(table(values=["$1,200.50"]), config).events.whole().values.tolist() == [1200.5]
 
 
 def test_what_is_no_number_is_skipped(read):
     found = read(table(values=["1.234", "n/a", "#DIV/0!", "about 3", "inf", "", "true"]))
-    assert (found.events.values.tolist(), found.rejected) == ([1.234, 1], 5)
+    assert (found.events.whole().values.tolist(), found.rejected) == ([1.234, 1], 5)
 
 
 @pytest.mark.parametrize(
@@ -102,8 +112,8 @@ def test_ambiguous_numbers_need_the_decimal_mark(read, cells, separator, with_co
     text = table(values=cells, separator=separator)
     with pytest.raises(InputError, match=r"line 2.*--decimal"):
         read(text)
-    assert read(text, decimal=",").events.values.tolist() == with_comma
-    assert read(text, decimal=".").events.values.tolist() == with_point
+    assert read(text, decimal=",").events.whole().values.tolist() == with_comma
+    assert read(text, decimal=".").events.whole().values.tolist() == with_point
 
 
 @pytest.mark.parametrize(

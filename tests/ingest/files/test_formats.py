@@ -1,8 +1,13 @@
+import bz2
 import gzip
 import io
+import json
+import lzma
+import zipfile
 from datetime import datetime
 
 import polars as pl
+import pyarrow as pa
 import pytest
 
 from support.events import VALUED, configure, listed, message
@@ -14,10 +19,19 @@ BODY = CLEAN.partition("\n")[2]
 JSON = b"\n".join(message(u=u, I=i, t=t, v=v) for u, i, t, v in EVENTS)
 
 
-def parquet():
+def zipped(members):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return file.getvalue()
+
+
+def parquet(write="write_parquet"):
     frame = pl.DataFrame(EVENTS, ["U", "i", "t", "v"], orient="row")
     file = io.BytesIO()
-    frame.with_columns(t=pl.Series([datetime(1970, 1, day) for day in (2, 1)])).write_parquet(file)
+    frame = frame.with_columns(t=pl.Series([datetime(1970, 1, day) for day in (2, 1)]))
+    getattr(frame, write)(file)
     return file.getvalue()
 
 
@@ -44,6 +58,18 @@ SAME = {
     "gzip": (gzip.compress(CLEAN.encode(), mtime=0), {}),
     "json lines": (b"\xef\xbb\xbf" + JSON + b"\r\n\r\n", {}),
     "parquet": (parquet(), {}),
+    "gzipped parquet": (gzip.compress(parquet(), mtime=0), {}),
+    "feather": (parquet("write_ipc"), {}),
+    "arrow stream": (parquet("write_ipc_stream"), {}),
+    "bzip2": (bz2.compress(CLEAN.encode()), {}),
+    "xz": (lzma.compress(CLEAN.encode()), {}),
+    "zstd": (pa.compress(CLEAN.encode(), "zstd", asbytes=True), {}),
+    "zip": (zipped({"data/events.csv": CLEAN, "__MACOSX/._events.csv": "\0"}), {}),
+    "json array": (json.dumps(list(map(json.loads, JSON.splitlines())), indent=2), {}),
+    "json array by lines": (b"[" + JSON.replace(b"\n", b",\n") + b"]", {}),
+    "arrays on lines": (b"[" + JSON.replace(b"\n", b"]\n[").replace(b"I", b"i") + b"]", {}),
+    "long header": (CLEAN.replace("v\n", "v," + "x," * 9 + "y" * 300_000 + "\n", 1), {}),
+    "w3c log": ("#Version: 1.0\n#Fields: " + CLEAN.replace(",", " ") + "#Date: x\n", {}),
 }
 
 
@@ -51,7 +77,7 @@ SAME = {
 def test_a_file_as_people_save_it_gives_the_clean_events(read, form):
     content, options = SAME[form]
     found = read(content, **options)
-    assert (listed(found.events), found.skipped) == (EVENTS, [])
+    assert (listed(found.events.whole()), found.skipped) == (EVENTS, [])
 
 
 REFUSED = {
@@ -65,11 +91,14 @@ REFUSED = {
     "utf-16": (CLEAN.encode("utf-16-le"), "--encoding"),
     "open quote": (CLEAN + '"a,b,1,1\n' + BODY, "--no-quotes"),
     "stray quotes": ("u,i,t,v,x\n" + BODY.replace("\n", ',5" disk\n'), "--no-quotes"),
-    "spreadsheet": (b"PK\x03\x04....", "save it as CSV"),
+    "spreadsheet": (zipped({"[Content_Types].xml": ""}), "save it as CSV"),
     "cut gzip": (gzip.compress(CLEAN.encode())[:-9], "ended"),
     "cut parquet": (parquet()[:-20], "damaged"),
-    "json array": (b'[\n  {\n    "u": 1\n  }\n]', "JSON Lines"),
+    "cut json array": (b'[\n  {\n    "u": 1\n', "neither one JSON document"),
     "all skipped": ("u,i,t,v\na,b,soon,1\n", "field 't' is not .* line 2"),
+    "cut zstd": (pa.compress(CLEAN.encode(), "zstd", asbytes=True)[:-9], "Truncated"),
+    "cut zip": (zipped({"a.csv": CLEAN})[:-30], "not a zip"),
+    "cut feather": (parquet("write_ipc")[:-20], "damaged"),
     "ktensor": ("ktensor\n3\n4 5 3\n2\n", "a model"),
     "cut sptensor": ("sptensor\n2\n2 2\n3\n1 1 1.0\n", "announces 3 entries, but 1"),
 }
@@ -86,7 +115,7 @@ def test_skipped_rows_are_counted_by_reason_with_an_example(read):
     config = configure({"loss": "poisson"}, **VALUED)
     rows = ",b,1970-01-01,1,\n,c,1970-01-01,1,\na,b,1970-01-01,-1,\na,b,c,1970-01-01,1,x\n,,,,x\n"
     found = read("Title\nu,i,t,v,note\n" + BODY + rows, config)
-    assert (listed(found.events), found.rejected) == (EVENTS, 5)
+    assert (listed(found.events.whole()), found.rejected) == (EVENTS, 5)
     assert [str(skipped).partition(" (")[0] for skipped in found.skipped] == [
         "skipped 1 row: it has more than 5 cells",
         "skipped 1 row: field 't' is missing",
@@ -98,7 +127,7 @@ def test_skipped_rows_are_counted_by_reason_with_an_example(read):
 
 def test_a_broken_json_line_costs_only_itself(read):
     found = read(b'{"u": \n' + JSON)
-    assert listed(found.events) == EVENTS
+    assert listed(found.events.whole()) == EVENTS
     assert found.skipped == [("not JSON", 1, "line 1")]
 
 
@@ -107,6 +136,9 @@ def test_a_broken_json_line_costs_only_itself(read):
 )
 def test_tensor_text_needs_no_options(read, header):
     found = read(header + "0 2 4 1.5e+000\n\n1\t0  0 -2 \n")
-    assert [ids.tolist() for ids in found.events.ids] == [["0", "1"], ["2", "0"]]
-    assert (found.events.starts.tolist(), found.events.values.tolist()) == ([4, 0], [1.5, -2])
+    assert [ids.tolist() for ids in found.events.whole().ids] == [["0", "1"], ["2", "0"]]
+    assert (found.events.whole().starts.tolist(), found.events.whole().values.tolist()) == (
+        [4, 0],
+        [1.5, -2],
+    )
     assert not found.skipped

@@ -21,7 +21,7 @@ def test_the_services_read_the_events_that_fit_reads(read, arrow, time_format):
     ((payloads, count),) = as_messages(config, found, arrow)
     events, rejects, _ = Decoder(config).decode(payloads)
     assert (count, rejects) == (2, [])
-    assert listed(events) == listed(found.events)[::-1]
+    assert listed(events) == listed(found.events.whole())[::-1]
 
 
 def test_arrow_batches_are_in_time_order_and_fit_in_a_message(read):

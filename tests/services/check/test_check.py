@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from confluent_kafka import Producer
@@ -60,13 +61,25 @@ def test_shows_how_events_are_read_and_changes_nothing(check, kafka, start_redis
             "time": "2024-05-02 00:30:00+02:00",
             "window": "2024-05-02",
             "value": 1.0,
+            "message": good.decode(),
         }
     ]
     texts = [finding["text"] for finding in report["findings"]]
     assert "1 of the first 2 can be read" in texts
-    assert any(text.startswith("partition 1, offset 1") and "user" in text for text in texts)
+    assert any("partition 1, offset 1" in text and "user" in text for text in texts)
     assert [t for t in producer.list_topics().topics if t.startswith(name)] == [f"{name}.events"]
     assert not RedisStore(config_for(redis={"url": redis.url}).redis, name).connection.redis.keys()
+
+
+def test_shows_messages_before_and_after_the_mapping(check, kafka, redis_url, name):
+    send(kafka, name, b'{"op": "d"}', b'{"op": "c", "after": {"id": 7}}')
+    mapping = {"WHERE": "op = 'c'", "FIELDS__USER": "'u' || after.id", "FIELDS__AT": "$timestamp"}
+    env = {f"TENSORTIDE_EVENTS__{key}": value for key, value in mapping.items()}
+    shown = " ".join(check(kafka.servers, redis_url, **env, COLUMNS="200").stdout.split())
+    assert "1 of the first 2 can be read, and 1 are filtered out" in shown
+    assert re.search(
+        r'filtered out .*"d".* The first messages .*{"id": 7}.* Their events .* u7', shown
+    )
 
 
 def test_fails_if_no_event_fits_the_configuration(check, kafka, redis_url, name):

@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import msgspec
 import pytest
+from google.protobuf import descriptor_pb2, text_format
 
 from support.events import VALUED, configure, listed, message
 from tensortide.config.root import RegistryConfig
@@ -25,10 +26,24 @@ AVRO = {
         {"name": "v", "type": "double"},
     ],
 }
+PROTO = text_format.Parse(
+    """
+    syntax: "proto3" package: "shop" dependency: "google/protobuf/timestamp.proto"
+    message_type {name: "Buyer" field {name: "user_id" number: 1 type: TYPE_INT64}}
+    message_type {
+        name: "Sale"
+        field {name: "buyer" number: 1 type: TYPE_MESSAGE type_name: ".shop.Buyer"}
+        field {name: "i" number: 2 type: TYPE_STRING label: LABEL_REPEATED}
+        field {name: "t" number: 3 type: TYPE_MESSAGE type_name: ".google.protobuf.Timestamp"}
+        field {name: "v" number: 4 type: TYPE_DOUBLE}
+    }""",
+    descriptor_pb2.FileDescriptorProto(),
+)
 SCHEMAS = {
     "1": {"schema": json.dumps(AVRO)},
     "2": {"schemaType": "JSON", "schema": '{"type": "object"}'},
-    "3": {"schemaType": "PROTOBUF", "schema": "message Sale {}"},
+    "3": {"schemaType": "XML", "schema": "<sale/>"},
+    "4": {"schemaType": "PROTOBUF", "schema": base64.b64encode(PROTO.SerializeToString()).decode()},
 }
 
 
@@ -59,9 +74,9 @@ def registry():
         server.shutdown()
 
 
-def decoder(registry, password="hunter2"):
+def decoder(registry, password="hunter2", **keys):
     table = RegistryConfig(f"http://127.0.0.1:{registry.server_port}", "me", password)
-    config = msgspec.structs.replace(configure(**VALUED), schema_registry=table)
+    config = msgspec.structs.replace(configure(**VALUED, **keys), schema_registry=table)
     return Decoder(config, translator(config))
 
 
@@ -83,12 +98,22 @@ def test_avro_json_schema_and_plain_json_share_a_topic(registry):
     assert not rejects
 
 
+def test_protobuf_needs_no_generated_class(registry):
+    # The file's second message: buyer 7, two items, second 9, and a value of 0, which is left out.
+    sale = framed(4, b"\x02\x02" + b"\x0a\x02\x08\x07\x12\x01a\x12\x01b\x1a\x02\x08\x09")
+    ours = decoder(registry, modes=["buyer.user_id", "i", "$key.user_id"], explode="i")
+    events, rejects, _ = ours.decode([sale], [framed(4, b"\0\x08\x05")])
+    assert (listed(events), rejects) == ([("7", "a", "5", 9, 0), ("7", "b", "5", 9, 0)], [])
+
+
 def test_bad_messages_are_rejected_with_their_own_bytes(registry):
     bad = {
         avro(None): "'u' is missing",
         avro(7)[:-3]: "not a record of schema 1",
-        framed(2, b"[]"): "not a record of schema 2",
-        framed(3, b"x"): "PROTOBUF",
+        framed(2, b"{"): "not a record of schema 2",
+        framed(3, b"x"): "XML",
+        framed(4, b"\x02\x08"): "not a record of schema 4",
+        framed(4, b"\0\xff"): "not a record of schema 4",
         framed(9, b"x"): "no schema 9",
         framed(2**31, b"x"): "no schema 2147483648",
         b"\0\0": "too short",

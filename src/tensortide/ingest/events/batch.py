@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -42,12 +42,17 @@ class Events:
         """Each window's start and events, oldest first. Events keep their order within one."""
         if not len(self):
             return
+        ordered, bounds = self.in_window_order()
+        for first, stop in pairwise(bounds.tolist()):
+            yield int(ordered.starts[first]), ordered[first:stop]
+
+    def in_window_order(self) -> tuple["Events", np.ndarray]:
+        """One or more events, sorted; and where each window begins, and the last one ends."""
         ordered = self
         if (self.starts[1:] < self.starts[:-1]).any():
             ordered = self._sorted_by_window()
         changes = np.flatnonzero(ordered.starts[1:] != ordered.starts[:-1]) + 1
-        for first, stop in pairwise([0, *changes.tolist(), len(self)]):
-            yield int(ordered.starts[first]), ordered[first:stop]
+        return ordered, np.concatenate([[0], changes, [len(self)]])
 
     def _sorted_by_window(self) -> "Events":
         """Writing to a few places that move forward is far quicker than reading at random."""
@@ -63,6 +68,14 @@ class Events:
         columns = map_columns(moved, columns, len(self))
         ids = tuple(old.recoded(codes) for codes, old in zip(columns, self.ids, strict=False))
         return Events(ids, *columns[len(ids) :])
+
+
+class ByWindow(Protocol):
+    """Events, or a store of more than memory holds."""
+
+    def __len__(self) -> int: ...
+
+    def by_window(self) -> Iterator[tuple[int, Events]]: ...
 
 
 def map_columns(

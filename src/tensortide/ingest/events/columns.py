@@ -1,19 +1,20 @@
-"""The one place where rows become events, whether they came from JSON, Arrow or a file."""
+"""Checking rows that have the fields of an event."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 import polars as pl
 
-from tensortide.config.events import ModeSource
 from tensortide.config.root import Config
-from tensortide.core.limits import MAX_ID_BYTES
 from tensortide.core.losses import refused_values
+from tensortide.errors import InputError
+from tensortide.ingest.cells import as_numbers
 from tensortide.ingest.events.batch import Events, map_columns
 from tensortide.ingest.events.fault import Fault
+from tensortide.ingest.events.id_encoding import PROBLEMS, IdDictionary, encode_column
 from tensortide.ingest.events.ids import Ids, encode_ids
-from tensortide.ingest.events.times import NO_TIME, TimeReader, plain_column
+from tensortide.ingest.events.times import NO_TIME, TimeReader
 
 _HOURS = [str(hour) for hour in range(24)]
 _WEEKDAYS = ["", "Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
@@ -22,72 +23,93 @@ _PART_IDS = {
     part: encode_ids(pl.Series(names))
     for part, names in {"hour": _HOURS, "weekday": _WEEKDAYS, "month": _MONTHS}.items()
 }
-_TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+_Check = tuple[str, str, np.ndarray]
 
 
 class ColumnReader:
-    def __init__(self, config: Config) -> None:
-        self._value, self._loss = config.events.value or "", config.settings.loss
-        self._modes, self._time_fields = config.events.sources, config.events.time_fields
-        self.calendar = config.events.calendar()
-        self.times = TimeReader(self.calendar, config.events.time_format)
+    """With `remember_ids`, an id keeps its code from one frame to the next."""
+
+    def __init__(self, config: Config, remember_ids: bool = False) -> None:
+        events = config.events
+        self._value, self._loss = events.value or "", config.settings.loss
+        self._modes, self._time_fields = events.sources, events.time_fields
+        self._encoders = [
+            IdDictionary().encode if remember_ids else encode_column for _ in self._modes
+        ]
+        self.calendar = events.calendar()
+        self.times = TimeReader(self.calendar, events.time_format)
+        self.times.check_format()
+        self._start = None if events.start is None else self._read_start(events.start)
 
     def read(self, frame: pl.DataFrame) -> tuple[Events, list[Fault]]:
         """The good rows of a frame that has every field, and each other row's first fault."""
         times = {field: self.times.read(frame[field]) for field in self._time_fields}
-        values = frame[self._value] if self._value else None
-        return self.assemble(frame, times, values)
+        return self.assemble(frame, times, as_numbers(frame[self._value]) if self._value else None)
 
     def assemble(
         self,
         frame: pl.DataFrame,
         times: dict[str, np.ndarray],
-        value_column: pl.Series | None,
+        numbers: pl.Series | None,
         broken: Sequence[Fault] = (),
-        padded: bool = False,
     ) -> tuple[Events, list[Fault]]:
-        """As `read`, for a caller that has read the times and knows of `broken` rows itself.
+        """As `read`, for a caller that has read the times and values and knows of `broken` rows.
 
-        With `padded`, space around an id is no part of it.
+        A row from before `start` is neither an event nor a fault.
         """
         checks = [(f, f"is not {self.times.wanted}", t == NO_TIME) for f, t in times.items()]
-        read_ids = partial(self._read_ids, frame, times, padded)
-        modes = map_columns(read_ids, self._modes, len(frame))
-        ids = []
-        for mode, (mode_ids, bad_names) in zip(self._modes, modes, strict=True):
-            ids.append(mode_ids)
-            checks += [(mode.field, reason, bad[mode_ids.codes]) for reason, bad in bad_names]
+        read_ids = partial(self._read_ids, frame, times)
+        modes = map_columns(read_ids, range(len(self._modes)), len(frame))
+        ids = [mode_ids for mode_ids, _ in modes]
+        checks += [check for _, mode_checks in modes for check in mode_checks]
 
-        if value_column is None:
+        if numbers is None:
             values = np.ones(len(frame))
         else:
-            values = _as_values(plain_column(value_column))
+            values = numbers.to_numpy()
             refused, wanted = refused_values(self._loss, values)
             checks.append((self._value, "is not a number", np.isnan(values)))
             checks.append((self._value, f"is out of range: {wanted}", refused))
 
-        faults, good = _first_faults(frame, broken, checks)
-        when, rows = times[self._time_fields[0]], np.flatnonzero(good)
+        when, good = times[self._time_fields[0]], np.ones(len(frame), bool)
+        if self._start is not None:
+            good = (when >= self._start) | (when == NO_TIME)
+        faults = _first_faults(frame, broken, checks, good)
+        rows = np.arange(len(frame)) if good.all() else np.flatnonzero(good)
         if len(rows) < len(frame):
             ids = [mode_ids.recoded(mode_ids.codes[rows]) for mode_ids in ids]
             when, values = when[rows], values[rows]
         return Events(tuple(ids), when, self.calendar.starts(when), values, rows), faults
 
+    def _read_start(self, start: str | int) -> int:
+        moment = int(TimeReader(self.calendar, None).read(pl.Series([str(start)]))[0])
+        if moment == NO_TIME:
+            wanted = "a whole time step" if self.calendar.counts_steps else "an ISO 8601 time"
+            raise InputError(f"[events] start = {start!r} is not {wanted}")
+        return moment
+
     def _read_ids(
-        self, frame: pl.DataFrame, times: dict[str, np.ndarray], padded: bool, mode: ModeSource
-    ) -> tuple[Ids, list[tuple[str, np.ndarray]]]:
-        if mode.part:
-            codes = getattr(self.times.wall_clock(times[mode.field]).dt, mode.part)().to_numpy()
-            return _PART_IDS[mode.part].recoded(codes.astype(np.uint32)), []
-        ids = encode_ids(_as_ids(frame[mode.field]), padded)
-        return ids, list(_bad_names(ids.names))
+        self, frame: pl.DataFrame, times: dict[str, np.ndarray], number: int
+    ) -> tuple[Ids, list[_Check]]:
+        field, part = self._modes[number]
+        if part:
+            codes = getattr(self.times.wall_clock(times[field]).dt, part)().to_numpy()
+            return _PART_IDS[part].recoded(codes.astype(np.uint32)), []
+        ids, problems = self._encoders[number](frame[field])
+        if not problems.any():
+            return ids, []
+        found = problems[ids.codes]
+        kinds = np.unique(found[found > 0]).tolist()
+        return ids, [(field, PROBLEMS[kind], found == kind) for kind in kinds]
 
 
 def _first_faults(
-    frame: pl.DataFrame, broken: Sequence[Fault], checks: list[tuple[str, str, np.ndarray]]
-) -> tuple[list[Fault], np.ndarray]:
-    faults, good = list(broken), np.ones(len(frame), bool)
+    frame: pl.DataFrame, broken: Sequence[Fault], checks: list[_Check], good: np.ndarray
+) -> list[Fault]:
+    """Takes the faulty rows out of `good`."""
+    faults = []
     for fault in broken:
+        faults.append(fault._replace(rows=fault.rows[good[fault.rows]]))
         good[fault.rows] = False
     for field, reason, bad in checks:
         if bad.any():
@@ -96,39 +118,4 @@ def _first_faults(
             absent = frame[field][rows].is_null().to_numpy()
             faults.append(Fault(field, f"field {field!r} is missing", rows[absent]))
             faults.append(Fault(field, f"field {field!r} {reason}", rows[~absent]))
-    return [fault for fault in faults if len(fault.rows)], good
-
-
-def _as_ids(column: pl.Series) -> pl.Series:
-    """Strings or integers, with null for what is no id."""
-    column = plain_column(column)
-    if column.dtype.is_float():
-        # Data frames turn a column of integers with gaps into floats.
-        column = column.set((column != column.floor()) | (column.abs() > 2**53), None)
-        return column.cast(pl.Int64, strict=False)
-    return column if column.dtype.is_integer() else column.cast(pl.String)
-
-
-def _bad_names(names: pl.Series) -> Iterator[tuple[str, np.ndarray]]:
-    lengths = names.str.len_bytes().to_numpy()
-    for reason, bad in (
-        ("is not a string or an integer", np.isnan(lengths)),
-        ("is empty", lengths == 0),
-        (f"is longer than {MAX_ID_BYTES} bytes", lengths > MAX_ID_BYTES),
-    ):
-        if bad.any():
-            yield reason, bad
-    # One search through all the names is far quicker than one for each.
-    if "\0" in names.str.join().item():
-        yield "holds a NUL character", names.str.contains("\0", literal=True).to_numpy() == 1
-
-
-def _as_values(column: pl.Series) -> np.ndarray:
-    if column.dtype.is_temporal():
-        return np.full(len(column), np.nan)
-    values = column.cast(pl.Float64, strict=False)
-    if column.dtype == pl.String and values.null_count() > column.null_count():
-        unread = values.is_null().arg_true()
-        words = column[unread].str.strip_chars().str.to_lowercase().replace(_TRUTH)
-        values = values.scatter(unread, words.cast(pl.Float64, strict=False))
-    return values.to_numpy()
+    return [fault for fault in faults if len(fault.rows)]

@@ -1,8 +1,8 @@
-"""Messages from the events topic, a batch at a time."""
+"""Messages from the source topics, a batch at a time."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -14,11 +14,9 @@ from tensortide.core.limits import MAX_ARROW_ROWS, MAX_MESSAGE_BYTES
 from tensortide.errors import InputError
 from tensortide.ingest.events.arrow import ARROW_MARKS, read_batch, rows_as_json
 from tensortide.ingest.events.batch import Events, concatenate
-from tensortide.ingest.events.columns import ColumnReader
 from tensortide.ingest.events.json_rows import JSON_ERRORS, JsonRows
-
-Translate = Callable[[bytes], bytes]
-"""Turns a message in the Schema Registry's framing into JSON, or raises InputError."""
+from tensortide.ingest.events.message_fields import MessageFields, Translate, with_message_fields
+from tensortide.ingest.events.records import RecordReader
 
 
 class Reject(NamedTuple):
@@ -30,9 +28,9 @@ class Reject(NamedTuple):
     """The configured field that is at fault; empty if the whole message is."""
     reason: str
     payload: bytes | None
-    """The message as it came or, for a row of an Arrow batch, that row as JSON."""
+    """The message as it came or, for one of its several events, that event's fields as JSON."""
     row: int | None = None
-    """Its row in an Arrow batch."""
+    """Its place among those several."""
 
     @property
     def kind(self) -> str:
@@ -46,20 +44,34 @@ class Decoded(NamedTuple):
     events: Events
     rejects: list[Reject]
     filtered: int = 0
-    """How many records `where` or `start` left out."""
+    """How many records `where` or `start` left out, and how many lists were empty."""
+
+
+@dataclass
+class _Parsed:
+    rows: list[Any] = field(default_factory=list)
+    """The JSON objects."""
+    counts: dict[int, int] = field(default_factory=dict)
+    """How many of them came from a message, unless it is one."""
+    batches: list[tuple[int, pl.DataFrame]] = field(default_factory=list)
+    arrow_rows: int = 0
+    rejects: list[Reject] = field(default_factory=list)
+    filtered: int = 0
+    taken: int = 0
 
 
 class Decoder:
     """What a message gives does not depend on the others in its batch."""
 
     def __init__(self, config: Config, translate: Translate | None = None) -> None:
-        self._fields = config.events.fields
-        self._json = JsonRows(self._fields, config.events.number_fields)
-        self._columns = ColumnReader(config)
-        self._translate = translate
-        self.calendar = self._columns.calendar
-        self.needs_keys = "$key" in self._fields
-        self.needs_timestamps = "$timestamp" in self._fields
+        self._reader = RecordReader(config)
+        plan = self._plan = self._reader.plan
+        self._json = JsonRows(plan.inputs, plan.numbers, plan.lists, plan.exploded)
+        self._message_fields = MessageFields(plan.inputs, translate)
+        self._translate, self._has_filter = translate, bool(config.events.where)
+        self.calendar = self._reader.columns.calendar
+        self.needs_keys = self._message_fields.needs_keys
+        self.needs_timestamps = self._message_fields.needs_timestamps
 
     def decode(
         self,
@@ -82,80 +94,98 @@ class Decoder:
     ) -> tuple[Decoded, int]:
         """As `decode`, but stops once Arrow batches, which may be compressed, have given enough
         rows. Also returns how many messages it took."""
-        try:
-            messages: Any = payloads
-            if max(map(len, messages), default=0) <= MAX_MESSAGE_BYTES:
-                rows = list(map(self._json.decode, messages))
-                return self._from_json(rows, np.arange(len(rows)), payloads), len(payloads)
-        except (TypeError, *JSON_ERRORS):
-            pass
-        return self._one_by_one(payloads, enough_rows)
-
-    def _one_by_one(self, payloads: Sequence[bytes | None], room: float) -> tuple[Decoded, int]:
-        rows, sources, batches, rejects, taken = [], [], [], [], len(payloads)
-        for source, payload in enumerate(payloads):
-            if room <= 0:
-                taken = source
-                break
-            try:
-                message = self._opened(payload)
-                if message.startswith(ARROW_MARKS):
-                    frame = read_batch(message, self._fields)
-                    batches.append((source, frame))
-                    room -= len(frame)
-                else:
-                    rows.append(self._json.decode(message))
-                    sources.append(source)
-            except InputError as error:
-                rejects.append(Reject(source, "", str(error), payload))
-            except JSON_ERRORS as error:
-                rejects.append(Reject(source, *self._json.explain(error), payload))
-        alike = groupby(batches, key=lambda batch: batch[1].dtypes)
-        parts = [self._from_arrow(dict(run)) for _, run in alike]
-        if rows or not parts:
-            parts.append(self._from_json(rows, np.array(sources, np.int64), payloads))
+        parsed = self._parse(payloads, enough_rows)
+        beside = self._message_fields.columns(parsed.taken, keys, timestamps)
+        parts = []
+        # Read as one, batches of one schema share the fixed costs.
+        for _, run in groupby(parsed.batches, key=lambda batch: batch[1].dtypes):
+            numbers, frames = zip(*run, strict=True)
+            sources = np.repeat(numbers, list(map(len, frames)))
+            parts.append(self._read(pl.concat(frames), sources, beside, None))
+        if parsed.rows or not parts:
+            sources = np.arange(parsed.taken)
+            if parsed.counts:
+                counts = np.ones(parsed.taken, np.int64)
+                counts[list(parsed.counts)] = list(parsed.counts.values())
+                sources = sources.repeat(counts)
+            parts.append(self._read(self._json.frame(parsed.rows), sources, beside, payloads))
         events = concatenate([part.events for part in parts])
-        if rows and len(parts) > 1:
+        if parsed.rows and len(parts) > 1:
             events = events[events.sources.argsort(kind="stable")]
-        rejects += [reject for part in parts for reject in part.rejects]
-        return Decoded(events, sorted(rejects, key=_position)), taken
+        rejects = parsed.rejects + [reject for part in parts for reject in part.rejects]
+        rejects.sort(key=lambda reject: (reject.source, reject.row or 0))
+        filtered = parsed.filtered + sum(part.filtered for part in parts)
+        return Decoded(events, rejects, filtered), parsed.taken
 
-    def _opened(self, payload: bytes | None) -> bytes:
+    def _parse(self, payloads: Sequence[bytes | None], enough_rows: float) -> _Parsed:
+        """Plain objects pass through one loop in C, which anything else interrupts."""
+        parsed, texts = _Parsed(), payloads
+        if max(map(len, filter(None, payloads)), default=0) > MAX_MESSAGE_BYTES:
+            texts = [text if text and len(text) <= MAX_MESSAGE_BYTES else None for text in texts]
+        waiting: Any = iter(texts)
+        while parsed.taken < len(payloads) and parsed.arrow_rows < enough_rows:
+            before = len(parsed.rows)
+            try:
+                parsed.rows.extend(map(self._json.decode, waiting))
+                parsed.taken = len(payloads)
+            except (TypeError, *JSON_ERRORS):
+                source = parsed.taken + len(parsed.rows) - before
+                parsed.taken, parsed.counts[source] = source + 1, 0
+                try:
+                    self._parse_other(source, payloads[source], parsed)
+                except InputError as error:
+                    parsed.rejects.append(Reject(source, "", str(error), payloads[source]))
+        return parsed
+
+    def _parse_other(self, source: int, payload: bytes | None, parsed: _Parsed) -> None:
         if payload is None:
-            raise InputError("a tombstone: the message has no value")
+            if not self._has_filter:
+                raise InputError("a tombstone: the message has no value")
+            parsed.filtered += 1
+            return
         if len(payload) > MAX_MESSAGE_BYTES:
             raise InputError(f"the message is larger than {MAX_MESSAGE_BYTES:,} bytes")
-        if not payload.startswith(b"\0"):
-            return payload.removeprefix(b"\xef\xbb\xbf")
-        if self._translate is None:
-            raise InputError("not JSON; for Schema Registry events, set [schema_registry] url")
-        return self._translate(payload)
+        if payload.startswith(ARROW_MARKS):
+            frame = read_batch(payload, self._plan.inputs, self._plan.exploded)
+            parsed.batches.append((source, frame))
+            parsed.arrow_rows += len(frame)
+            return
+        text = payload.removeprefix(b"\xef\xbb\xbf")
+        if payload.startswith(b"\0"):
+            if self._translate is None:
+                raise InputError("not JSON; for Schema Registry events, set [schema_registry] url")
+            text = self._translate(payload)
+        rows = self._json.decode_all(text)
+        if rows and rows.count(None) == len(rows):
+            raise InputError("not a JSON object")
+        parsed.rows += rows
+        parsed.filtered += not rows
+        parsed.counts[source] = len(rows)
 
-    def _from_json(
-        self, rows: list[Any], sources: np.ndarray, payloads: Sequence[bytes | None]
+    def _read(
+        self,
+        records: pl.DataFrame,
+        sources: np.ndarray,
+        beside: list[pl.Series],
+        payloads: Sequence[bytes | None] | None,
     ) -> Decoded:
-        events, faults = self._columns.read(self._json.frame(rows))
-        rejects = [
-            Reject(source, field, reason, payloads[source])
-            for field, reason, faulty in faults
-            for source in sources[faulty].tolist()
-        ]
-        events = replace(events, sources=sources[events.sources])
-        return Decoded(events, sorted(rejects, key=_position))
-
-    def _from_arrow(self, batches: dict[int, pl.DataFrame]) -> Decoded:
-        """Batches of one schema, by source. Read as one, they share the fixed costs."""
-        frame = pl.concat(batches.values())
-        sources = np.repeat(list(batches), [len(batch) for batch in batches.values()])
-        events, faults = self._columns.read(frame)
-        rejects = []
-        for field, reason, faulty in faults:
-            origins = sources[faulty]
-            rows = faulty - sources.searchsorted(origins)
-            found = zip(origins.tolist(), rows_as_json(frame[faulty]), rows.tolist(), strict=True)
-            rejects += [Reject(source, field, reason, text, row) for source, text, row in found]
-        return Decoded(replace(events, sources=sources[events.sources]), rejects)
-
-
-def _position(reject: Reject) -> tuple[int, int]:
-    return reject.source, reject.row or 0
+        """`sources` has each record's message. Without `payloads`, no reject holds a whole one."""
+        reading = self._reader.read(with_message_fields(records, sources, beside))
+        mapped, rejects = reading.mapped, []
+        if mapped.records is not None:
+            sources = sources[mapped.records]
+        for name, reason, faulty in reading.faults:
+            rows = mapped.unfiltered(faulty)
+            origins = sources[rows]
+            firsts = sources.searchsorted(origins)
+            alone = (sources.searchsorted(origins, "right") - firsts == 1) & (payloads is not None)
+            if payloads is not None:
+                rejects += [Reject(n, name, reason, payloads[n]) for n in origins[alone].tolist()]
+            if not alone.all():
+                texts = rows_as_json(pl.DataFrame(mapped.inputs)[faulty[~alone]])
+                places = (rows - firsts)[~alone].tolist()
+                found = zip(origins[~alone].tolist(), texts, places, strict=True)
+                rejects += [Reject(n, name, reason, text, place) for n, text, place in found]
+        events = reading.events
+        events = replace(events, sources=sources[mapped.unfiltered(events.sources)])
+        return Decoded(events, rejects, reading.filtered)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from tensortide.core.id_spelling import findable_as
 from tensortide.kernels import grouping
 
 # Secret, so that nobody can make up ids that collide. No result depends on them.
@@ -38,21 +39,20 @@ class Ids(NamedTuple):
         return Ids(codes, self.names, self.keys)
 
 
-def encode_ids(column: pl.Series, padded: bool = False) -> Ids:
-    """From strings or integers. With `padded`, space around an id is no part of it."""
+def encode_ids(column: pl.Series) -> Ids:
+    """From strings or integers that are spelled as ids already."""
     if len(column) < _WORTH_DEDUPLICATING:
         codes = np.arange(len(column), dtype=np.uint32)
     else:
-        codes, places = grouping.number_distinct(*_hashes(column))
+        codes, places = grouping.number_distinct(*hashes_of(column))
         column = column[places]
     names = column.cast(pl.String)
-    names = names.str.strip_chars() if padded else names
-    return Ids(codes, names, np.column_stack(_hashes(names)))
+    return Ids(codes, names, np.column_stack(hashes_of(names)))
 
 
 def hashed_ids(names: pl.Series) -> Ids:
     """Each of these strings in turn."""
-    return Ids(np.arange(len(names), dtype=np.uint32), names, np.column_stack(_hashes(names)))
+    return Ids(np.arange(len(names), dtype=np.uint32), names, np.column_stack(hashes_of(names)))
 
 
 def join_ids(parts: Sequence[Ids]) -> Ids:
@@ -81,7 +81,7 @@ class IdRows:
     def __init__(self, known: list[str]) -> None:
         self.count = 0
         self._slots = grouping.new_slots()
-        self._insert(np.column_stack(_hashes(pl.Series(known, dtype=pl.String))))
+        self._insert(np.column_stack(hashes_of(pl.Series(findable_as(known), dtype=pl.String))))
 
     def look_up(self, ids: Ids) -> IdLookup:
         rows, absent = grouping.look_up(self._slots, ids.keys, ids.codes)
@@ -120,5 +120,5 @@ def _in_order(names: pl.Series) -> tuple[Sequence[int] | np.ndarray, list[str]]:
     return places, list(map(texts.__getitem__, places))
 
 
-def _hashes(column: pl.Series) -> list[np.ndarray]:
-    return [column.hash(seed).to_numpy() for seed in _SEEDS]
+def hashes_of(column: pl.Series, salt: int = 0) -> list[np.ndarray]:
+    return [column.hash(seed ^ salt).to_numpy() for seed in _SEEDS]

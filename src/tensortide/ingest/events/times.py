@@ -6,8 +6,10 @@ import numpy as np
 import polars as pl
 
 from tensortide.config.events import UNIX_UNITS
-from tensortide.core.calendar import EARLIEST, HOUR, LATEST, MAX_STEP, Calendar
+from tensortide.core.calendar import DAY, EARLIEST, HOUR, LATEST, MAX_STEP, Calendar
 from tensortide.errors import InputError
+from tensortide.ingest.cells import as_text, plain_column
+from tensortide.ingest.events.written_dates import CLEAR, as_iso
 
 NO_TIME = np.iinfo(np.int64).min
 
@@ -19,24 +21,40 @@ _ISO = re.compile(
 )
 # Read in the next larger unit, each of these would lie past the year 5000.
 _UNIT_BOUNDS = np.array([1e11, 1e14, 1e17])
-_UNIT_SCALES = np.array([*UNIX_UNITS.values()])
+_UNIT_SCALES = np.array([1e6, 1e3, 1.0, 1e-3])
+# As Unix times, these would lie in the 1970s or past the year 2500.
+_DIGIT_DATES = {"%Y%m%d": 10**4, "%Y%m%d%H%M": 10**8, "%Y%m%d%H%M%S": 10**10}
+_DAY_NUMBERS = (10_000, 50_000)
+# After an offset, Java and Go also name the zone.
+_ZONE_AFTER_OFFSET = r"([-+]\d\d:?\d\d|Z)(?:\[[\w/+:-]+\]| [A-Z+-][A-Z\d]+(?: M=[-+][\d.]+)?)$"
 
 
 class TimeReader:
-    """Without a `time_format`, reads ISO 8601 and Unix numbers, whose size tells their unit.
+    """Without a `time_format`, reads ISO 8601, dates that one cell makes clear, and Unix numbers,
+    whose size tells their unit. With `digit_dates`, 20240304 is a date and no such number.
 
     A time without an offset is on the calendar's wall clock.
     """
 
-    def __init__(self, calendar: Calendar, time_format: str | None) -> None:
-        self.calendar = calendar
+    def __init__(
+        self, calendar: Calendar, time_format: str | None, digit_dates: bool = True
+    ) -> None:
+        self.calendar, self._digit_dates = calendar, digit_dates
         self._unit = UNIX_UNITS.get(time_format or "")
         self._pattern = None if self._unit else time_format
         self.wanted = f"a time in the format {time_format}"
         if calendar.counts_steps:
             self.wanted = "a whole time step; for times, give the window a unit, such as 1d"
         elif not time_format:
-            self.wanted = "an ISO 8601 time or a Unix time"
+            self.wanted = "an ISO 8601 time or a Unix time; others need a time_format"
+
+    def check_format(self) -> None:
+        if self._pattern and "%Z" in self._pattern and not re.search("%[:#]*z", self._pattern):
+            raise InputError(
+                f"time_format {self._pattern!r}: %Z cannot be read, as a name such as CST means "
+                "several zones; write the name itself in the pattern, and set timezone"
+            )
+        self.read(pl.Series([""]))
 
     def read(self, column: pl.Series) -> np.ndarray:
         """int64, with NO_TIME for what cannot be read."""
@@ -48,7 +66,7 @@ class TimeReader:
         if column.dtype in (pl.Datetime, pl.Date):
             times = self._from_datetimes(column)
         elif self._pattern:
-            times = self._from_pattern(column.cast(pl.String).str.strip_chars(), self._pattern)
+            times = self._from_pattern(as_text(column).str.strip_chars(), self._pattern)
         elif column.dtype == pl.String:
             times = self._from_text(column)
         else:
@@ -61,6 +79,8 @@ class TimeReader:
         """A column that `read` turns into `times`."""
         if self.calendar.counts_steps:
             return pl.Series(times)
+        if self._unit == DAY:
+            return pl.Series(_integers(self.wall_clock(times).dt.replace_time_zone(None)) / DAY)
         if self._unit:
             return pl.Series(times / self._unit)
         moments = pl.Series(times).cast(pl.Datetime("us", "UTC"))
@@ -82,18 +102,30 @@ class TimeReader:
             times = self._from_numbers(_as_numbers(column))
         if times.min(initial=0) > NO_TIME:
             return times
-        left = np.flatnonzero(times == NO_TIME)
-        texts = column[left].str.strip_chars().str.to_uppercase().str.replace(r" ?UTC$", "Z")
-        texts = texts.str.replace(r"(:\d\d),(\d)", "$1.$2")
-        times[left] = self._from_numbers(_as_numbers(texts))
+        left = np.flatnonzero((times == NO_TIME) & column.is_not_null().to_numpy())
+        if len(left):
+            times[left] = self._from_any_iso(column[left])
+            left = left[times[left] == NO_TIME]
+        if len(left):
+            texts = column[left].unique()
+            times[left] = self._from_any_iso(column[left].replace(texts, as_iso(texts, CLEAR)))
+        return times
+
+    def _from_any_iso(self, column: pl.Series) -> np.ndarray:
+        texts = column.str.strip_chars().str.to_uppercase().str.replace(_ZONE_AFTER_OFFSET, "$1")
+        texts = texts.str.replace(r" ?UTC$", "Z").str.replace(r"(:\d\d),(\d)", "$1.$2")
+        times = self._from_numbers(_as_numbers(texts))
         shapes = texts.str.replace_all(r"[0-9]", "0").str.head(50)
         patterns = {shape: _iso_pattern(shape) for shape in shapes.drop_nulls().unique()}
         for pattern in set(filter(None, patterns.values())):
             chosen = shapes.is_in([s for s in patterns if patterns[s] == pattern]).fill_null(False)
-            times[left[chosen.to_numpy()]] = self._from_pattern(texts.filter(chosen), pattern)
+            times[chosen.to_numpy()] = self._from_pattern(texts.filter(chosen), pattern)
         return times
 
     def _from_pattern(self, texts: pl.Series, pattern: str) -> np.ndarray:
+        if "%H" in pattern and "%M" not in pattern:
+            # polars takes no hour without minutes.
+            texts, pattern = texts + " 00", pattern + " %M"
         # Remembering the texts seen only repays patterns that polars reads slowly.
         slow = bool(re.search(r"%[^YmdHMS]", pattern))
         try:
@@ -131,12 +163,38 @@ class TimeReader:
         if not ordinary:
             scaled[~(np.abs(scaled) < LATEST)] = NO_TIME
         times = np.rint(scaled, out=scaled).astype(np.int64)
-        if self.calendar.unit == "y" and not self._unit:
-            years = np.flatnonzero((numbers >= 1000) & (numbers <= 9999))
-            times[years] = self._from_pattern(
-                pl.Series(numbers[years].astype(int)).cast(pl.String), "%Y"
+        if self._unit == DAY:
+            return self._from_datetimes(
+                pl.Series(times).set(pl.Series(times == NO_TIME), None).cast(pl.Datetime("us"))
             )
+        if self._digit_dates and not self._unit:
+            self._read_digit_dates(numbers, times)
         return times
+
+    def _read_digit_dates(self, numbers: np.ndarray, times: np.ndarray) -> None:
+        """Mends the `times` of numbers that are dates, or may be."""
+        low, high = np.fmin.reduce(numbers, initial=np.inf), np.fmax.reduce(numbers, initial=0)
+
+        def dates(pattern: str, first: float, stop: float) -> tuple[np.ndarray, np.ndarray]:
+            if high < first or low >= stop:
+                return np.arange(0), np.arange(0)
+            rows = np.flatnonzero((numbers >= first) & (numbers < stop) & (numbers % 1 == 0))
+            found = self._from_pattern(
+                pl.Series(numbers[rows].astype(np.int64)).cast(pl.String), pattern
+            )
+            return rows[found != NO_TIME], found[found != NO_TIME]
+
+        patterns = [
+            (pattern, 1900 * scale, 2100 * scale) for pattern, scale in _DIGIT_DATES.items()
+        ]
+        if self.calendar.length >= DAY and low < 10**6:
+            days = (numbers >= _DAY_NUMBERS[0]) & (numbers < _DAY_NUMBERS[1])
+            times[days] = times[dates("%y%m%d", 10**5, 10**6)[0]] = NO_TIME
+            years = (1000, 10_000) if self.calendar.unit == "y" else (1900, 2100)
+            patterns += [("%Y", *years), ("%Y%m", 190_000, 210_000)]
+        for pattern in patterns:
+            rows, found = dates(*pattern)
+            times[rows] = found
 
 
 def _is_utc(pattern: str) -> bool:
@@ -153,15 +211,6 @@ def _iso_pattern(text: str) -> str | None:
     )
     clock = between and f"{between}%H{colon}%M{seconds and colon + '%S'}{fraction and '%.f'}"
     return f"%Y{dash}%m{dash}%d{clock}{zone if zone in ('', 'Z') else '%#z'}"
-
-
-def plain_column(column: pl.Series) -> pl.Series:
-    """A column that can be cast to text. Lists, structs and the like become null."""
-    if column.dtype in (pl.Categorical, pl.Enum):
-        return column.cast(pl.String)
-    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration, pl.Object):
-        return pl.Series(dtype=pl.String).clear(len(column))
-    return column
 
 
 def _as_numbers(column: pl.Series) -> pl.Series:

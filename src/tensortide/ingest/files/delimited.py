@@ -1,22 +1,22 @@
 """CSV and its relatives. Every cell is read as text, so that ids stay as they are written."""
 
 import csv
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 
+from tensortide.core.limits import MAX_LINE_BYTES
 from tensortide.errors import InputError
 from tensortide.ingest.events.fault import Fault
 from tensortide.ingest.files.content import ENCODING_HELP, Content
-from tensortide.ingest.files.names import candidates, find_columns
-from tensortide.ingest.files.options import Advance, FileOptions, FileRows
+from tensortide.ingest.files.options import FileOptions, FileRows
+from tensortide.ingest.mapping.names import candidates, find_columns
 
 SPACES = " "
 _SEPARATORS = (",", "\t", ";", "|", "::", SPACES)
 _LINES_ABOVE_HEADER = 100
-_ROWS_AT_ONCE = 500_000
 
 
 class TextLayout(NamedTuple):
@@ -25,13 +25,18 @@ class TextLayout(NamedTuple):
     skipped_lines: int
     """Those above the first row, the header included."""
     comments: tuple[str, ...] = ()
+    null: str | None = None
 
 
 def find_layout(head: list[str], fields: Sequence[str], options: FileOptions) -> TextLayout:
     """The header is the first line that, under some separator, names the most fields."""
     separators = [options.separator] if options.separator else _SEPARATORS
     lines = head[:_LINES_ABOVE_HEADER]
+    if len(head[0]) > MAX_LINE_BYTES:
+        raise InputError(f"a line is longer than {MAX_LINE_BYTES:,} bytes")
     if names := options.columns:
+        if len(names) == 1 and not options.separator:
+            return TextLayout("\n", names, 0)
         widths = {s: [len(_split(line, s, options)) for line in lines] for s in separators}
         separator = max(separators, key=lambda s: widths[s].count(len(names)))
         if len(names) not in widths[separator]:
@@ -40,6 +45,8 @@ def find_layout(head: list[str], fields: Sequence[str], options: FileOptions) ->
                 "name them all, or set --separator"
             )
         return TextLayout(separator, names, 0)
+    if marked := _marked_layout(lines):
+        return marked
 
     def merit(layout: TextLayout) -> tuple[int, bool, bool]:
         named = sum(bool(candidates(field, layout.names)) for field in fields)
@@ -61,31 +68,44 @@ def find_layout(head: list[str], fields: Sequence[str], options: FileOptions) ->
 
 
 def read_delimited(
-    content: Content,
-    layout: TextLayout,
-    fields: Sequence[str],
-    options: FileOptions,
-    advance: Advance,
-) -> FileRows:
+    content: Content, layout: TextLayout, fields: Sequence[str], options: FileOptions
+) -> Iterator[FileRows]:
     advice = "" if options.columns else ". If the file has no header, name them with --columns"
     places = find_columns(fields, layout.names, advice)
-    cells = _scan(content, layout, options)
-    width = len(layout.names)
-    wanted = [pl.nth(place).alias(str(n)) for n, place in enumerate(places.values())]
-    # A separator inside a cell that is not quoted shifts the cells that follow it.
-    overflow = pl.nth(width).ne("").alias("overflow")
-    frame = _collect(cells.select(*wanted, overflow), advance)
-    too_long = frame.drop_in_place("overflow").arg_true().to_numpy()
-    frame.columns = list(places)
+    width, first_line = len(layout.names), layout.skipped_lines + 1
+    quotes = options.quotes and _is_csv(layout)
+    for block in content.blocks(layout.skipped_lines, quotes):
+        # A separator inside a cell that is not quoted shifts the cells that follow it.
+        cells = _cells(block, layout, quotes, sorted({*places.values(), width}))
+        frame = pl.DataFrame({field: cells[str(place)] for field, place in places.items()})
+        too_long = cells[str(width)].ne("").arg_true().to_numpy()
+        faults = [Fault("", f"it has more than {width} cells", too_long)]
+        if all(column.has_nulls() for column in frame[:, 1:]) and _blank(frame).any():
+            blank = _blank(_cells(block, layout, quotes, list(range(width + 1))))
+            faults.append(Fault("", "", blank.arg_true().to_numpy()))
+        if layout.null:
+            frame = pl.DataFrame([column.set(column == layout.null, None) for column in frame])
+        yield FileRows(frame, first_line, faults, point_is_decimal=layout.separator != ";")
+        first_line += len(frame)
 
-    faults = [Fault("", f"it has more than {width} cells", too_long)]
+
+def _marked_layout(lines: list[str]) -> TextLayout | None:
+    """Zeek's and W3C's logs."""
+    for number, line in enumerate(lines, 1):
+        if mark := re.match(r"#fields:?([ \t])", line, re.IGNORECASE):
+            names = line[mark.end() :].split("\t" if mark[1] == "\t" else None)
+            return TextLayout(mark[1], names, number, ("#",), "-")
+    return None
+
+
+def _blank(frame: pl.DataFrame) -> pl.Series:
     is_blank = pl.all_horizontal(pl.all().str.strip_chars().fill_null("") == "")
-    if any(c.has_nulls() for c in frame) and frame.select(is_blank.any()).item():
-        blank = _collect(cells.select(is_blank), lambda _: None)
-        faults.append(Fault("", "", np.flatnonzero(blank.to_series().to_numpy())))
-    return FileRows(
-        frame, layout.skipped_lines + 1, faults, point_is_decimal=layout.separator != ";"
-    )
+    return frame.select(is_blank).to_series()
+
+
+def _is_csv(layout: TextLayout) -> bool:
+    is_simple = layout.separator not in (SPACES, "\n") and not layout.comments
+    return is_simple and len(layout.separator.encode()) == 1
 
 
 def _split(line: str, separator: str, options: FileOptions) -> list[str]:
@@ -96,41 +116,16 @@ def _split(line: str, separator: str, options: FileOptions) -> list[str]:
     try:
         return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     except csv.Error:
-        return []
+        return line.split(separator)
 
 
-def _scan(content: Content, layout: TextLayout, options: FileOptions) -> pl.LazyFrame:
-    """One row per line, with one column more than the layout names."""
-    width, separator = len(layout.names), layout.separator
-    if separator != SPACES and len(separator.encode()) == 1:
-        return pl.scan_csv(
-            content.data,
-            has_header=False,
-            separator=separator,
-            quote_char='"' if options.quotes else None,
-            skip_lines=layout.skipped_lines,
-            schema={f"column_{n}": pl.String for n in range(width + 1)},
-            truncate_ragged_lines=True,
-            missing_columns="insert",
-            extra_columns="ignore",
-            raise_if_empty=False,
-            glob=False,
-        )
-    line = pl.col("line").str.strip_prefix("\ufeff")
-    if separator == SPACES:
-        line = line.str.strip_chars().str.replace_all(r"[ \t]{2,}|\t", SPACES)
-    for mark in layout.comments:
-        line = pl.when(~pl.col("line").str.strip_chars_start().str.starts_with(mark)).then(line)
-    lines = pl.scan_lines(content.data, glob=False).slice(layout.skipped_lines)
-    return lines.select(line.str.split_exact(separator, width).struct.unnest())
-
-
-def _collect(query: pl.LazyFrame, advance: Advance) -> pl.DataFrame:
-    parts = [query.collect_schema().to_frame()]
+def _cells(block: bytes, layout: TextLayout, quotes: bool, places: list[int]) -> pl.DataFrame:
+    """One row per line. The columns are called by their places; one more than the layout names
+    may be asked for."""
     try:
-        for part in query.collect_batches(chunk_size=_ROWS_AT_ONCE):
-            parts.append(part)
-            advance(len(part))
+        return (
+            _scan(block, layout, quotes).select(pl.nth(n).alias(str(n)) for n in places).collect()
+        )
     except (pl.exceptions.PolarsError, OSError) as error:
         if "utf" in str(error).lower():
             raise InputError(ENCODING_HELP) from None
@@ -138,4 +133,25 @@ def _collect(query: pl.LazyFrame, advance: Advance) -> pl.DataFrame:
             "a quote is not closed or stands inside a cell; if quotes are plain text in this "
             f"file, set --no-quotes ({str(error).splitlines()[0][:120]!r})"
         ) from None
-    return pl.concat(parts)
+
+
+def _scan(block: bytes, layout: TextLayout, quotes: bool) -> pl.LazyFrame:
+    width, separator = len(layout.names), layout.separator
+    if _is_csv(layout):
+        return pl.scan_csv(
+            block,
+            has_header=False,
+            separator=separator,
+            quote_char='"' if quotes else None,
+            schema={f"column_{n}": pl.String for n in range(width + 1)},
+            truncate_ragged_lines=True,
+            missing_columns="insert",
+            extra_columns="ignore",
+            raise_if_empty=False,
+        )
+    line = pl.col("line")
+    if separator == SPACES:
+        line = line.str.strip_chars().str.replace_all(r"[ \t]{2,}|\t", SPACES)
+    for mark in layout.comments:
+        line = pl.when(~pl.col("line").str.strip_chars_start().str.starts_with(mark)).then(line)
+    return pl.scan_lines(block).select(line.str.split_exact(separator, width).struct.unnest())

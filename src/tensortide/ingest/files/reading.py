@@ -1,137 +1,186 @@
-"""A file of any supported format as events, with an account of the rows that were skipped."""
+"""Files of any supported format as events, with an account of the rows that were skipped."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
-from msgspec.structs import replace
 
 from tensortide.config.root import Config
+from tensortide.core.limits import FILE_MEMORY_BYTES
 from tensortide.errors import InputError
-from tensortide.ingest.events.batch import Events
-from tensortide.ingest.events.columns import ColumnReader
-from tensortide.ingest.events.fault import Fault
-from tensortide.ingest.files import records, tensor_text
-from tensortide.ingest.files.content import Content
-from tensortide.ingest.files.dates import SPREADSHEET, read_dates
+from tensortide.ingest.events.records import Reading
+from tensortide.ingest.files import json_text, records, tensor_text
+from tensortide.ingest.files.account import NullWords, Skipped, shown_row
+from tensortide.ingest.files.content import Content, find_contents, named_errors
 from tensortide.ingest.files.delimited import find_layout, read_delimited
-from tensortide.ingest.files.numbers import plain_numbers
+from tensortide.ingest.files.event_store import EventStore
+from tensortide.ingest.files.evidence import UnsettledError
 from tensortide.ingest.files.options import Advance, FileOptions, FileRows
-
-
-class Skipped(NamedTuple):
-    reason: str
-    rows: int
-    example: str
-
-    def __str__(self) -> str:
-        rows = "1 row" if self.rows == 1 else f"{self.rows:,} rows"
-        return f"skipped {rows}: {self.reason} ({self.example})"
+from tensortide.ingest.files.table_reader import TableReader
+from tensortide.ingest.mapping.plan import RecordMapping
 
 
 @dataclass
 class FileEvents:
-    events: Events
-    """In the file's order."""
-    times: dict[str, np.ndarray]
-    """Each time field as it was read, by `events.sources`."""
-    skipped: list[Skipped]
+    file: "EventFile"
+    config: Config
+    events: EventStore = field(default_factory=EventStore)
+    """Their `sources` are their rows, counted from 0 over all the files."""
+    rows: int = 0
+    """Blank lines and comments are none."""
+    filtered: int = 0
+    skipped: list[Skipped] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     @property
     def rejected(self) -> int:
         return sum(skipped.rows for skipped in self.skipped)
 
+    def skip(self, reason: str, rows: int, example: str) -> None:
+        for place, earlier in enumerate(self.skipped):
+            if earlier.reason == reason:
+                self.skipped[place] = earlier._replace(rows=earlier.rows + rows)
+                return
+        self.skipped.append(Skipped(reason, rows, example))
+
+
+@dataclass
+class FilePart:
+    """Some rows of one file, less the broken ones."""
+
+    content: Content
+    rows: FileRows
+    numbers: np.ndarray
+    """Of those rows, over all the files."""
+    count: int
+    """With the broken ones."""
+    broken: list[Skipped]
+
 
 class EventFile:
-    """The content tells the format, whatever the file is called. "-" is standard input."""
+    """Files, folders or globs. The content tells the format. "-" is standard input."""
 
-    def __init__(self, path: Path, options: FileOptions | None = None) -> None:
-        self._name = "standard input" if str(path) == "-" else str(path)
+    def __init__(self, paths: Path | Sequence[Path], options: FileOptions | None = None) -> None:
+        paths = [paths] if isinstance(paths, Path) else paths
         self._options = options or FileOptions()
-        with self._named_errors():
-            self._content = Content(path, self._options.encoding)
-            self._head = [] if self._content.is_parquet else self._content.head()
-            self._tensor = tensor_text.recognise(self._head, self._options.columns)
+        self._contents = [c for path in paths for c in find_contents(path, self._options.encoding)]
+        if not self._contents:
+            raise InputError(f"{paths[0]}: there are no files")
+        self._name = self._contents[0].name if len(self._contents) == 1 else str(paths[0])
 
     def defaults(self, time: str | None = None) -> dict[str, Any]:
         """What the file itself says of the [events] table."""
-        return self._tensor.defaults(time) if self._tensor else {}
+        with named_errors(self._contents[0].name):
+            tensor = self._tensor(self._contents[0])
+        return tensor.defaults(time) if tensor else {}
 
     def read(self, config: Config, advance: Advance = lambda _: None) -> FileEvents:
-        config = _with_time_format(config, self._options.time_format)
-        with self._named_errors():
-            rows = self._rows(config, advance)
-            times = self._times(rows, config)
-            events, faults = ColumnReader(config).assemble(
-                rows.frame, times, self._values(rows, config), rows.faults, padded=rows.text
-            )
-            skipped = [
-                _account(fault, rows, fault.field in times) for fault in faults if fault.reason
-            ]
-            found = FileEvents(events, times, skipped)
-            self._check_complete(found)
+        found, null_words = FileEvents(self, config), NullWords(config.events)
+        absent: set[str] | None = None
+        for part, reading in self.readings(self.reader(config)):
+            events, frame = reading.events, part.rows.frame
+            origins = reading.mapped.origins(events.sources)
+            with named_errors(self._name):
+                found.events.add(replace(events, sources=part.numbers[origins]))
+            found.rows, found.filtered = found.rows + part.count, found.filtered + reading.filtered
+            for skipped in (*part.broken, *self._skipped(part, reading)):
+                found.skip(*skipped)
+            null_words.look_at(events.ids)
+            empty = {column.name for column in frame if column.null_count() == len(column)}
+            absent = empty if absent is None else absent & empty
+            advance(part.count)
+        if found.rows:
+            found.notes = [f"no row has the field {name!r}" for name in sorted(absent or ())]
+        found.notes += null_words.notes()
+        if not len(found.events):
+            filtered = [f"{found.filtered:,} rows were filtered out"] if found.filtered else []
+            causes = ["there are no events", *found.notes, *filtered, *map(str, found.skipped)]
+            raise InputError(f"{self._name}: {'; '.join(causes)}")
         return found
 
-    def _rows(self, config: Config, advance: Advance) -> FileRows:
-        content, options, fields = self._content, self._options, config.events.fields
-        if content.is_parquet:
-            return records.read_parquet(content, fields, advance)
-        if not any(line.strip() for line in self._head):
-            raise InputError("the file is empty")
-        if keys := records.json_keys(self._head):
-            return records.read_json_lines(
-                content, keys, fields, config.events.number_fields, advance
-            )
-        layout = self._tensor.layout if self._tensor else find_layout(self._head, fields, options)
-        return read_delimited(content, layout, fields, options, advance)
+    def reader(self, config: Config) -> TableReader:
+        return TableReader(config, self._options, remember_ids=True)
 
-    def _times(self, rows: FileRows, config: Config) -> dict[str, np.ndarray]:
-        time_format = self._options.time_format or config.events.time_format
-        calendar = config.events.calendar()
-        return {
-            field: read_dates(rows.frame[field], calendar, time_format, rows.first_line)
-            for field in config.events.time_fields
-        }
+    def readings(self, reader: TableReader) -> Iterator[tuple[FilePart, Reading]]:
+        """A part whose cells are ambiguous comes after the one that settles them."""
+        waiting: list[FilePart] = []
+        doubt = None
+        for part in self._parts(reader.plan):
+            waiting.append(part)
+            try:
+                while waiting:
+                    with named_errors(waiting[-1].content.name):
+                        reading = reader.read_part(waiting[-1].rows)
+                    yield waiting.pop(), reading
+                doubt = None
+            except UnsettledError as error:
+                doubt = doubt or error
+                if sum(part.rows.frame.estimated_size() for part in waiting) > FILE_MEMORY_BYTES:
+                    break
+        if doubt:
+            raise doubt
 
-    def _values(self, rows: FileRows, config: Config) -> pl.Series | None:
-        if config.events.value is None:
-            return None
-        column = rows.frame[config.events.value]
-        return plain_numbers(column, self._options.decimal, rows.point_is_decimal, rows.first_line)
+    def _parts(self, plan: RecordMapping) -> Iterator[FilePart]:
+        done = 0
+        for content in self._contents:
+            given = {n: v for n, v in records.folder_fields(content).items() if n in plan.inputs}
+            with named_errors(content.name):
+                for rows in self._rows(content, [n for n in plan.inputs if n not in given], plan):
+                    constants = (pl.lit(value, pl.String).alias(n) for n, value in given.items())
+                    rows.frame = rows.frame.with_columns(constants) if given else rows.frame
+                    part = self._without_broken(content, rows, done)
+                    done += part.count
+                    yield part
 
-    def _check_complete(self, found: FileEvents) -> None:
-        announced = self._tensor.entries if self._tensor else None
-        if announced not in (None, present := len(found.events) + found.rejected):
-            raise InputError(f"the header announces {announced:,} entries, but {present:,} follow")
-        if not len(found.events):
-            raise InputError("; ".join(["there are no events", *map(str, found.skipped)]))
+    def _rows(self, content: Content, fields: list[str], plan: RecordMapping) -> Iterator[FileRows]:
+        if content.format != "text":
+            return records.read_typed(content, fields, plan)
+        if not any(line.strip() for line in content.head):
+            if any(piece.strip() for piece in content.pieces()):
+                raise InputError("it starts with hundreds of blank lines")
+            if len(self._contents) == 1:
+                raise InputError("the file is empty")
+            return iter(())
+        if tensor := self._tensor(content):
+            return tensor.read(content, fields, self._options)
+        if not self._options.columns and json_text.is_json(content.head):
+            return json_text.read_json(content, fields, plan)
+        layout = find_layout(content.head, fields, self._options)
+        return read_delimited(content, layout, fields, self._options)
 
-    @contextmanager
-    def _named_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except InputError as error:
-            raise InputError(f"{self._name}: {error}") from None
+    def _tensor(self, content: Content) -> tensor_text.TensorText | None:
+        is_text = content.format == "text"
+        return tensor_text.recognise(content.head, self._options.columns) if is_text else None
 
+    def _without_broken(self, content: Content, rows: FileRows, done: int) -> FilePart:
+        count, faults = len(rows.frame), [fault for fault in rows.faults if len(fault.rows)]
+        if not faults:
+            return FilePart(content, rows, np.arange(done, done + count), count, [])
+        is_sound, is_row, broken = np.ones(count, bool), np.ones(count, bool), []
+        for _, reason, faulty in sorted(faults, key=lambda fault: bool(fault.reason)):
+            faulty = faulty[is_sound[faulty]]
+            is_sound[faulty], is_row[faulty] = False, bool(reason)
+            if reason and len(faulty):
+                place = self._place(content, rows, faulty[0])
+                example = shown_row(place, rows.frame.get_columns(), faulty[0])
+                broken.append(Skipped(reason, len(faulty), example))
+        lines = rows.lines_of(np.flatnonzero(is_sound))
+        sound = replace(rows, frame=rows.frame.filter(is_sound), lines=lines, faults=[])
+        numbers = (done - 1 + is_row.cumsum())[is_sound]
+        return FilePart(content, sound, numbers, int(is_row.sum()), broken)
 
-def _with_time_format(config: Config, time_format: str | None) -> Config:
-    """So that the option is checked, and named in reasons, as the configuration's key is."""
-    if time_format in (None, SPREADSHEET):
-        return config
-    return replace(config, events=replace(config.events, time_format=time_format))
+    def _skipped(self, part: FilePart, reading: Reading) -> Iterator[Skipped]:
+        mapped = reading.mapped
+        for name, reason, rows in reading.faults:
+            row = int(rows[0])
+            place = self._place(part.content, part.rows, mapped.origins(rows[:1])[0])
+            if name in reading.times and mapped[name][row] is not None:
+                reason += "; see --time-format"
+            yield Skipped(reason, len(rows), shown_row(place, [*mapped.inputs.values()], row))
 
-
-def _account(fault: Fault, rows: FileRows, is_time: bool) -> Skipped:
-    row = int(fault.rows[0])
-    example = f"line {rows.first_line + row:,}"
-    cells = rows.frame.slice(row, 1).select(pl.exclude(pl.Binary, pl.Object)).row(0)
-    if any(cell is not None for cell in cells):
-        example += ": " + ", ".join(repr("" if cell is None else str(cell)[:40]) for cell in cells)
-    unread_time = is_time and rows.frame[fault.field][row] is not None
-    return Skipped(
-        fault.reason + ("; see --time-format" if unread_time else ""), len(fault.rows), example
-    )
+    def _place(self, content: Content, rows: FileRows, row: int) -> str:
+        line = f"line {rows.lines_of(np.array([row]))[0]:,}"
+        return line if len(self._contents) == 1 else f"{content.name}, {line}"

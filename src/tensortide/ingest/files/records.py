@@ -1,78 +1,74 @@
-"""JSON Lines and Parquet, whose fields have names and types."""
+"""Parquet and Arrow files, whose fields have names and types."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import unquote
 
-import msgspec
-import numpy as np
-import polars as pl
+import pyarrow as pa
+import pyarrow.feather
+import pyarrow.parquet
 
 from tensortide.errors import InputError
-from tensortide.ingest.events.fault import Fault
-from tensortide.ingest.events.json_rows import JSON_ERRORS, JsonRows
-from tensortide.ingest.files.content import BOM, Content
-from tensortide.ingest.files.names import find_columns
-from tensortide.ingest.files.options import Advance, FileRows
+from tensortide.ingest.events.arrow import DAMAGE, as_frame
+from tensortide.ingest.files.content import Content
+from tensortide.ingest.files.options import FileRows
+from tensortide.ingest.mapping.paths import columns_of, select_paths
+from tensortide.ingest.mapping.plan import RecordMapping
 
-_BYTES_AT_ONCE = 2**22
-
-
-def json_keys(head: list[str]) -> list[str]:
-    """The keys of the objects in a file's first lines; none if it is not JSON Lines."""
-    keys: dict[str, object] = {}
-    lines = [line for line in head if line.strip()]
-    for line in lines:
-        try:
-            keys |= msgspec.json.decode(line, type=dict)
-        except JSON_ERRORS:
-            continue
-    if not keys and "".join("".join(lines[:3]).split()).startswith(('[{"', '{"')):
-        raise InputError("JSON must have one whole object on each line (JSON Lines)")
-    return list(keys)
+_ROWS_AT_ONCE = 2**19
 
 
-def read_json_lines(
-    content: Content,
-    keys: list[str],
-    fields: Sequence[str],
-    numbers: Sequence[str],
-    advance: Advance,
-) -> FileRows:
-    """With the decoder of the services, so that one broken line costs only itself."""
-    places = find_columns(fields, keys)
-    wanted = dict.fromkeys(keys[place] for place in places.values())
-    objects = JsonRows(list(wanted), [keys[places[field]] for field in numbers])
-    nothing = objects.decode(b"{}")
-    broken: dict[tuple[str, str], list[int]] = defaultdict(list)
-    parts, done = [], 0
-    with content.open() as file:
-        if file.read(len(BOM)) != BOM:
-            file.seek(0)
-        while lines := file.readlines(_BYTES_AT_ONCE):
-            rows = []
-            for row, line in enumerate(lines, done):
-                try:
-                    rows.append(objects.decode(line))
-                except JSON_ERRORS as error:
-                    field, reason = objects.explain(error) if line.strip() else ("", "")
-                    broken[field, reason.partition(": ")[0]].append(row)
-                    rows.append(nothing)
-            parts.append(objects.frame(rows))
-            done += len(lines)
-            advance(len(lines))
-    whole = pl.concat(parts, how="vertical_relaxed")
-    frame = pl.DataFrame({field: whole[keys[place]] for field, place in places.items()})
-    return FileRows(
-        frame, 1, [Fault(*why, np.array(rows)) for why, rows in broken.items()], text=False
-    )
-
-
-def read_parquet(content: Content, fields: Sequence[str], advance: Advance) -> FileRows:
+def read_typed(content: Content, fields: list[str], plan: RecordMapping) -> Iterator[FileRows]:
+    done, read = 0, _parquet if content.format == "parquet" else _arrow
     try:
-        table = pl.scan_parquet(content.data, glob=False)
-        places = find_columns(fields, table.collect_schema().names())
-        frame = table.select(pl.nth(n).alias(field) for field, n in places.items()).collect()
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        raise InputError(f"the Parquet file is damaged: {error}") from None
-    advance(len(frame))
-    return FileRows(frame, text=False)
+        with content.on_disk() as path:
+            for names, batch in read(path, fields):
+                frame = select_paths(as_frame(batch), fields, plan.exploded, names)
+                yield FileRows(frame, done + 1)
+                done += len(frame)
+    except InputError:
+        raise
+    except DAMAGE as error:
+        raise InputError(f"the {content.format.title()} file is damaged: {error}") from None
+
+
+def folder_fields(content: Content) -> dict[str, str | None]:
+    """Those in the names of Hive's and Spark's folders, such as day=2024-03-04."""
+    pairs = (unquote(folder).partition("=") for folder in Path(content.name).parent.parts)
+    return {
+        name: None if value == "__HIVE_DEFAULT_PARTITION__" else value
+        for name, sign, value in pairs
+        if sign
+    }
+
+
+def _parquet(path: Path, fields: list[str]) -> Iterator[tuple[list[str], pa.Table]]:
+    with pa.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+        names = file.schema_arrow.names
+        for batch in file.iter_batches(_ROWS_AT_ONCE, columns=columns_of(fields, names)):
+            yield names, pa.Table.from_batches([batch])
+
+
+def _arrow(path: Path, fields: list[str]) -> Iterator[tuple[list[str], pa.Table]]:
+    with pa.memory_map(str(path)) as file:
+        mark = file.read_at(4, 0)
+        if mark == b"FEA1":
+            batches = pa.feather.read_table(file).to_batches()
+        elif mark == b"ARRO":
+            reader = pa.ipc.open_file(file)
+            batches = map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            file.seek(0)
+            batches = pa.ipc.open_stream(file)
+        waiting, rows = [], 0
+        for batch in batches:
+            names = batch.schema.names
+            chosen = batch.select(columns_of(fields, names))
+            chosen.validate(full=True)
+            for first in range(0, len(chosen), _ROWS_AT_ONCE):
+                waiting.append(chosen.slice(first, _ROWS_AT_ONCE))
+                if (rows := rows + len(waiting[-1])) >= _ROWS_AT_ONCE:
+                    yield names, pa.Table.from_batches(waiting)
+                    waiting, rows = [], 0
+        if waiting:
+            yield names, pa.Table.from_batches(waiting)

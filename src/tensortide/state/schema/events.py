@@ -27,6 +27,8 @@ class WindowClock(msgspec.Struct):
 
 EVENTS = ValueKey("events", EventsConfig)
 """Absent from a model that was made from indices."""
+EARLIER_SPELLINGS = ValueKey("earlier_spellings", bool)
+"""Whether ids are stored as format 1 spelled them, such as 17850.0."""
 COUNTS = ValueKey("counts", Counts)
 WINDOWS = TableKey("windows", Rows.OF_TIME)
 """The start of each time row's window."""

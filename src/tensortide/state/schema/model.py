@@ -6,6 +6,8 @@ from tensortide.state.keys import ArrayKey, Rows, TableKey, ValueKey, cell_colum
 SETTINGS = ValueKey("settings", Settings)
 ORDER = ValueKey("order", int)
 """The number of modes, time included. Absent before the first batch."""
+DECLARED_SHAPE = ValueKey("declared_shape", list[int])
+"""The largest sizes of the tensors that were given whole. The factors may have fewer rows."""
 BATCHES = ValueKey("batches", int)
 """How many batches have been learnt."""
 

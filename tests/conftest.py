@@ -74,7 +74,8 @@ class ExternalKafka:
 
     def create_topic(self, topic, partitions):
         admin = AdminClient({"bootstrap.servers": self.servers})
-        admin.create_topics([NewTopic(topic, partitions)])[topic].result()
+        replicas = min(3, len(admin.list_topics(timeout=60).brokers))
+        admin.create_topics([NewTopic(topic, partitions, replicas)])[topic].result()
 
 
 @pytest.fixture

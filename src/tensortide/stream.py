@@ -1,6 +1,7 @@
 """A model with the ids, windows and counters around it. `fit` and the aggregator both run one."""
 
 from collections.abc import Callable
+from contextlib import closing
 
 import msgspec
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from tensortide.anomalies.scorer import Scorer
 from tensortide.backends.interface import Backend
 from tensortide.config.root import Config
+from tensortide.coverage import CoverageRecorder
 from tensortide.ingest.events.batch import ByWindow
 from tensortide.ingest.events.indexer import Indexer, Window
 from tensortide.ingest.events.readings import MAX_READINGS, Readings
@@ -68,9 +70,11 @@ class Stream:
         indexer = self._indexer or Indexer(self._config, self.state, self._keep_all)
         # If a window fails, the indexer is ahead of the state and must not be used again.
         self._indexer = None
-        for _, part in events.by_window():
-            self.apply(indexer.index(part))
-            advance(len(part))
+        with closing(CoverageRecorder(self.state)) as coverage:
+            for _, part in events.by_window():
+                self.apply(indexer.index(part))
+                coverage.add(part)
+                advance(len(part))
         self._indexer = indexer
 
     def apply(self, window: Window) -> Progress:

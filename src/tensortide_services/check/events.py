@@ -33,16 +33,16 @@ class ExampleEvent(msgspec.Struct, frozen=True):
     """The one that it came from."""
 
 
-def first_messages(config: Config, topic: str, partitions: int) -> list[Message]:
+def first_messages(config: Config, partitions: list[tuple[str, int]]) -> list[Message]:
     """Joins no group and commits nothing."""
     messages: list[Message] = []
-    unfinished, deadline = set(range(partitions)), time.monotonic() + 2 * TIMEOUT_SECONDS
+    unfinished, deadline = set(partitions), time.monotonic() + 2 * TIMEOUT_SECONDS
     with closing(new_consumer(config, "check", EXACT_READING)) as consumer:
-        consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in unfinished])
+        consumer.assign([TopicPartition(*place, OFFSET_BEGINNING) for place in unfinished])
         while unfinished and len(messages) < _MESSAGES_READ and time.monotonic() < deadline:
             for message in consumer.consume(_MESSAGES_READ - len(messages), 0.1):
                 if is_end(message):
-                    unfinished.discard(message.partition() or 0)
+                    unfinished.discard((message.topic() or "", message.partition() or 0))
                 else:
                     messages.append(message)
     return messages

@@ -12,7 +12,6 @@ from tensortide_services.check.finding import Finding
 from tensortide_services.check.kafka import check_topics, read_metadata
 from tensortide_services.check.redis import check_redis
 from tensortide_services.kafka.clients import new_admin
-from tensortide_services.kafka.topics import required_topics
 from tensortide_services.runtime.logs import redact, secrets_of
 
 
@@ -30,9 +29,13 @@ def check_all(config: Config) -> CheckReport:
     try:
         metadata = read_metadata(config)
         findings += check_topics(new_admin(config), config, metadata)
-        name = required_topics(config).events.name
-        topic = metadata.topics.get(name)
-        messages = first_messages(config, name, len(topic.partitions)) if topic else []
+        places = [
+            (name, partition)
+            for name in config.source_topics
+            if name in metadata.topics
+            for partition in metadata.topics[name].partitions
+        ]
+        messages = first_messages(config, places) if places else []
         about_events, examples = check_events(config, messages)
         findings += about_events
     except KafkaException as error:

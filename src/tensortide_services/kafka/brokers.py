@@ -2,18 +2,16 @@
 
 from collections.abc import Callable
 
-from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
+from confluent_kafka import KafkaError, KafkaException, TopicCollection
+from confluent_kafka.admin import AclOperation, AdminClient, ConfigResource
 
 from tensortide.config.root import Config
-from tensortide.errors import TensortideError
+from tensortide_services.kafka.creation import create_safely
 from tensortide_services.kafka.topics import Topic
 from tensortide_services.kafka.writer import Writer
 
 ADMIN_SECONDS = 5.0
 EVENT_LINGER_MS = 5
-
-_WORTH_RETRYING = (KafkaError._TIMED_OUT, KafkaError._TRANSPORT, KafkaError.REQUEST_TIMED_OUT)
 
 
 class Brokers:
@@ -38,31 +36,25 @@ class Brokers:
         self, admin: AdminClient, topics: list[Topic], validate_only: bool = False
     ) -> list[Topic]:
         """Returns those that nobody else had created meanwhile."""
-        requests = [
-            NewTopic(topic.name, topic.partitions, config=topic.settings) for topic in topics
-        ]
-        results = admin.create_topics(
-            requests, request_timeout=ADMIN_SECONDS, validate_only=validate_only
+        return create_safely(admin, topics, ADMIN_SECONDS, validate_only)
+
+    def denied_on_topic(
+        self, admin: AdminClient, topic: str, needed: set[AclOperation]
+    ) -> set[AclOperation]:
+        answers = admin.describe_topics(
+            TopicCollection([topic]),
+            include_authorized_operations=True,
+            request_timeout=ADMIN_SECONDS,
         )
-        created, refused = [], {}
-        for topic in topics:
-            try:
-                results[topic.name].result()
-                created.append(topic)
-            except KafkaException as failure:
-                error = failure.args[0]
-                if error.code() in _WORTH_RETRYING:
-                    raise
-                if error.code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                    refused[_creation_arguments(topic)] = error.str()
-        if refused:
-            raise TensortideError(
-                f"Kafka refused to create topics ({next(iter(refused.values()))}). "
-                "Create them with kafka-topics.sh --create and:\n  " + "\n  ".join(refused)
-            )
-        return created
+        # Some brokers do not tell.
+        return needed - set(answers[topic].result().authorized_operations or needed)
 
-
-def _creation_arguments(topic: Topic) -> str:
-    settings = "".join(f" --config {key}={value}" for key, value in topic.settings.items())
-    return f"--topic {topic.name} --partitions {topic.partitions}{settings}"
+    def may_use_group(self, admin: AdminClient, group: str) -> bool:
+        answers = admin.describe_consumer_groups(
+            [group], include_authorized_operations=True, request_timeout=ADMIN_SECONDS
+        )
+        try:
+            allowed = answers[group].result().authorized_operations
+        except KafkaException as failure:
+            return bool(failure.args[0].code() != KafkaError.GROUP_AUTHORIZATION_FAILED)
+        return not allowed or AclOperation.READ in allowed

@@ -9,6 +9,7 @@ from confluent_kafka.admin import AdminClient
 
 from tensortide.config.root import Config
 from tensortide.errors import InputError
+from tensortide_services.kafka.client_log import ClientLogFilter
 from tensortide_services.kafka.msk_iam import with_iam_login
 
 _Client = TypeVar("_Client")
@@ -17,8 +18,7 @@ REQUEST_SECONDS = 2.0
 """How long a question to a broker may hold up a loop."""
 
 _log = logging.getLogger("tensortide.kafka")
-# One [kafka] table serves producers and consumers, and each warns of the other's settings.
-_log.addFilter(lambda record: "will be ignored by this" not in record.getMessage())
+_log.addFilter(ClientLogFilter())
 
 _DEFAULTS = {
     "bootstrap.servers": "localhost:9092",
@@ -33,6 +33,8 @@ def client_settings(config: Config) -> dict[str, Any]:
         **_DEFAULTS,
         "client.id": f"tensortide-{config.name}",
         **config.kafka,
+        # Or asking about a deleted topic would bring it back, with the broker's defaults.
+        "allow.auto.create.topics": False,
         "logger": _log,
     }
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin import AclOperation, AdminClient
 
 from tensortide.config.root import Config
-from tensortide_services.kafka.brokers import EVENT_LINGER_MS, Brokers
+from tensortide_services.kafka.brokers import ADMIN_SECONDS, EVENT_LINGER_MS, Brokers
 from tensortide_services.kafka.clients import new_consumer
 from tensortide_services.kafka.credit import Credit
 from tensortide_services.kafka.topics import Topic, required_topics
@@ -33,8 +33,22 @@ class MockBrokers(Brokers):
     def create_topics(
         self, admin: AdminClient, topics: list[Topic], validate_only: bool = False
     ) -> list[Topic]:
-        """They do not answer such a request, but create a topic when it is first used."""
+        """They do not answer such a request, but create a topic for a client that allows it."""
+        if not validate_only:
+            brokers = admin.list_topics(timeout=ADMIN_SECONDS).brokers.values()
+            servers = ",".join(f"{broker.host}:{broker.port}" for broker in brokers)
+            creator = AdminClient({"bootstrap.servers": servers, "log_level": 0})
+            for topic in topics:
+                creator.list_topics(topic.name, timeout=ADMIN_SECONDS)
         return []
+
+    def denied_on_topic(
+        self, admin: AdminClient, topic: str, needed: set[AclOperation]
+    ) -> set[AclOperation]:
+        return set()
+
+    def may_use_group(self, admin: AdminClient, group: str) -> bool:
+        return True
 
 
 class _FlowControlledWriter(Writer):

@@ -22,6 +22,7 @@ from tensortide_services.protocol.checkpoint import can_continue, stored_checkpo
 from tensortide_services.protocol.manifest import Manifest, fingerprint
 from tensortide_services.runtime.lease import AggregatorStatus, Lease, aggregator_status, take_lead
 from tensortide_services.runtime.metrics import Metric
+from tensortide_services.runtime.overlap import Overlap
 from tensortide_services.runtime.service import Restart, Service
 from tensortide_services.runtime.throttle import Throttle
 
@@ -63,7 +64,7 @@ class Partitioner:
         self._buffer = buffer = WindowBuffer(cursors, checkpoint.closed)
         self._waited = 0 if skip_gap else checkpoint.waiting
         self._dead_letters = resources.enter_context(closing(DeadLetters(service, topics, lease)))
-        reader = Reader(service, topics.events, buffer, self._dead_letters)
+        reader = Reader(service, topics.events, buffer, self._dead_letters, Overlap(store))
         self._reader = resources.enter_context(closing(reader))
         self._publisher = Publisher(service, topics, resources)
         self._trigger = Trigger(service, topics.events, buffer, reader)

@@ -19,6 +19,7 @@ from tensortide_services.kafka.topics import Topic
 from tensortide_services.partitioner.dead_letters import DeadLetters
 from tensortide_services.partitioner.window_buffer import WindowBuffer, as_selection
 from tensortide_services.runtime.metrics import Metric
+from tensortide_services.runtime.overlap import Overlap
 from tensortide_services.runtime.service import Restart, Service
 from tensortide_services.runtime.throttle import Throttle
 
@@ -29,7 +30,12 @@ _FAR_FUTURE = DAY
 
 class Reader:
     def __init__(
-        self, service: Service, topic: Topic, buffer: WindowBuffer, dead_letters: DeadLetters
+        self,
+        service: Service,
+        topic: Topic,
+        buffer: WindowBuffer,
+        dead_letters: DeadLetters,
+        overlap: Overlap,
     ) -> None:
         config = service.config
         self._service, self._topic, self._buffer, self._dead_letters = (
@@ -39,6 +45,7 @@ class Reader:
             dead_letters,
         )
         self._decoder = Decoder(config, translator(config))
+        self._overlap = overlap
         self._calendar = self._decoder.calendar
         unit = 1 if self._calendar.counts_steps else SECOND
         self.lateness = int(config.pipeline.lateness * unit)
@@ -60,7 +67,7 @@ class Reader:
         if messages:
             with self._service.metrics.timing("decode"):
                 decoded, taken = self._decode(list(map(Message.value, messages)))
-                active = self._take(messages[:taken], decoded)
+                active = self._take(messages[:taken], self._overlap.leave_out(decoded, messages))
             if taken < len(messages):
                 self._left_over = messages[taken:] + ends
                 return active

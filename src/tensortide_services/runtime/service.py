@@ -19,7 +19,7 @@ from tensortide.errors import (
     TensortideError,
 )
 from tensortide_services.kafka.clients import client_settings, new_admin
-from tensortide_services.kafka.cluster import Cluster, count_partitions, ensure_topics
+from tensortide_services.kafka.cluster import Cluster, changed_topic, ensure_topics
 from tensortide_services.runtime.health import Health, serve
 from tensortide_services.runtime.logs import start_logging
 from tensortide_services.runtime.metrics import Metric, Metrics, ServiceName
@@ -150,10 +150,9 @@ class Service:
             self._wait_for_kafka(error)
 
     def _probe_kafka(self, cluster: Cluster) -> None:
-        events = cluster.topics.events
         try:
-            if count_partitions(self.admin, events.name) != events.partitions:
-                self.restart_soon(f"the partitions of {events.name} have changed")
+            if change := changed_topic(self.admin, cluster):
+                self.restart_soon(change)
             self.health.found("Kafka")
         except KafkaException as error:
             self._wait_for_kafka(error)

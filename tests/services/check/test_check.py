@@ -8,8 +8,8 @@ from tensortide.config.root import parse_config
 from tensortide.state.schema.model import BATCHES
 from tensortide.store.redis_store import RedisStore
 from tensortide.stream import Stream
-from tensortide_services.check.kafka import judge_topic
 from tensortide_services.check.redis import check_redis, judge_server
+from tensortide_services.check.topics import TopicShape, judge_shape, judge_topic
 from tensortide_services.dev.process import free_port
 from tensortide_services.kafka.topics import required_topics
 
@@ -151,6 +151,12 @@ def test_names_the_setting_in_which_a_stored_model_differs(start_redis):
         ("events", {"retention.ms": "-1", "max.message.bytes": "1000"}, []),
         ("events", {"retention.ms": "3600000"}, ["warning"]),
         ("events", {"retention.bytes": "1000000"}, ["warning"]),
+        (
+            "events",
+            {"message.timestamp.type": "CreateTime", "retention.ms": "999999999"},
+            ["warning"],
+        ),
+        ("events", {"message.timestamp.type": "CreateTime", "retention.ms": "-1"}, []),
         ("events", {"cleanup.policy": "compact,delete"}, ["error"]),
         ("work", {"retention.ms": "600000", "max.message.bytes": "1048588"}, []),
         ("work", {"max.message.bytes": "100000"}, ["error"]),
@@ -159,3 +165,18 @@ def test_names_the_setting_in_which_a_stored_model_differs(start_redis):
 def test_judges_a_topics_settings(topic, settings, expected):
     required = getattr(required_topics(config_for()), topic)
     assert [f.level for f in judge_topic(required, settings, topic == "events")] == expected
+
+
+@pytest.mark.parametrize(
+    ("shape", "in_sync", "expected"),
+    [
+        (TopicShape(4, 1, brokers=1), "1", []),
+        (TopicShape(4, 1, brokers=3), "1", ["error"]),
+        (TopicShape(4, 3, brokers=3), "1", ["warning"]),
+        (TopicShape(4, 3, brokers=3), "2", []),
+        (TopicShape(1, 3, brokers=3), "2", ["warning"]),
+    ],
+)
+def test_judges_a_topics_replicas_and_partitions(shape, in_sync, expected):
+    topic, settings = required_topics(config_for()).events, {"min.insync.replicas": in_sync}
+    assert [finding.level for finding in judge_shape(topic, shape, settings, True)] == expected

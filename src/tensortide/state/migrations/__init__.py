@@ -9,7 +9,7 @@ from copy import deepcopy
 
 import numpy as np
 
-from tensortide.state.migrations import ids, model, solvers, time_rows
+from tensortide.state.migrations import coverage, ids, model, solvers, time_rows
 from tensortide.state.state import State
 from tensortide.state.table import Table
 
@@ -19,6 +19,7 @@ FORMAT = 2
 _STEPS_FROM: dict[int, list[Callable[[State], None]]] = {
     1: [
         ids.note_earlier_spellings,
+        coverage.cover_fitted_windows,
         model.move_extreme_cells_to_arrays,
         solvers.join_replay_buffers,
         time_rows.record_positions,

@@ -1,0 +1,59 @@
+"""Leaving out the events of a topic that a restored model has already learnt from a file."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from confluent_kafka import Message
+
+from tensortide.coverage import Coverage
+from tensortide.ingest.events.decoder import Decoded
+from tensortide.state import State
+from tensortide.state.schema.coverage import COVERED_SPANS, NEWEST_EVENTS
+from tensortide.store.copies import find_copies
+from tensortide.store.redis_store import RedisStore
+from tensortide_services.runtime.throttle import Throttle
+
+log = logging.getLogger(__name__)
+
+
+class Overlap:
+    """Every process gets the same answer for a message, and gets it again on a replay."""
+
+    def __init__(self, store: RedisStore) -> None:
+        self._connection = store.connection
+        self._coverage = Coverage(store.load((COVERED_SPANS.part, NEWEST_EVENTS.part)) or State())
+        self._left_out, self._reports = 0, Throttle(10.0)
+
+    def leave_out(self, decoded: Decoded, messages: Sequence[Message]) -> Decoded:
+        """The copies count as filtered. The events' sources are positions in `messages`."""
+        events, coverage = decoded.events, self._coverage
+        if coverage.last_time is None or not (events.times <= coverage.last_time).any():
+            return decoded
+        is_copy = coverage.in_spans(events)
+        others = np.flatnonzero(~is_copy)
+        equal, fingerprints, counts = coverage.among_newest(events[others])
+        sources = events.sources[others[equal]].tolist()
+        places = _places(messages, sources, fingerprints.tolist())
+        is_copy[others[equal]] = find_copies(
+            self._connection, fingerprints.tolist(), counts.tolist(), places
+        )
+        copies = int(is_copy.sum())
+        self._left_out += copies
+        if copies and self._reports.is_due():
+            text = "leaving out events that the restored model learnt from its file: %d so far"
+            log.warning(text, self._left_out)
+        return decoded._replace(events=events[~is_copy], filtered=decoded.filtered + copies)
+
+
+def _places(messages: Sequence[Message], sources: list[int], fingerprints: list[int]) -> list[str]:
+    """Equal events in one message are numbered."""
+    places, numbers = [], Counter[tuple[int, int]]()
+    for twins in zip(sources, fingerprints, strict=True):
+        message = messages[twins[0]]
+        numbers[twins] += 1
+        places.append(
+            f"{message.topic()}:{message.partition()}:{message.offset()}:{numbers[twins]}"
+        )
+    return places

@@ -4,7 +4,7 @@ import pytest
 from support.patterns import full
 from tensortide import StreamingCP
 from tensortide.kernels.poisson_em import TINY
-from tensortide.solvers.poisson_em.candidate import Merger
+from tensortide.solvers.poisson_em.merger import Merger
 
 
 def dense_counts(seed, steps):
@@ -51,5 +51,5 @@ def test_no_cell_of_known_ids_is_impossible():
 
 def test_overlaps_are_bhattacharyya_coefficients():
     counts = np.array([[4.0, 1.0, 0.0], [4.0, 1.0, 0.0], [0.0, 2.0, 7.0]])
-    overlaps = Merger([counts], counts.sum(axis=0)[None]).overlaps()[0]
+    overlaps = Merger([np.sqrt(counts.T)], counts.sum(axis=0)[None]).overlaps()[0]
     np.testing.assert_allclose(overlaps[0], [1, 0.5**0.5, 0])

@@ -4,7 +4,8 @@ The model's sum over all cells is a product of column sums, so zeros cost nothin
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,24 +17,37 @@ from tensortide.backends.summaries import (
 )
 from tensortide.kernels import poisson_em
 from tensortide.kernels.poisson_em import TINY
-from tensortide.kernels.rows import lanes_of, new_rows, padded, padded_width
+from tensortide.kernels.rows import lanes_of, new_rows, padded
+from tensortide.kernels.threads import spans
 from tensortide.solvers.interface import Progress
 from tensortide.tensor.entries import Entries
 from tensortide.tensor.entry_functions import BySlice, entry_function
 
 # The first and the last sweep go without, as it overshoots on the way.
 _OVER_RELAXATION = 0.8
+# Their counts stay in cache.
+_ROWS_PER_PIECE = 2048
+_ONE = np.ones(1)
 
 
 class PastCounts(NamedTuple):
     """One mode's counts from before the batch."""
 
     counts: np.ndarray
-    """Of the rows that the batch touches."""
+    """Of the rows that the batch touches: padded, and in the model's dtype."""
+    totals: np.ndarray
+    masses: np.ndarray
+    """The sums of their rows and of their columns."""
     rest: np.ndarray
     """The sum of all other rows, for each stored component."""
     membership: np.ndarray
     """The share of each stored component (row) that belongs to each present one (column)."""
+
+    @classmethod
+    def of(cls, counts: np.ndarray, rest: np.ndarray, membership: np.ndarray) -> Self:
+        ones = np.ones((1, counts.shape[1]))
+        sums = poisson_em.scale_counts(counts, _ONE, ones, lanes_of(counts))
+        return cls(counts, *sums, rest, membership)
 
 
 class Em:
@@ -53,44 +67,31 @@ class Em:
         cells = id_cells * len(entries.rows[-1])
         self.loss = self.null_loss = count * (1 + math.log(cells) - math.log(count + TINY))
 
-    def start(self, assigned: list[np.ndarray]) -> None:
-        """Begin from the histories plus these shares (slices, rank) of each mode's `added`."""
-        dtype, order = self.entries.dtype, len(assigned)
-        self.rank = rank = assigned[0].shape[1]
-        width = padded_width(rank, dtype)
-        self.rests, self.masses = np.zeros((2, order, width))
-        self._row_logs, self._totals = np.zeros(order), []
-        for mode, (counts, rest, membership) in enumerate(self.histories):
-            self.rests[mode, :rank] = rest @ membership
-            self.masses[mode, :rank] = (counts + assigned[mode]).sum(axis=0)
-            self._totals.append(counts.sum(axis=1) + self.added[mode])
-        self.masses += self.rests
-        self.masses[:, :rank] += poisson_em.LEAST_MASS * self._count
-        self._scales = self.masses + TINY
-        for mode, history in enumerate(self.histories):
-            prior = padded(history.counts, dtype)
-            rows, sums = new_rows(len(prior), width, dtype), np.zeros((len(prior), width + 1))
-            sums[:, :rank] = assigned[mode]
-            plan, _ = poisson_em.plan_e_step(self.masses, self._scales, self.rank, mode, mode)
-            summary = EStep(plan, 0.0, False).finish(np.arange(len(rows)), sums, rows, prior)
-            self._row_logs[mode] = summary[-2]
-            self._workspace.set_rows(mode, rows, prior)
+    def start(self, splits: list[np.ndarray]) -> None:
+        """Begin from the histories plus `added`, split among the components in these proportions.
+
+        Each mode's are padded, in the model's dtype, and have a row for each slice or one for all.
+        """
+        self._start(splits, self.added)
 
     def retract(self) -> None:
         """Begin with entries that the histories already count, by taking them out again."""
-        self.start([np.zeros_like(history.counts) for history in self.histories])
-        assigned = []
-        for mode, history in enumerate(self.histories):
+        nothing = [np.zeros(len(added)) for added in self.added]
+        self._start([history.counts for history in self.histories], nothing)
+        splits = []
+        for mode, (counts, totals, _, rest, membership) in enumerate(self.histories):
             plan, _ = poisson_em.plan_e_step(self.masses, self._scales.copy(), self.rank, mode, 0)
-            assigned.append(self._workspace.sums(mode, EStep(plan, 0.0, False))[:, : self.rank])
+            assigned = self._workspace.sums(mode, EStep(plan, 0.0, False))[:, : self.rank]
+            splits.append(padded(assigned, counts.dtype))
             # How they were assigned then is not known, but the total of each row is.
-            totals = history.counts.sum(axis=1) - self.added[mode]
+            totals = totals - self.added[mode]
             # That little is rounding error, from which a spare component would grow.
             totals[totals < 1e-5 * self.added[mode]] = 0
-            self.histories[mode] = history._replace(
-                counts=with_totals(history.counts - assigned[mode], totals)
-            )
-        self.start(assigned)
+            left = np.zeros_like(counts)
+            poisson_em.gained_shares(counts, splits[-1], self.rank, left)
+            left *= totals[:, None]
+            self.histories[mode] = PastCounts.of(left, rest, membership)
+        self.start(splits)
 
     def converge(self, sweeps: int, tolerance: float) -> Progress:
         """Sweep until the batch's loss changes by less than `tolerance` per count.
@@ -106,10 +107,46 @@ class Em:
         deviance = max(self.null_loss - self._exact_loss, 0.01 * self._count, TINY)
         return Progress(losses, 1 - max(self.loss - self._exact_loss, 0) / deviance)
 
-    def counts(self, mode: int) -> np.ndarray:
-        """Of the touched rows, history included: float64 and padded."""
-        rows, scales = self._workspace.rows(mode), self._scales[mode, None]
-        return poisson_em.counts_of(rows, scales, self._totals[mode], lanes_of(rows))
+    def counts(self, mode: int, slices: slice | np.ndarray = np.s_[:]) -> np.ndarray:
+        """History included: float64 and padded."""
+        rows, scales = self._workspace.rows(mode)[slices], np.ones((2, self.masses.shape[1]))
+        counts, scales[0] = np.empty(rows.shape), self._scales[mode]
+        poisson_em.counts_of(rows, scales, self._totals[mode][slices], counts, lanes_of(rows))
+        return counts
+
+    def counts_in_pieces(self, mode: int) -> Iterator[tuple[slice, np.ndarray]]:
+        for piece in spans(len(self.added[mode]), _ROWS_PER_PIECE):
+            yield piece, self.counts(mode, piece)
+
+    def divided_counts(
+        self, mode: int, by_row: np.ndarray | None, by_column: np.ndarray | float
+    ) -> np.ndarray:
+        """Padded, and in the model's dtype."""
+        rows, scales = self._workspace.rows(mode), np.empty((2, self.masses.shape[1]))
+        result, scales[0], scales[1] = np.empty_like(rows), self._scales[mode], 1 / by_column
+        totals = self._totals[mode] if by_row is None else self._totals[mode] / by_row
+        poisson_em.counts_of(rows, scales, totals, result, lanes_of(rows))
+        return result
+
+    def _start(self, splits: list[np.ndarray], added: list[np.ndarray]) -> None:
+        order, width, lanes = len(splits), splits[0].shape[1], lanes_of(splits[0])
+        self.rank = rank = self.histories[0].membership.shape[1]
+        self.rests, self.masses = np.zeros((2, order, width))
+        self._row_logs, self._totals = np.zeros(order), []
+        for mode, history in enumerate(self.histories):
+            self.rests[mode, :rank] = history.rest @ history.membership
+            assigned = poisson_em.assigned_masses(added[mode], splits[mode], lanes)
+            self.masses[mode] = history.masses + assigned
+            self._totals.append(history.totals + self.added[mode])
+        self.masses += self.rests
+        self.masses[:, :rank] += poisson_em.LEAST_MASS * self._count
+        self._scales = self.masses + TINY
+        for mode, history in enumerate(self.histories):
+            prior, rows = history.counts, new_rows(len(history.counts), width, self.entries.dtype)
+            plan, _ = poisson_em.plan_e_step(self.masses, self._scales, rank, mode, mode)
+            start = added[mode], splits[mode], rows, prior, lanes
+            self._row_logs[mode] = poisson_em.start_counts(plan, *start)
+            self._workspace.set_rows(mode, rows, prior)
 
     def _sweep(self, over_relaxation: float) -> None:
         time = len(self.masses) - 1
@@ -128,10 +165,3 @@ def _totals_and_logs(entries: Entries) -> tuple[list[BySlice], float]:
     """The slices' totals, and Σ x log x."""
     logs = np.log(entries.values + np.finfo(entries.dtype).tiny)
     return totals_by_slice(entries), float(np.einsum("i,i", entries.values, logs, dtype=np.float64))
-
-
-def with_totals(counts: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    """The positive part of the counts, with each row scaled to its total."""
-    positive = np.maximum(counts, TINY)
-    positive *= (totals / positive.sum(axis=1))[:, None]
-    return positive

@@ -8,12 +8,11 @@ import numpy as np
 
 from tensortide.backends.batch import Batch
 from tensortide.backends.interface import Backend
-from tensortide.backends.summaries import (
-    weighted_by_step,
-)
+from tensortide.backends.summaries import weighted_by_step
 from tensortide.core.settings import Settings
-from tensortide.kernels.poisson_em import TINY
+from tensortide.kernels.poisson_em import TINY, scale_counts
 from tensortide.kernels.random import fill_uniform
+from tensortide.kernels.rows import lanes_of, new_rows, padded
 from tensortide.solvers.ages import Ages
 from tensortide.solvers.component_search.search import IterationBudget
 from tensortide.solvers.lazy_factor import LazyFactor
@@ -24,6 +23,7 @@ from tensortide.state.schema.model import ORDER
 from tensortide.state.schema.solvers import MASSES
 
 _SAMPLED_ROWS = 8192
+_ONE = np.ones(1)
 
 
 class PoissonEm:
@@ -46,9 +46,7 @@ class PoissonEm:
 
     def candidate(self, entries: Batch, shape: tuple[int, ...], backend: Backend) -> EmCandidate:
         candidate = self._candidate(entries, shape, backend)
-        candidate.start(
-            [self._initial_shares(mode, added) for mode, added in enumerate(candidate.added)]
-        )
+        candidate.start(self._first_splits(entries))
         return candidate
 
     def refit_candidate(self, entries: Batch, backend: Backend) -> EmCandidate:
@@ -62,17 +60,16 @@ class PoissonEm:
         rank, before = self._settings.rank, self._masses(shape[-1])
         masses, ones = candidate.masses[:, :rank].copy(), np.ones(rank)
         for mode, factor in enumerate(self._factors):
-            touched, rows = candidate.entries.rows[mode], candidate.counts(mode)
-            step = candidate.histories[mode].membership
+            touched, step = candidate.entries.rows[mode], candidate.histories[mode].membership
             if factor is self._time:
-                rows /= self._ages.weights(touched, shape[-1])[:, None]
+                rows = candidate.divided_counts(mode, self._ages.weights(touched, shape[-1]), 1.0)
             else:
-                rows /= candidate.masses[mode] + TINY
+                rows = candidate.divided_counts(mode, None, candidate.masses[mode] + TINY)
                 ratios = before[mode, :, None] / (masses[mode] + TINY)
                 # Unbounded where the other rows hold nothing, it would blow up their rounding.
                 empty = candidate.histories[mode].rest[:, None] == 0
                 step = step * np.where(empty, np.minimum(ratios, 1), ratios)
-            factor.advance(shape[mode], step, touched, rows.astype(self._settings.dtype), ones)
+            factor.advance(shape[mode], step, touched, rows, ones)
         MASSES.set(self._state, masses)
 
     def activity(self, steps: np.ndarray, size: int) -> np.ndarray:
@@ -83,13 +80,20 @@ class PoissonEm:
 
     def _candidate(self, entries: Batch, shape: tuple[int, ...], backend: Backend) -> EmCandidate:
         size, histories, membership = shape[-1], [], np.eye(self._settings.rank)
+        weights = self._ages.weights(entries.rows[-1], size)
         for mode, masses in enumerate(self._masses(size)):
-            counts = self._counts(mode, entries.rows[mode], size)
-            rest = masses - counts.sum(axis=0)
+            factor, rank = self._factors[mode], len(masses)
+            counts, scales = factor.read(entries.rows[mode]), np.zeros((1, factor.width))
+            is_time = factor is self._time
+            scales[0, :rank] = 1 if is_time else masses
+            totals, sums = scale_counts(
+                counts, weights if is_time else _ONE, scales, lanes_of(counts)
+            )
+            rest = masses - sums[:rank]
             # That little is rounding error, which would add up over the batches.
             rest[rest < 1e-6 * masses] = 0
-            histories.append(PastCounts(counts, rest, membership))
-        entries = weighted_by_step(entries, self._ages.weights(entries.rows[-1], size))
+            histories.append(PastCounts(counts, totals, sums, rest, membership))
+        entries = weighted_by_step(entries, weights)
         others = partial(self._sample_others, entries.rows, size)
         return EmCandidate(entries, histories, math.prod(shape[:-1]), backend, others)
 
@@ -107,14 +111,15 @@ class PoissonEm:
         scales = self._ages.weights(rows, size)[:, None] if is_time else self._masses(size)[mode]
         return factor.read(rows)[:, : factor.rank] * scales
 
-    def _initial_shares(self, mode: int, added: np.ndarray) -> np.ndarray:
-        """A first split of each slice's total: by the masses so far, or else at random."""
-        masses = MASSES.get(self._state)[0]
+    def _first_splits(self, entries: Batch) -> list[np.ndarray]:
+        """Of each slice's total: by the masses so far, or else at random."""
+        masses, dtype = MASSES.get(self._state)[0], self._settings.dtype
         if total := masses.sum():
-            return added[:, None] * (masses / (2 * total) + 1 / (2 * len(masses)))
-        shares = np.empty((len(added), len(masses)))
-        fill_uniform(shares, np.ones(len(masses)), self._settings.seed, 0, mode)
-        return shares * (added / shares.sum(axis=1))[:, None]
+            return [padded(masses[None] / total + 1 / len(masses), dtype)] * len(entries.rows)
+        splits = [new_rows(len(rows), self._time.width, dtype) for rows in entries.rows]
+        for mode, split in enumerate(splits):
+            fill_uniform(split, np.ones(len(masses)), self._settings.seed, 0, mode)
+        return splits
 
     def _masses(self, size: int) -> np.ndarray:
         """The stored masses (order, rank), aged to when there are `size` time steps."""

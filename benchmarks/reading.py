@@ -4,6 +4,7 @@ import argparse
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -40,9 +41,9 @@ def as_log(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.sort("at").with_columns(pl.format("u{}", "user"), pl.format("i{}", "item"), at)
 
 
-def configured(window: str = "1d") -> Config:
+def configured(window: str = "1d", **keys: object) -> Config:
     events = {"modes": ["user", "item"], "time": "at", "value": "stars", "missing": "zero"}
-    return parse_config({"name": "reading", "events": {**events, "window": window}})
+    return parse_config({"name": "reading", "events": {**events, "window": window, **keys}})
 
 
 def read_and_index(path: Path, config: Config) -> None:
@@ -96,6 +97,43 @@ def message_rows(count: int, path: Path, clock: Callable[..., float]) -> Iterato
         yield ["Arrow" if arrow else "JSON", window, *(t / count * 1e9 for t in times.values())]
 
 
+def mapping_rows(count: int, clock: Callable[..., float]) -> Iterator[list[object]]:
+    """The same events, of which the filter passes all, so that each costs its full price."""
+    log = as_log(ratings(count, 100_000, 10_000))
+    after = pl.struct(pl.struct(id="user").alias("buyer"), "item", "stars")
+    mapped = {
+        "modes": ["after.buyer.id", "shelf"],
+        "value": "weight",
+        "where": "op in ('c', 'r')",
+        "fields": {"shelf": "left(after.item, 3)", "weight": "floor(log10(after.stars * 100))"},
+    }
+    shapes = {
+        "Flat": (log, configured()),
+        "Nested, with a filter and two derived fields": (
+            log.select("at", op=pl.lit("c"), after=after),
+            configured(**mapped),
+        ),
+    }
+    programs = {}
+    for name, (frame, config) in shapes.items():
+        lots = [lot.write_ndjson().encode().splitlines() for lot in frame.iter_slices(20_000)]
+        for kind, read in (("bare", _bare_json), ("ours", Decoder(config).decode)):
+            programs[f"{name} {kind}"] = partial(clock, partial(_each, read, lots))
+    times = take_turns(programs, rounds=5)
+    for name in shapes:
+        bare, ours = (times[f"{name} {kind}"] / count * 1e9 for kind in ("bare", "ours"))
+        yield [name, bare, ours, times[f"{name} ours"] / times["Flat ours"]]
+
+
+def _bare_json(lot: list[bytes]) -> list[object]:
+    return list(map(msgspec.json.decode, lot))
+
+
+def _each(read: Callable[[list[bytes]], object], lots: list[list[bytes]]) -> None:
+    for lot in lots:
+        read(lot)
+
+
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
@@ -113,6 +151,11 @@ def main(argv: list[str] | None = None) -> None:
             f"{arguments.rows // 20:,} events over a year as messages, ns per event",
             ["Format", "Window", "Bare decode", "To events", "To merged windows"],
             message_rows(arguments.rows // 20, path, clock),
+        )
+        print_table(
+            "JSON to events, in batches of 20,000 messages, ns per event",
+            ["Messages", "Bare decode", "To events", "Times flat"],
+            mapping_rows(arguments.rows // 20, clock),
         )
 
 

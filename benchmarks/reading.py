@@ -1,6 +1,7 @@
 """Reading files and messages up to the solver's door, against the bare library calls."""
 
 import argparse
+import gc
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -98,8 +99,8 @@ def message_rows(count: int, path: Path, clock: Callable[..., float]) -> Iterato
 
 
 def mapping_rows(count: int, clock: Callable[..., float]) -> Iterator[list[object]]:
-    """The same events, of which the filter passes all, so that each costs its full price."""
-    log = as_log(ratings(count, 100_000, 10_000))
+    """Both shapes hold the same five values. The filter passes all, so none is cheaper."""
+    log = as_log(ratings(count, 100_000, 10_000)).with_columns(op=pl.lit("c"))
     after = pl.struct(pl.struct(id="user").alias("buyer"), "item", "stars")
     mapped = {
         "modes": ["after.buyer.id", "shelf"],
@@ -110,7 +111,7 @@ def mapping_rows(count: int, clock: Callable[..., float]) -> Iterator[list[objec
     shapes = {
         "Flat": (log, configured()),
         "Nested, with a filter and two derived fields": (
-            log.select("at", op=pl.lit("c"), after=after),
+            log.select("at", "op", after=after),
             configured(**mapped),
         ),
     }
@@ -130,8 +131,11 @@ def _bare_json(lot: list[bytes]) -> list[object]:
 
 
 def _each(read: Callable[[list[bytes]], object], lots: list[list[bytes]]) -> None:
+    # The collector would walk the bare loop's nested dicts again and again.
+    gc.disable()
     for lot in lots:
         read(lot)
+    gc.enable()
 
 
 def main(argv: list[str] | None = None) -> None:

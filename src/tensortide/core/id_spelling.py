@@ -3,6 +3,8 @@
 import re
 import unicodedata
 
+import numpy as np
+
 _NO_BREAK_SPACES = dict.fromkeys(map(ord, "\u00a0\u2007\u202f"), " ")
 _PADDING = re.compile(r"^[\s\u200b\ufeff]+|(?<![\s\u200b\ufeff])[\s\u200b\ufeff]+$")
 _WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]*)\.0+")
@@ -18,9 +20,10 @@ def respell(text: str) -> str:
     return whole[1] if whole else text
 
 
-def may_need_respelling(joined: str) -> bool:
-    """A quick test of many ids, joined by commas."""
-    return not (joined.isascii() and joined.isprintable()) or " " in joined or ".0" in joined
+def may_need_respelling(joined: bytes) -> bool:
+    """A quick test of many ids in UTF-8, one after the other."""
+    codes = np.frombuffer(joined, np.int8)
+    return bool(codes.min(initial=127) <= ord(" ")) or (b"." in joined and b".0" in joined)
 
 
 def findable_as(stored: list[str]) -> list[str]:
@@ -28,7 +31,7 @@ def findable_as(stored: list[str]) -> list[str]:
 
     Of several spellings of one id, today's keeps it, or else the first.
     """
-    if not may_need_respelling(",".join(stored)):
+    if not may_need_respelling("".join(stored).encode()):
         return stored
     taken, result = set(stored), []
     for text in stored:

@@ -2,6 +2,7 @@
 
 from uuid import UUID
 
+import numpy as np
 import polars as pl
 
 UNUSABLE = "\0?"
@@ -43,6 +44,9 @@ def as_text(column: pl.Series) -> pl.Series:
         return column.cast(pl.String).str.replace(r"(\.\d*[1-9])0+$|\.0+$", "$1")
     if not column.dtype.is_float():
         return column.cast(pl.String)
+    numbers = column.to_numpy()
+    if ((np.abs(numbers) <= _EXACT_INTEGERS) & (numbers == np.floor(numbers))).all():
+        return column.cast(pl.Int64).cast(pl.String)
     column = column.fill_nan(None)
     whole = column.cast(pl.Int64, strict=False).cast(pl.String)
     if (fractions := column != column.floor()).any():

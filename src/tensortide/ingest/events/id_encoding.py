@@ -18,6 +18,7 @@ PROBLEMS = (
     f"is longer than {MAX_ID_BYTES} bytes",
     "holds a NUL character",
 )
+_MISSING, _NO_ID, _EMPTY, _TOO_LONG, _WITH_NUL = range(1, len(PROBLEMS))
 _WORTH_DEDUPLICATING = 2**16
 _UNUSUAL = r"^ | $|\.0+$|[^ -~]"
 
@@ -40,7 +41,9 @@ class IdDictionary:
         self._slots, codes, places = grouping.number_further(self._slots, known, first, second)
         if len(places):
             names, problems = _checked(column[places])
-            self._names = pl.concat([self._names, names], rechunk=False)
+            # Picking from many chunks is slow, and joining them each time is too.
+            is_due = 8 * len(names) > known or self._names.n_chunks() >= 8
+            self._names = pl.concat([self._names, names], rechunk=is_due)
             self._keys.append(np.column_stack(hashes_of(names)))
             self._problems.append(problems[:, None])
         return Ids(codes, self._names, self._keys.data), self._problems.data[:, 0]
@@ -56,25 +59,33 @@ def encode_column(column: pl.Series) -> tuple[Ids, np.ndarray]:
 
 def _checked(column: pl.Series) -> tuple[pl.Series, np.ndarray]:
     names, problems = as_text(column).alias(""), np.zeros(len(column), np.uint8)
-    if not column.dtype.is_integer():
-        if names.str.len_bytes().gt(MAX_ID_BYTES).any():
-            names = names.str.head(2 * MAX_ID_BYTES)
+    if len(names) >= _WORTH_DEDUPLICATING and names.str.len_bytes().gt(MAX_ID_BYTES).any():
+        # Many rows may share one long text.
+        names = names.str.head(2 * MAX_ID_BYTES)
+    if len(names) and not column.dtype.is_numeric():
         # One search through all the names is far quicker than one for each.
-        joined = names.str.join(",").item()
+        lengths, joined = _lengths_and_bytes(names)
         if may_need_respelling(joined):
             names = _respelled(names)
-        lengths = names.str.len_bytes().to_numpy()
-        found = {"is empty": lengths == 0, PROBLEMS[4]: lengths > MAX_ID_BYTES}
-        if "\0" in joined:
-            found["holds a NUL character"] = _mask(names.str.contains("\0", literal=True))
-            found["is not a string or a number"] = _mask(names == UNUSABLE)
-        if "\\" in joined:
-            found["is missing"] = _mask(names == NULL_MARK)
-        for problem, mask in found.items():
-            problems[mask] = PROBLEMS.index(problem)
+            lengths, joined = _lengths_and_bytes(names)
+        problems[lengths == 0] = _EMPTY
+        problems[lengths > MAX_ID_BYTES] = _TOO_LONG
+        if b"\0" in joined:
+            problems[_mask(names.str.contains("\0", literal=True))] = _WITH_NUL
+        if b"\\" in joined:
+            problems[_mask(names == NULL_MARK)] = _MISSING
+    if column.dtype.is_float() or problems.any():
+        problems[_mask(names == UNUSABLE)] = _NO_ID
     if names.has_nulls():
-        problems[names.is_null().to_numpy()] = PROBLEMS.index("is missing")
+        problems[names.is_null().to_numpy()] = _MISSING
     return names, problems
+
+
+def _lengths_and_bytes(names: pl.Series) -> tuple[np.ndarray, bytes]:
+    texts = names.to_arrow(compat_level=pl.CompatLevel.oldest())
+    _, offsets, data = texts.buffers()
+    bounds = np.frombuffer(offsets, np.int64)[texts.offset : texts.offset + len(texts) + 1]
+    return np.diff(bounds), data.to_pybytes()[bounds[0] : bounds[-1]]
 
 
 def _respelled(names: pl.Series) -> pl.Series:

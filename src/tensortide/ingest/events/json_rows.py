@@ -5,7 +5,7 @@ msgspec skips all other fields, and builds one small struct for each object on a
 
 import json
 from collections.abc import Callable, Collection, Sequence
-from functools import cache
+from functools import cache, cached_property
 from itertools import chain
 from typing import Any
 
@@ -21,6 +21,7 @@ from tensortide.ingest.mapping.paths import splits
 JSON_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
 _SCALAR = str | int | float | bool | None
 _MOST_PATH_PARTS = 10
+_Pass = Callable[[list[Any]], list[Any]]
 
 
 class _Shape:
@@ -57,24 +58,36 @@ class _Objects:
 
     def find(self, path: str) -> tuple[list[Any], _Shape | None]:
         """Each object's value, and the shape of those that are objects."""
-        found, shape = None, None
+        found, shape = self._find(path)
+        return found or [None] * len(self._values), shape
+
+    def _find(self, path: str) -> tuple[list[Any], _Shape | None]:
+        """With no values if no object has one."""
+        found: list[Any] = []
+        shape = None
         for head, rest in splits(path):
             if not rest:
                 values, shape = self._member(head), self._shape.inner.get(head)
-            elif found is not None and None not in found:
-                break
             elif inner := self._enter(head):
-                values, shape = inner.find(rest)
+                values, shape = inner._find(rest)
             else:
                 continue
-            if found is None or _all_none(found):
-                found = values
-            else:
+            if found and values and None in found:
                 found = [b if a is None else a for a, b in zip(found, values, strict=True)]
-        return found or [], shape
+            found = found or values
+        return found, shape
 
     def _member(self, name: str) -> list[Any]:
-        read = _reader(self._shape.members[name])
+        if "." in name and not self._has_dotted_names:
+            return []
+        return self._gather(_reader(self._shape.members[name]))
+
+    @cached_property
+    def _has_dotted_names(self) -> bool:
+        members = self._shape.members
+        return bool(self._gather(_finder(*(members[name] for name in members if "." in name))))
+
+    def _gather(self, read: _Pass) -> list[Any]:
         try:
             return read(self._values)
         except AttributeError:
@@ -85,19 +98,21 @@ class _Objects:
     def _enter(self, name: str) -> "_Objects | None":
         if name not in self._inner:
             values = self._member(name)
-            inner = None if _all_none(values) else _Objects(self._shape.inner[name], values)
-            self._inner[name] = inner
+            self._inner[name] = _Objects(self._shape.inner[name], values) if values else None
         return self._inner[name]
 
 
+# A comprehension takes half the time of attrgetter. The members' names are ours, such as f0.
 @cache
-def _reader(member: str) -> Callable[[list[Any]], list[Any]]:
-    """A comprehension takes half the time of attrgetter. `member` is ours, such as f0."""
+def _reader(member: str) -> _Pass:
     return eval(f"lambda objects: [one.{member} for one in objects]")
 
 
-def _all_none(values: list[Any]) -> bool:
-    return not values or (values[0] is None and values.count(None) == len(values))
+@cache
+def _finder(*members: str) -> _Pass:
+    """Of the objects that have any of these members."""
+    has_any = " or ".join(f"one.{member} is not None" for member in members)
+    return eval(f"lambda objects: [one for one in objects if {has_any}]")
 
 
 class JsonRows:

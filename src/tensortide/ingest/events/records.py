@@ -54,7 +54,8 @@ class RecordReader:
 
     def _convert(self, column: pl.Series, kind: Kind, mapped: Mapped) -> pl.Series:
         if kind == "number":
-            return self.read_numbers(column, mapped).fill_nan(None)
+            numbers = self.read_numbers(column, mapped)
+            return numbers.fill_nan(None) if np.isnan(numbers.to_numpy()).any() else numbers
         if kind == "truth":
             return as_numbers(column).fill_nan(None) != 0
         if kind == "list":

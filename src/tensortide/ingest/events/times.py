@@ -95,7 +95,7 @@ class TimeReader:
 
     def _from_text(self, column: pl.Series) -> np.ndarray:
         """A column that is all spelled as its first cell takes one pass."""
-        first = column[column.is_not_null().arg_max() or 0] if len(column) else None
+        first = next(iter(column.drop_nulls()[:1] if column.has_nulls() else column[:1]), None)
         if pattern := _iso_pattern(first or ""):
             times = self._from_pattern(column, pattern)
         else:
@@ -226,4 +226,7 @@ def _localize(wall: np.ndarray, zone: str) -> np.ndarray:
 
 
 def _integers(moments: pl.Series) -> np.ndarray:
+    if getattr(moments.dtype, "time_unit", None) == "us":
+        # NaT is NO_TIME.
+        return moments.to_numpy(writable=True).view(np.int64)
     return moments.dt.epoch("us").fill_null(NO_TIME).to_numpy(writable=True)

@@ -78,7 +78,7 @@ class EventStore:
             low, high = starts.searchsorted(first_start), starts.searchsorted(last_start, "right")
             if low < high:
                 first, stop = int(bounds[low]), int(bounds[high])
-                repeated = starts[low:high].repeat(np.diff(bounds[low : high + 1]))
+                repeated = starts[low:high].repeat(bounds[low + 1 : high + 1] - bounds[low:high])
                 pieces.append([*(self._read(column, first, stop) for column in columns), repeated])
         whole = pieces[0] if len(pieces) == 1 else map(np.concatenate, zip(*pieces, strict=True))
         *codes, times, values, sources, starts = whole

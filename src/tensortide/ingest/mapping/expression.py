@@ -51,22 +51,21 @@ class Expression:
     ) -> tuple[pl.Series, np.ndarray]:
         """The result, and the rows for which it fails and is null."""
         frame = pl.DataFrame(columns or {"": np.empty(rows, bool)})
-        empty = self._run(self._expr, frame.clear())
-        parts, failed, waiting = [empty], [], [(0, rows)]
+        parts, failed, waiting = [], [], [(0, rows)]
         while waiting:
             first, count = waiting.pop()
             try:
-                parts.append(self._run(self._expr, frame.slice(first, count)))
+                parts.append(self._run(frame.slice(first, count)))
             except _ERRORS as error:
                 if count > 1:
                     half = count // 2
                     waiting += [(first + half, count - half), (first, half)]
                     continue
-                parts.append(empty.clear(1))
+                parts.append(self._run(frame.clear()).clear(1))
                 failed.append(first)
                 if len(failed) > most_failures:
                     raise InputError(f"{self.key} fails on many rows: {_cause(error)}") from None
-        return pl.concat(parts[1:], rechunk=True), np.array(failed, np.int64)
+        return parts[0] if len(parts) == 1 else pl.concat(parts), np.array(failed, np.int64)
 
     def _find_kinds(self, probe: pl.Expr) -> None:
         """From the inside out, changes as few fields from text as each part needs to run."""
@@ -99,9 +98,8 @@ class Expression:
             return InputError("it must be true or false, as op = 'c' is")
         return None
 
-    @staticmethod
-    def _run(expr: pl.Expr, frame: pl.DataFrame) -> pl.Series:
-        return frame.with_columns(expr.alias("\0"))["\0"]
+    def _run(self, frame: pl.DataFrame) -> pl.Series:
+        return frame.with_columns(self._expr.alias("\0"))["\0"]
 
 
 def _parse(tokens: list[str]) -> pl.Expr:

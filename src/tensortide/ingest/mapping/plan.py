@@ -163,7 +163,7 @@ class RecordMapping:
 
 def _filter(mapped: Mapped, condition: pl.Series) -> None:
     """A row whose condition cannot be computed stays, to be rejected."""
-    passed = condition.fill_null(False)
+    passed = condition.fill_null(False) if condition.has_nulls() else condition
     for fault in mapped.faults:
         passed = passed.scatter(fault.rows, True)
     if not passed.all():

@@ -32,7 +32,8 @@ class Client:
     in the configuration, or by its number. [Queries](queries.md) explains the answers.
 
     Args:
-        redis_url: The Redis server in which the services keep the model.
+        redis_url: The Redis server, [Sentinels or cluster](storage.md#sentinel-and-cluster) in
+            which the services keep the model.
         name: The `name` in the model's configuration.
 
     Examples:

@@ -96,7 +96,7 @@ class RedisSource:
         return RedisSource, (self._connection,)
 
     def close(self) -> None:
-        self._connection.redis.close()
+        self._connection.close()
 
 
 def _rows(view: View, mode: str | int, ids: list[str]) -> np.ndarray:

@@ -1,88 +1,98 @@
 """A connection to one model's keys in Redis, whose errors say what to do and hold no secret."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from importlib.resources import files
 from typing import Any
 
-import redis
-from redis import exceptions
-from redis.backoff import NoBackoff
-from redis.retry import Retry
+from redis import Redis, exceptions
+from redis.sentinel import MasterNotFoundError
 
 from tensortide.config.connections import RedisConfig
 from tensortide.errors import (
     DamagedModelError,
-    InputError,
     RolledBackError,
     StoreError,
     StoreUnavailableError,
     SupersededError,
 )
 from tensortide.state.migrations import FORMAT
+from tensortide.store.clients import client_maker
 
-_PASSING_REFUSALS = ("BUSY", "MISCONF", "NOREPLICAS", "MASTERDOWN")
-_PASSING_ERRORS = (
+_PASSING_REFUSALS = ("BUSY", "MISCONF", "NOREPLICAS", "MASTERDOWN", "UNSTAGED")
+_NO_PRIMARY = (
     exceptions.ConnectionError,
     exceptions.TimeoutError,
     exceptions.ReadOnlyError,
-    exceptions.MasterDownError,
-    exceptions.ClusterDownError,
+    exceptions.ClusterError,
+    exceptions.RedisClusterException,
 )
-
-
-def _connect(config: RedisConfig, timeout: float) -> redis.Redis:
-    """A client that connects on first use and never repeats a command by itself."""
-    login = {"username": config.username, "password": config.password}
-    try:
-        client = redis.Redis.from_url(
-            config.url,
-            socket_connect_timeout=5,
-            socket_timeout=timeout,
-            retry=Retry(NoBackoff(), 0),
-            **{key: value for key, value in login.items() if value is not None},
-        )
-        # An unknown option in the URL would otherwise only fail at the first command.
-        pool = client.connection_pool
-        pool.connection_class(**pool.connection_kwargs)
-    except (ValueError, TypeError, exceptions.RedisError):
-        raise InputError("the Redis URL has an option that redis-py does not accept") from None
-    return client
+_SECONDS_BETWEEN_TRIES = 0.1
 
 
 class Connection:
     """Waits up to `timeout` seconds for a reply."""
 
     def __init__(self, config: RedisConfig, name: str, timeout: float = 30) -> None:
-        self.redis = _connect(config, timeout)
-        self._arguments = config, name, timeout
+        self._make_client = client_maker(config, timeout)
+        self._config, self._timeout = config, timeout
         self.name, self.address = name, config.address
         self.prefix = f"{{{name}}}:"
+        self._keys = [f"{self.prefix}head"]
+        if config.failover == "cluster":
+            # While a slot moves, a script would find some of the model's keys on neither node.
+            # Naming one that never exists makes the cluster put it off until the move is over.
+            self._keys.append(f"{self.prefix}absent")
         self._scripts: dict[str, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Connection, self._arguments
+        return Connection, (self._config, self.name, self._timeout)
+
+    @cached_property
+    def redis(self) -> Redis:
+        """Or a RedisCluster, which connects when it is made. So use it inside `explained`."""
+        return self._make_client()
 
     def run(self, script: str, *arguments: Any) -> Any:
-        """Run lua/SCRIPT.lua, which Redis does atomically."""
-        if script not in self._scripts:
-            self._scripts[script] = self.redis.register_script(_source(script))
+        """Run lua/SCRIPT.lua, which Redis does atomically. Running one twice does no harm."""
+        deadline = time.monotonic() + (self._config.failover_wait if self._config.failover else 0)
         with self.explained():
-            return self._scripts[script]([f"{self.prefix}head"], arguments)
+            while True:
+                try:
+                    if script not in self._scripts:
+                        self._scripts[script] = self.redis.register_script(_source(script))
+                    return self._scripts[script](self._keys, arguments)
+                except _NO_PRIMARY as error:
+                    is_passing = isinstance(self._explain(error), StoreUnavailableError)
+                    if not is_passing or time.monotonic() >= deadline:
+                        raise
+                time.sleep(_SECONDS_BETWEEN_TRIES)
+
+    def info(self) -> dict[str, Any]:
+        """INFO of the server that holds the model."""
+        client: Any = self.redis
+        if self._config.failover == "cluster":
+            client = client.get_redis_connection(client.get_node_from_key(self.prefix))
+        return client.info()
+
+    def close(self) -> None:
+        if "redis" in vars(self):
+            self.redis.close()
 
     @contextmanager
     def explained(self) -> Iterator[None]:
         """Turn redis-py's errors into this package's."""
         try:
             yield
-        except exceptions.RedisError as error:
+        except (exceptions.RedisError, exceptions.RedisClusterException) as error:
             raise self._explain(error) from None
 
     def missing_model(self) -> StoreError:
         return StoreError(f"Redis at {self.address} holds no model named {self.name!r} yet")
 
-    def _explain(self, error: exceptions.RedisError) -> StoreError:
+    def _explain(self, error: Exception) -> StoreError:
         server = f"Redis at {self.address}"
         model = f"model {self.name!r} in {server}"
         # Redis appends the script's hash and line to an error raised in it.
@@ -101,13 +111,30 @@ class Connection:
                     f"to noeviction and delete the keys {self.prefix}*; then run `tensortide "
                     "restore` with a back-up, or let the services start again from the events"
                 )
-        if isinstance(error, exceptions.AuthenticationError):
+        if _is_refused_login(error):
+            if isinstance(error, MasterNotFoundError):
+                return StoreError(f"the Sentinels at {self.address} refused sentinel_password")
             return StoreError(f"{server} refused the login: check the user name and password")
+        if isinstance(error, MasterNotFoundError):
+            # Its text lists each Sentinel's settings.
+            name = self._config.primary_name
+            return StoreUnavailableError(f"no Sentinel at {self.address} has a primary {name!r}")
+        if isinstance(error, exceptions.AskError):
+            return StoreError(f"{server} is part of a cluster: start its URL with redis+cluster://")
+        if "cluster mode is not enabled" in text.lower() or "cluster support disabled" in text:
+            return StoreError(f"{server} is no cluster: start its URL with redis://")
         if isinstance(error, exceptions.OutOfMemoryError):
             return StoreUnavailableError(f"{server} is out of memory: raise its maxmemory")
-        if isinstance(error, _PASSING_ERRORS) or code in (*_PASSING_REFUSALS, "UNSTAGED"):
+        if isinstance(error, _NO_PRIMARY) or code in _PASSING_REFUSALS:
             return StoreUnavailableError(f"{server} is unavailable: {text}")
         return StoreError(f"{server} refused a command: {text}")
+
+
+def _is_refused_login(error: Exception) -> bool:
+    """The clients for Sentinel and Cluster wrap it."""
+    if isinstance(error, MasterNotFoundError):
+        return "AuthenticationError" in str(error)
+    return any(isinstance(e, exceptions.AuthenticationError) for e in (error, error.__cause__))
 
 
 @cache

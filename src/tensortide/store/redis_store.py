@@ -88,7 +88,7 @@ class RedisStore:
             self._unsent.popleft()
 
     def close(self) -> None:
-        self.connection.redis.close()
+        self.connection.close()
 
     def _stored_head(self) -> Head | None:
         reply = self.connection.run("poll", 0, "")

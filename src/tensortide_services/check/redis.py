@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing
 from typing import Any
 
+from msgspec.structs import replace
 from redis.exceptions import NoPermissionError
 
 from tensortide.config.root import Config
@@ -19,8 +20,8 @@ _NEARLY_FULL = 0.8
 
 def check_redis(config: Config) -> Iterator[Finding]:
     try:
-        with closing(RedisStore(config.redis, config.name)) as store:
-            yield from _check_server(store)
+        with closing(RedisStore(replace(config.redis, failover_wait=0), config.name)) as store:
+            yield from _check_server(store, config.redis.failover)
             if head := store.head():
                 can_continue(config, head)
                 events = COUNTS.get(head).events
@@ -31,16 +32,29 @@ def check_redis(config: Config) -> Iterator[Finding]:
         yield Finding("error", "Redis", str(error))
 
 
-def _check_server(store: RedisStore) -> list[Finding]:
+def _check_server(store: RedisStore, failover: str) -> list[Finding]:
     connection = store.connection
     with connection.explained():
         try:
             # Hosted servers refuse CONFIG GET, but answer INFO.
-            info: Any = connection.redis.info()
+            info = connection.info()
         except NoPermissionError:
             text = "this user may not run INFO, so eviction and persistence were not checked"
             return [Finding("warning", "Redis", text)]
-    return list(judge_server(info, connection.address))
+    return [*judge_server(info, connection.address), *judge_failover(info, failover)]
+
+
+def judge_failover(info: Mapping[str, Any], failover: str) -> Iterator[Finding]:
+    """`failover` is what the URL asks for."""
+    if info.get("redis_mode", info.get("server_mode")) == "sentinel":
+        yield Finding("error", "Failover", "this is a Sentinel: start with redis+sentinel://")
+    elif info.get("cluster_enabled") and failover != "cluster":
+        text = "this server is part of a cluster: to follow it, start with redis+cluster://"
+        yield Finding("warning", "Failover", text)
+    elif failover and (replicas := info.get("connected_slaves")):
+        yield Finding("ok", "Failover", f"by {failover.title()}, replicas: {replicas}")
+    elif failover:
+        yield Finding("warning", "Failover", "the model's primary has no replica to take over")
 
 
 def judge_server(info: Mapping[str, Any], address: str) -> Iterator[Finding]:

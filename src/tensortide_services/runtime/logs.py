@@ -4,7 +4,7 @@ import json
 import logging
 import re
 from datetime import UTC, datetime
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from tensortide.config.root import Config
 
@@ -41,7 +41,8 @@ def secrets_of(config: Config) -> list[str]:
     secrets |= {url.password or "", unquote(url.password or ""), config.redis.password or ""}
     if config.schema_registry:
         secrets.add(config.schema_registry.password or "")
-    secrets |= set(parse_qs(url.query).get("password", []))
+    secrets.add(config.redis.sentinel_password or "")
+    secrets |= {value for key, value in parse_qsl(url.query) if "password" in key}
     return sorted(secrets - {""}, key=len, reverse=True)
 
 

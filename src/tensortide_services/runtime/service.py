@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from confluent_kafka import KafkaException
+from msgspec.structs import replace
 
 from tensortide.config.root import Config
 from tensortide.errors import (
@@ -46,7 +47,8 @@ class _Stopped(BaseException):
 
 class Service:
     def __init__(self, name: ServiceName, config: Config) -> None:
-        self.name, self.config = name, config
+        # A service waits for Redis in its own loop, where it can say so and be stopped.
+        self.name, self.config = name, replace(config, redis=replace(config.redis, failover_wait=0))
         self.metrics, self.health = Metrics(name, config.name), Health()
         self.metrics(Metric.READY).set_function(lambda: not self.health.why_not_ready())
         self.has_led = False

@@ -1,10 +1,8 @@
 import pytest
 
-from support.workers import ForgetfulWorkers
+from support.shards import on_shards
 from tensortide.backends import cpu
 from tensortide.backends.devices import make_backend
-from tensortide.config.pipeline import PipelineConfig
-from tensortide_services.aggregator.backend import WorkerBackend
 
 
 @pytest.fixture
@@ -22,13 +20,25 @@ def cuda_backend(monkeypatch):
     return make_backend("cuda")
 
 
-@pytest.fixture(params=["cpu", "threads", "cuda", "workers gtp", "workers mtp"])
+class OnShards:
+    def __init__(self, shards, backend):
+        self.shards, self.backend = shards, backend
+
+    def open(self, entries):
+        return on_shards(entries, self.shards, backend=lambda: self.backend).open(self.backend)
+
+
+@pytest.fixture(params=["cpu", "threads", "cuda", "2 shards", "12 shards", "12 cuda shards"])
 def backend(request, monkeypatch):
+    """With 12 shards, some of the leading mode's slices are split."""
+    if request.param.endswith("shards"):
+        if "sampled" in request.function.__name__:
+            pytest.skip("OnlineGCP samples its entries in one place")
+        device = "cuda_backend" if "cuda" in request.param else None
+        inner = request.getfixturevalue(device) if device else make_backend("cpu")
+        return OnShards(int(request.param.split()[0]), inner)
     if request.param == "cuda":
         return request.getfixturevalue("cuda_backend")
-    if request.param.startswith("workers"):
-        config = PipelineConfig(local_below=0, partitioning=request.param.split()[1])
-        return WorkerBackend(ForgetfulWorkers(3), config)
     if request.param == "threads":
         monkeypatch.setattr(cpu, "_ENTRIES_PER_JOB", 100)
     return make_backend("cpu")

@@ -121,6 +121,16 @@ def test_posteriors(backend, order, loss):
     case.check_rows()
 
 
+@pytest.mark.parametrize("backend", ["cpu", "threads", "cuda"], indirect=True)
+def test_slices_without_entries_sum_to_zero(backend):
+    case = Case(backend, 3, "float32")
+    case.entries = case.entries.select(case.entries.cells[:, 1] % 3 == 1)
+    case.workspace = backend.open(case.entries)
+    case.set_rows()
+    sums = case.workspace.sums(1, EStep(np.ones((4, case.width)), 0.0, False))
+    assert sums.any(axis=1).tolist() == [n % 3 == 1 for n in range(len(sums))]
+
+
 def test_new_rows_replace_updated_ones(backend):
     case = Case(backend, 3, "float32")
     step = EStep(np.ones((4, case.width)), 0.0, False)

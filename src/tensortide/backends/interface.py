@@ -50,4 +50,7 @@ class Workspace(Protocol):
 
 class Backend(Protocol):
     def open(self, entries: Entries) -> Workspace:
-        """A workspace that lives as long as it is referenced. Several may be open at once."""
+        """A workspace that lives as long as it is referenced. Several may be open at once.
+
+        Some slices may have no entries.
+        """

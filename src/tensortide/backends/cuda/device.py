@@ -29,6 +29,8 @@ def upload_block(block: Block) -> DeviceBlock:
     slices, starts, stops = cut_slices(block, RUN)
     longest_first = np.argsort((starts - stops).astype(np.int16), kind="stable")
     runs = np.column_stack([slices, starts, stops - starts])[longest_first]
+    # A shard's entries may leave slices empty, and a run needs an entry.
+    runs = runs[: np.count_nonzero(runs[:, 2])]
     return DeviceBlock(*map(cuda.to_device, (runs, block.indices, block.values)))
 
 

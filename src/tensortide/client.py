@@ -140,13 +140,15 @@ class Client:
             rows = view.factor(number).dense()
             return view.ids(number, np.arange(len(rows))), rows
 
-    def predict(self, cells: Mapping[Any, Any]) -> Prediction:
+    def predict(self, cells: Mapping[Any, Any], interval: float | None = None) -> Prediction:
         """The expected values of some cells.
 
         Args:
             cells: For each mode, one id or a column of them. Unless a time is given, it is the
                 window after the latest one learnt. Any other mode that is left out is summed over
                 for counts and amounts, and averaged otherwise.
+            interval: A share such as 0.9. The result then has `low` and `high`, between which
+                about that share of the real values should fall.
 
         Examples:
             >>> days = ["2024-03-01", "2024-03-02"]
@@ -154,7 +156,7 @@ class Client:
             array([0.02, 0.18])
         """
         with self._lock:
-            return predict(self._source.view(), cells)
+            return predict(self._source.view(), cells, interval)
 
     def top(
         self,

@@ -16,6 +16,8 @@ from tensortide.core.limits import MAX_IDS_PER_MODE
 from tensortide.core.losses import LOSSES, Loss, as_values, refused_values
 from tensortide.core.settings import GcpSettings, Missing, Settings, parse_settings
 from tensortide.errors import InputError
+from tensortide.forecast.cells import forecast_coords
+from tensortide.forecast.recorder import Recorder
 from tensortide.solvers.interface import Progress, Solver
 from tensortide.solvers.outliers import Screening, screen
 from tensortide.solvers.registry import make_solver
@@ -112,6 +114,7 @@ class StreamingCP(Decomposition):
         """The loss after each sweep of the last batch, and its fit."""
         self.outliers = np.empty((0, self.order), np.int64)
         """The cells of the last batch whose values were too far out to be learnt."""
+        self._recorder: Recorder | None = None
         self._solver: Solver | None = make_solver(self.settings, state) if self.order else None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -169,6 +172,8 @@ class StreamingCP(Decomposition):
         screening = None if trusted else self._screen(entries)
         entries = screening.entries if screening else entries
         extremes = entries.collect(_extremes) if self.settings.missing == "unknown" else []
+        self._recorder = recorder = self._recorder or Recorder(self, len(entries.rows))
+        observation = recorder.observe(entries)
         state, solver, time = self.state, self._solver, len(entries.rows) - 1
         starts_over = bool(screening and screening.starts_over)
         if solver and not starts_over and entries.rows[time].item(0) >= self._first_time_row:
@@ -190,7 +195,11 @@ class StreamingCP(Decomposition):
             VALUE_RANGE.remove(state)
         if extremes:
             note_extremes(state, *map(np.concatenate, zip(*extremes, strict=True)))
+        recorder.record(observation)
         return progress
+
+    def _predict_unlearnt_steps(self, cells: np.ndarray) -> np.ndarray:
+        return forecast_coords(self, cells)
 
     def retain(self, time_rows: int) -> None:
         """Keep only the newest time rows. What the older ones taught stays in the model.

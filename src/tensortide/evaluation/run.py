@@ -13,14 +13,18 @@ from tensortide.errors import InputError
 from tensortide.evaluation.baselines import Baselines
 from tensortide.evaluation.questions import Questions, given_cells, known_cells
 from tensortide.evaluation.scores import SCORES, Kind, kind_of, score
+from tensortide.evaluation.seasonal import SeasonalBaselines
+from tensortide.forecast.cells import Blends
 from tensortide.ingest.events.batch import ByWindow
 from tensortide.ingest.events.indexer import Indexer, Window
-from tensortide.query.timeline import Timeline
+from tensortide.query.prediction import Cells
 from tensortide.query.view import View
 from tensortide.stream import Stream
 
 # Where absent cells are zero, scoring a window costs far more than learning it.
 _MOST_WINDOWS = 200
+# Tracked cells keep the weights of their rules for so many scored windows.
+_WINDOWS_PER_BLEND = 16
 
 
 class Result(msgspec.Struct):
@@ -96,6 +100,8 @@ def _ask(
     """The questions by window, each baseline's answers, and how many entries are left out."""
     batches = [window.entries.fetch() for window in windows]
     baselines = Baselines(batches, config.settings.missing)
+    starts = [window.new_starts[0] for window in windows]
+    seasonal = SeasonalBaselines(config.events.calendar(), starts, batches)
     questions, guesses, unscored = {}, defaultdict(list), 0
     for step, entries in enumerate(batches):
         if step in scored:
@@ -104,7 +110,9 @@ def _ask(
                 unscored += int((entries.coords()[:, :-1] >= baselines.shape).any(axis=1).sum())
             else:
                 questions[step] = given_cells(entries)
-            for name, guess in baselines.baselines(questions[step].ids).items():
+            plain = baselines.baselines(ids := questions[step].ids)
+            absent = np.zeros(len(ids)) if baselines.missing == "zero" else plain["last value"]
+            for name, guess in (plain | seasonal.baselines(step, ids, absent)).items():
                 guesses[name].append(guess)
         baselines.add(entries)
     return questions, guesses, unscored
@@ -116,18 +124,24 @@ def _predict_then_learn(
     questions: dict[int, Questions],
     advance: Callable[[int], None],
 ) -> np.ndarray:
-    stream, predictions = Stream(config, keep_all=True), []
+    stream = Stream(config, keep_all=True)
+    predictions: list[np.ndarray] = []
+    blends: Blends = {}
     for step, window in enumerate(windows):
         if step in questions:
-            predictions.append(_predict(View(stream.state), questions[step].ids, window))
+            if len(predictions) % _WINDOWS_PER_BLEND == 0:
+                blends.clear()
+            predictions.append(_predict(View(stream.state), questions[step].ids, window, blends))
         stream.apply(window)
         advance(window.events)
     return np.concatenate(predictions)
 
 
-def _predict(view: View, ids: np.ndarray, window: Window) -> np.ndarray:
+def _predict(view: View, ids: np.ndarray, window: Window, blends: Blends) -> np.ndarray:
     """As a query would, before the window is learnt."""
-    product = Timeline(view).rows_at(np.array(window.new_starts))
-    for mode, (rows, size) in enumerate(zip(ids.T, view.shape, strict=False)):
-        product = product * view.rows_or_fallback(mode, np.where(rows < size, rows, -1))
-    return view.expected(product.sum(axis=1))
+    if not len(ids):
+        return np.empty(0)
+    cells = Cells(view, {})
+    cells.starts = np.array(window.new_starts)
+    rows = np.where(ids < view.shape[:-1], ids, -1)
+    return cells.with_rows(dict(enumerate(rows.T))).predict(blends=blends).values

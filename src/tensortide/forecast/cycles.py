@@ -24,15 +24,15 @@ class Cycles:
 
     def __init__(self, calendar: Calendar) -> None:
         self._calendar, length = calendar, calendar.length
-        periods: tuple[int, ...]
         if calendar.counts_steps:
-            periods = _STEP_CYCLES
+            periods = {f"{steps} steps": steps for steps in _STEP_CYCLES}
         elif length < DAY:
-            periods = HOUR, DAY, _WEEK
+            periods = {"1 hour": HOUR, "1 day": DAY, "1 week": _WEEK}
         else:
             # Weekdays matter more to a day than its date does.
-            periods = _WEEK, (52 * _WEEK if length < _WEEK else _YEAR)
-        self.lengths = [p / length for p in periods if 2 <= p / length <= _LONGEST_CYCLE]
+            periods = {"1 week": _WEEK, "1 year": 52 * _WEEK if length < _WEEK else _YEAR}
+        self.names = [name for name, p in periods.items() if 2 <= p / length <= _LONGEST_CYCLE]
+        self.lengths = [periods[name] / length for name in self.names]
         """Ascending. One that windows do not divide is not a whole number."""
         reach = max([_LEAST_REACH, *self.lengths[-2:-1]])
         ages = np.r_[0:4, np.geomspace(4, reach, 6), np.linspace(0, reach, 9)]
@@ -40,6 +40,8 @@ class Cycles:
         """The ages of the windows that tell the present level, from 0."""
         self.span = round(LAGS * max([reach, *self.lengths]))
         """How many windows a history keeps."""
+        self.horizons = np.unique(np.r_[0, 2 ** np.arange(21), self.lengths].astype(np.int64))
+        """The bounds of the ranges of horizons that share their weights."""
         self._back = np.outer(np.arange(1, LAGS + 1), self.lengths).round().astype(np.int64)
         # Longer windows follow the wall clock by themselves.
         self._shifts = not calendar.counts_steps and length <= HOUR and calendar.zone.key != "UTC"

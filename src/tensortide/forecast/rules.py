@@ -5,7 +5,6 @@ series on their last axis, and NaN marks a value that is unknown or has no weigh
 """
 
 from collections.abc import Callable
-from functools import cache
 
 import numpy as np
 
@@ -14,103 +13,110 @@ from tensortide.forecast.cycles import LAGS, Cycles
 Read = Callable[[np.ndarray], np.ndarray]
 """From positions of any shape, the values of every series there."""
 
-P = {"gain": 2.0, "fade": 0.6, "spike": 3.0}
+# The weight of a recent window beside the next newer: for the latest known, the last few, and all.
+_FADING = np.array([1e-6, 0.6, 1.0])
+# How far a value may pass all others, as a share of their range, before it counts as a spike.
+_LEEWAY = 0.25
 
 
 def apply_rules(
     cycles: Cycles, read: Read, first: int, origins: np.ndarray, targets: np.ndarray
 ) -> np.ndarray:
-    """What each rule forecasts, (rules, cases, series). `first` is the earliest known position."""
-    ages, lengths = cycles.recent, np.array(cycles.lengths)[:, None]
-    recent_positions = origins - ages[:, None]
+    """What each rule offers, (rules, cases, series). The targets may share one origin.
+
+    The rules are three recent levels, their median and their trend line; and for each cycle its
+    three usual values, each of them moved by the three recent changes, and its trend.
+    """
+    ages, lengths = cycles.recent[:, None], np.array(cycles.lengths)[:, None]
     # A target several rounds ahead is like its twin in the coming round.
-    skipped = np.maximum(np.ceil((targets - origins) / lengths - 1e-9) - 1, 0)
-    twins = cycles.earlier(targets, (skipped * lengths).round().astype(np.int64))
-    distinct, places = np.unique(np.vstack([recent_positions, twins]), return_inverse=True)
-    places = places.reshape(-1, len(origins))
+    rounds = np.ceil((targets - origins) / lengths)
+    twins = cycles.earlier(targets, ((rounds - 1) * lengths).round().astype(np.int64))
+    distinct, places = np.unique(np.append(origins - ages, twins), return_inverse=True)
+    recent_places = places[: ages.size * len(origins)].reshape(-1, len(origins))
     usual = _usual_values(read(cycles.lags(distinct)))
-    recent = read(distinct)[places[: len(ages)]]
-    before = usual[:, :, places[: len(ages)]]
-    ahead = usual[:, np.arange(len(lengths))[:, None], places[len(ages) :]]
-    recent = _without_spikes(recent, before[1])
-    memories = _memories(len(ages))
-
-    known = ~np.isnan(recent)
-    levels = _means(memories, recent, known)
-    middle = _median(np.sort(recent, axis=0), known.sum(axis=0))
+    before = usual[:, :, recent_places]
+    twin_places = places[recent_places.size :].reshape(twins.shape)
+    ahead = usual[:, np.arange(len(lengths))[:, None], twin_places]
+    recent = read(distinct)[recent_places]
+    departures = _without_spikes(np.moveaxis(recent - before[-1], 1, 0))
+    seasonal, recent = before[-1] + np.moveaxis(departures, 0, 1), _without_spikes(recent)
+    memories, known = _memories(cycles), ~np.isnan(recent)
     # A trend is followed no further than the history is long.
-    distance = np.minimum(targets - origins, origins - first + 1)[:, None]
-    spread = np.broadcast_to(ages[:, None, None], recent.shape)
-    spread = spread - (mean_age := _means(memories[-1:], spread, known)[0])
-    moments = [_means(memories[-1:], spread * other, known)[0] for other in (recent, spread)]
-    line = levels[-1] - moments[0] / (moments[1] + 1) * (distance + mean_age)
+    distance = np.minimum(targets - origins, origins - first + 1)
 
-    known = known & ~np.isnan(before)
-    was, now = _means(memories, before, known), _means(memories, recent, known)
-    change = np.nan_to_num(now - was)
-    scale = ahead[:, :, None]
-    is_amount = (scale >= 0) & (was > 0) & ~(recent < 0).any(axis=0)
-    gain = np.where(is_amount, np.minimum(scale / (was + 1e-300), P["gain"]), 1)
-    moved = scale + gain * change
-    drifting = (
-        ahead[0]
-        + change[0, :, -1] * np.minimum(skipped + 1, np.ceil(distance.T / lengths))[:, :, None]
-    )
+    [levels], age = _means(memories, known, recent), ages[:, :, None]
+    mean_age, square, product = _means(memories[-1:], known, age, age * age, age * recent)
+    slope = (mean_age * levels[-1] - product) / (square - mean_age**2 + 1e-9)
+    line = levels[-1] + slope * (distance[:, None] + mean_age)
+    rules = [np.stack(np.broadcast_arrays(*levels, _median(recent), line[0]))]
 
-    rules = [np.stack([*levels, middle, line])]
-    shorter = np.stack([levels[-1]] * 3 + [*levels] * 3 + [line])
+    was, now = _means(memories, ~np.isnan(seasonal), before, seasonal)
+    change, scale = np.where(np.isnan(was), 0, now - was), ahead[:, :, None]
+    # A change at a busy hour moves a quiet one only in proportion.
+    is_quieter = (scale >= 0) & (scale < was) & ~(recent < 0).any(axis=0)
+    moved = scale + change * np.divide(scale, was, np.ones(is_quieter.shape), where=is_quieter)
+    drifting = ahead[0] + change[0, :, -1] * np.ceil(distance / lengths)[:, :, None]
+    # A cycle that has not come round yet offers what the next shorter one does.
+    shorter = rules[0][[2, 2, 2, *[0, 1, 2] * 3, 4]]
     for cycle in range(len(lengths)):
         own = np.concatenate([ahead[:, cycle], *moved[:, cycle], drifting[cycle, None]])
-        shorter = np.where(np.isnan(own), shorter, own)
-        rules.append(shorter)
+        rules.append(shorter := np.where(np.isnan(own), shorter, own))
     offers = np.concatenate(rules)
     return np.where(np.isnan(offers), shorter[2], offers)
+
+
+def responses(cycles: Cycles) -> np.ndarray:
+    """About how much each rule's offer moves with each recent window, (rules, ages)."""
+    memories = _memories(cycles)
+    shares = np.vstack([memories / memories.sum(axis=1, keepdims=True), 0 * memories[0]])
+    return shares[[0, 1, 2, 2, 2, *[3, 3, 3, *[0, 1, 2] * 3, 2] * len(cycles.lengths)]]
+
+
+def _memories(cycles: Cycles) -> np.ndarray:
+    return _FADING[:, None] ** np.arange(len(cycles.recent))
 
 
 def _usual_values(lags: np.ndarray) -> np.ndarray:
     """The latest lag, the median of three, and the mean of all but the extremes."""
     count = (~np.isnan(lags)).sum(axis=0)
     lags = np.take_along_axis(lags, np.isnan(lags).argsort(axis=0, kind="stable"), axis=0)
-    latest, second, third = lags[:3].copy()
-    # Where two lags disagree, the next shorter cycle has the casting vote.
-    for cycle in range(len(latest)):
-        vote = third[cycle - 1] if cycle else (latest[0] + second[0]) / 2
-        last = np.where(np.isnan(third[cycle]), vote, third[cycle])
-        low, high = np.fmin(latest[cycle], second[cycle]), np.fmax(latest[cycle], second[cycle])
-        third[cycle] = np.maximum(
-            low, np.minimum(high, np.where(np.isnan(last), (low + high) / 2, last))
-        )
+    # One value alone is trusted only as far as twice what this and the shorter cycles have had.
+    largest = np.fmax.accumulate(np.fmax.reduce(np.abs(lags[1:]), axis=0), axis=0)
+    limit = np.where(np.isnan(largest), np.inf, 2 * largest)
+    lags[0].clip(-limit, limit, out=lags[0])
+    low, high, middle = np.fmin(*lags[:2]), np.fmax(*lags[:2]), lags[2].copy()
+    for cycle, third in enumerate(middle):
+        # Between two lags, the next shorter cycle has the casting vote.
+        for vote in *middle[:cycle][-1:], (low[cycle] + high[cycle]) / 2:
+            np.copyto(third, vote, where=np.isnan(third))
+        third.clip(low[cycle], high[cycle], out=third)
     ordered = np.sort(lags, axis=0)
     inner = np.arange(1, LAGS)[:, None, None, None] < count - 1
     trimmed = np.where(inner, ordered[1:], 0).sum(axis=0) / np.maximum(count - 2, 1)
-    return np.stack([latest, third, np.where(count > 2, trimmed, third)])
+    return np.stack([lags[0], middle, np.where(count > 2, trimmed, middle)])
 
 
-def _without_spikes(recent: np.ndarray, usual: np.ndarray) -> np.ndarray:
-    """A value far from both its usual values and every other recent one counts as nearer."""
+def _without_spikes(recent: np.ndarray) -> np.ndarray:
+    """A value far from every other one along the first axis is brought nearer."""
     ordered, count = np.sort(recent, axis=0), (~np.isnan(recent)).sum(axis=0)
     low, high = ordered[1], np.take_along_axis(ordered, np.maximum(count - 2, 0)[None], axis=0)[0]
-    room = np.where(count > 3, P["spike"] * (high - low), 0)
-    low = np.fmin(low, np.fmin.reduce(usual, axis=0, initial=np.inf))
-    high = np.fmax(high, np.fmax.reduce(usual, axis=0, initial=-np.inf))
+    room = _LEEWAY * (high - low)
     return np.where(count > 3, np.clip(recent, low - room, high + room), recent)
 
 
-def _median(ordered: np.ndarray, count: np.ndarray) -> np.ndarray:
-    return np.take_along_axis(ordered, np.stack([(count - 1) // 2, count // 2]), axis=0).mean(0)
+def _median(values: np.ndarray) -> np.ndarray:
+    count = (~np.isnan(values)).sum(axis=0)
+    middle = np.stack([(count - 1) // 2, count // 2])
+    return np.take_along_axis(np.sort(values, axis=0), middle, axis=0).mean(axis=0)
 
 
-@cache
-def _memories(count: int) -> np.ndarray:
-    """Weights of the recent windows: the latest known, the last few, and all alike."""
-    return np.array([1e-6, P["fade"], 1.0])[:, None] ** np.arange(count)
+def _means(weights: np.ndarray, known: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
+    """Each array's weighted means where it is known, over the third axis from the end."""
 
+    def sums(array: np.ndarray) -> np.ndarray:
+        flat = weights @ array.reshape(*array.shape[:-2], array.shape[-2] * array.shape[-1])
+        return flat.reshape(*flat.shape[:-1], *array.shape[-2:])
 
-def _means(weights: np.ndarray, values: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Weighted means of the known values over the third axis from the end."""
-    flat = (*known.shape[:-2], known.shape[-2] * known.shape[-1])
-    with np.errstate(invalid="ignore"):
-        means = (weights @ np.where(known, values, 0).reshape(flat)) / (
-            weights @ known.reshape(flat)
-        )
-    return means.reshape(*means.shape[:-1], *known.shape[-2:])
+    total = sums(known.astype(np.float64))
+    total[total == 0] = np.nan
+    return [sums(np.where(known, array, 0)) / total for array in arrays]

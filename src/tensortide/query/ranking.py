@@ -92,19 +92,21 @@ def _best_predicted(
         # No component covers the given ids, so all predictions tie. The usual order settles it.
         rows, _ = _best_predicted(view, target, Cells(view, {}), k, allowed, denied)
         return rows, view.expected(np.zeros(len(rows)))
-    if allowed is None:
-        allowed = view.cached(("shortlist", target), lambda: Shortlist(columns)).rows(
-            query, k, denied
-        )
-    if allowed is None:
-        rows = _choose(query @ columns, k, None, denied)
-    else:
-        allowed = allowed[np.isin(allowed, denied, invert=True)]
-        rows = allowed[largest(query @ columns[:, allowed], k)]
-    values = query.astype(float) @ columns[:, rows]
-    # Ids that tie in the model's dtype may not in float64.
-    order = np.argsort(-values, kind="stable")
-    return rows[order], view.expected(values[order])
+
+    def is_listed(rows: np.ndarray) -> np.ndarray:
+        return ~np.isin(rows, denied) & (allowed is None or np.isin(rows, allowed))
+
+    def by_factors(count: int) -> np.ndarray:
+        rows = allowed
+        if rows is None:
+            shortlist = view.cached(("shortlist", target), lambda: Shortlist(columns))
+            rows = shortlist.rows(query, count, denied)
+        if rows is None:
+            return _choose(query @ columns, count, None, denied)
+        rows = rows[np.isin(rows, denied, invert=True)]
+        return rows[largest(query @ columns[:, rows], count)]
+
+    return cells.best(target, k, by_factors, is_listed)
 
 
 def _choose(

@@ -1,14 +1,14 @@
 """The time mode: which window a time means, and the row that stands for it."""
 
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from tensortide.errors import InputError
-from tensortide.forecast.time_rows import Forecast
+from tensortide.forecast.outlook import Outlook
 from tensortide.query.view import View
+from tensortide.state.decomposition import Decomposition
 from tensortide.state.schema.events import EVENTS, WINDOWS, calendar_of
 
 
@@ -18,7 +18,7 @@ class Timeline:
     def __init__(self, view: View) -> None:
         # The view caches this object. A reference back would keep its copy of the model alive.
         state, factor = view.state, view.factor(view.time_mode)
-        self._fallback = factor.fallback
+        self.outlook = Outlook(Decomposition(state))
         events = EVENTS.get(state, None)
         self._time_format = events.time_format if events else None
         self.calendar = calendar_of(state)
@@ -28,8 +28,8 @@ class Timeline:
         # A late event may have added a row for an earlier window.
         order = starts.argsort()
         self.starts, self.rows = starts[order], factor.rows(rows[order]).astype(np.float64)
-        self.now = self.calendar.end(int(self.starts[-1]))
-        """The start of the window after the latest that was learnt."""
+        self.now = self.calendar.start_at(self.outlook.origin + 1)
+        """The start of the window after the latest that was learnt, strays aside."""
 
     @classmethod
     def of(cls, view: View) -> "Timeline":
@@ -75,14 +75,9 @@ class Timeline:
         positions = self.find(starts)
         rows, absent = self.rows[positions], positions < 0
         if absent.any():
-            fallback = self._fallback
-            rows[absent] = self._forecast.rows(starts[absent]) if fallback is None else fallback
+            rows[absent] = self.outlook.time_rows(self.calendar.positions(starts[absent]))
         return rows
 
     def is_unknown(self, starts: np.ndarray) -> np.ndarray:
         """A mask of the past windows without a row: they were empty, or retention passed them."""
         return (starts < self.now) & (self.find(starts) < 0)
-
-    @cached_property
-    def _forecast(self) -> Forecast:
-        return Forecast(self.calendar, self.starts, self.rows)

@@ -10,6 +10,7 @@ import numpy as np
 from tensortide.core.id_spelling import findable_as, respell
 from tensortide.core.losses import LOSSES
 from tensortide.errors import InputError
+from tensortide.forecast import outlook
 from tensortide.query.modes import find_mode
 from tensortide.ranking.seen import Partners
 from tensortide.state import State
@@ -19,7 +20,7 @@ from tensortide.state.schema.events import EARLIER_SPELLINGS, WINDOWS, mode_name
 from tensortide.state.schema.model import EXTREME_CELLS, FACTOR, TRANSFORM
 from tensortide.state.schema.ranking import seen_pairs
 
-PARTS = ("ids:", FACTOR.part, TRANSFORM.part, EXTREME_CELLS.part, WINDOWS.part)
+PARTS = ("ids:", FACTOR.part, TRANSFORM.part, EXTREME_CELLS.part, WINDOWS.part, *outlook.PARTS)
 """All that a view reads, but for the record of seen pairs."""
 
 _T = TypeVar("_T")

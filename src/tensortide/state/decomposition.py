@@ -77,6 +77,27 @@ class Decomposition:
         """
         self._require_fitted()
         cells = as_coords(coords, self.order)
+        if self.settings.missing == "unknown":
+            unlearnt = ~self.is_learnt(self.order - 1, cells[:, -1])
+            if unlearnt.any():
+                result = np.empty(len(cells))
+                result[unlearnt] = self._predict_unlearnt_steps(cells[unlearnt])
+                result[~unlearnt] = self.from_factors(cells[~unlearnt])
+                return result
+        return self.from_factors(cells)
+
+    def _predict_unlearnt_steps(self, cells: np.ndarray) -> np.ndarray:
+        return self.from_factors(cells)
+
+    def is_learnt(self, mode: int, indices: np.ndarray) -> np.ndarray:
+        """A mask of the indices that have a row of their own."""
+        factor = self.factor(mode)
+        held = (indices >= factor.table.first) & (indices < factor.table.size)
+        held[held] = factor.is_written(indices[held])
+        return held
+
+    def from_factors(self, cells: np.ndarray) -> np.ndarray:
+        """`predict` for checked cells, with no forecast."""
         result = np.empty(len(cells))
         for start in range(0, len(cells), _CELLS_AT_ONCE):
             piece = cells[start : start + _CELLS_AT_ONCE]
@@ -118,7 +139,7 @@ class Decomposition:
                     f"which holds {table.first} to {size - 1}"
                 )
             return true_rows(table.read_or_zeros(indices), factor.carries, factor.transform)
-        held[held] = factor.is_written(indices[held])
+        held = self.is_learnt(mode, indices)
         rows = np.tile(factor.fallback.astype(table.data.dtype), (len(indices), 1))
         rows[held] = factor.rows(indices[held])
         return rows

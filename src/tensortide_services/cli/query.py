@@ -67,6 +67,9 @@ def predict(
         Path | None, typer.Option(help="A CSV file with a column for each mode that is not given.")
     ] = None,
     time_format: Annotated[str | None, typer.Option(help="Of that file, such as %d/%m/%Y.")] = None,
+    interval: Annotated[
+        float | None, typer.Option(help="Add the range that holds this share, such as 0.9.")
+    ] = None,
     config: ConfigOption = None,
     model: ModelOption = None,
     json: JsonOption = False,
@@ -78,18 +81,21 @@ def predict(
         from tensortide.query.cell_lists import read_cells
 
         columns |= read_cells(cells, client.status(), list(columns), time_format)
-    prediction = client.predict(columns)
+    prediction = client.predict(columns, interval)
     if json:
         return print_json(prediction)
+    low, high = prediction.low, prediction.high
+    ends = {} if low is None or high is None else {"low": low, "high": high}
     rows = (
         [
             *(column[cell % len(column)] for column in columns.values()),
             value,
+            *(float(end[cell]) for end in ends.values()),
             [mode for mode, mask in prediction.unknown.items() if mask[cell]],
         ]
         for cell, value in enumerate(prediction.values.tolist())
     )
-    print_table([*columns, "predicted", "fallback for" if prediction.unknown else ""], rows)
+    print_table([*columns, "predicted", *ends, "fallback for" if prediction.unknown else ""], rows)
 
 
 @query.command()

@@ -159,7 +159,7 @@ def test_half_life_follows_a_change_of_taste():
     before, after = rng.standard_normal((2, 12, 1)) * rng.standard_normal((2, 1, 12))
     before, after = before / before.std(), after / after.std()
     batches = [window(t, rng.normal(before if t < 150 else after, 0.1)) for t in range(200)]
-    coords, truth = window(200, after)
+    coords, truth = window(199, after)
     errors = [
         np.abs(completion(batches, rank=1, half_life=half_life).predict(coords) - truth).mean()
         for half_life in (5, None)

@@ -1,4 +1,4 @@
-"""What to expect of entries to come: of new ids, of the next time step, and of drift."""
+"""What to expect of entries to come: of new ids and time steps, and of drift."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -28,7 +28,6 @@ _NEW_ROWS_AVERAGED = 500
 # explains nothing. The more it explains, the less can have moved.
 _DRIFT = 0.025
 _OLD_ROW_WEIGHT = 0.01
-_PERSISTENCE_RIDGE = 0.1
 # Ratios of deviances and of mean squares that mark a change of magnitude.
 _OUTWEIGHING, _FAR_LARGER = 4, 100
 
@@ -40,8 +39,6 @@ class ColdStartPrior:
     """Per mode, the row to expect of a new id or time step."""
     support: np.ndarray
     """Per mode, the weight of the new rows behind it."""
-    persistence: np.ndarray
-    """Per component, the correlation of a time row with the one before."""
     drift: float
     level: float
     baseline: float
@@ -51,10 +48,7 @@ class ColdStartPrior:
     """The mean square of the model values in that refit, and how many entries it saw."""
 
     @classmethod
-    def from_refit(
-        cls, estimate: Estimate, entries: Batch, scale: ValueScale, positions: np.ndarray
-    ) -> Self:
-        """`positions` are those of the entries' time rows."""
+    def from_refit(cls, estimate: Estimate, entries: Batch, scale: ValueScale) -> Self:
         new_row, quality = np.empty_like(estimate.prior.mean), estimate.quality
         support, parts = np.empty(len(estimate.rows)), entries.collect(_arrivals)
         for mode, rows in enumerate(estimate.rows):
@@ -67,11 +61,9 @@ class ColdStartPrior:
             support[mode] = weights.sum()
             new_row[mode] = weights @ rows[:, MEAN] / support[mode]
 
-        *ids, times = (rows[:, MEAN] for rows in estimate.rows)
-        persistence = _persistence([*ids, times[positions.argsort(kind="stable")]], new_row[-1])
         drift = _DRIFT * quality.unexplained(scale.deviance) ** 3
         seen = scale.level, scale.deviance, scale.square, entries.nnz
-        return cls(estimate.prior, new_row, support, persistence, drift, *seen)
+        return cls(estimate.prior, new_row, support, drift, *seen)
 
     def covers(self, entries: Batch, loss: Loss) -> bool:
         """False for values of such another magnitude that they outweigh all those refitted."""
@@ -85,11 +77,6 @@ class ColdStartPrior:
             self.support[mode] * np.exp(-len(rows) / _NEW_ROWS_AVERAGED) + counts.sum()
         )
         mean += counts @ (rows - mean) / self.support[mode]
-
-    def forecast(self, newest: np.ndarray) -> np.ndarray:
-        """The time row to follow the newest one."""
-        mean = self.new_row[-1]
-        return mean + self.persistence * (newest - mean)
 
     def widened(self, scale: ValueScale) -> HierarchicalPrior:
         """The hierarchical prior, with room for values far larger than it was learnt on."""
@@ -117,7 +104,6 @@ class ColdStartPrior:
             prior,
             keys.NEW_ROW.get(state).copy(),
             keys.NEW_ROW_SUPPORT.get(state).copy(),
-            keys.PERSISTENCE.get(state),
             scalars.drift,
             scalars.level,
             scalars.baseline,
@@ -133,21 +119,9 @@ class ColdStartPrior:
         keys.PRIOR_CORRELATION.set(state, prior.correlation)
         keys.NEW_ROW.set(state, self.new_row)
         keys.NEW_ROW_SUPPORT.set(state, self.support)
-        keys.PERSISTENCE.set(state, self.persistence)
         seen = self.level, self.baseline, self.square, self.refitted_entries
         scalars = keys.PriorScalars(prior.noise, prior.least, self.drift, *seen)
         keys.PRIOR_SCALARS.set(state, scalars)
-
-
-def _persistence(factors: list[np.ndarray], mean: np.ndarray) -> np.ndarray:
-    """By least squares on the cells, not on each component alone, as components may cancel."""
-    swings = factors[-1] - mean
-    metric = np.prod([rows.T @ rows / len(rows) for rows in factors[:-1]], axis=0)
-    system, target = metric * (swings.T @ swings), (metric * (swings[:-1].T @ swings[1:])).sum(1)
-    # Each is shrunk toward the one that suits all.
-    shared = max(0.0, target.sum()) / (system.sum() + 1e-300)
-    ridge = np.diag(_PERSISTENCE_RIDGE * system.diagonal() + 1e-300)
-    return (shared + np.linalg.solve(system + ridge, target - shared * system.sum(1))).clip(0, 1)
 
 
 @entry_function

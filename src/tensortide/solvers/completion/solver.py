@@ -149,7 +149,7 @@ class Completion:
         place(estimate, [mode.means(rows) for mode, rows in touched])
         earlier = [(rows[:, CENTRE], rows[:, ROOT]) for rows in estimate.rows]
         positions = self._ages.positions(entries.rows[-1])
-        cold_start = ColdStartPrior.from_refit(estimate, entries, scale, positions)
+        cold_start = ColdStartPrior.from_refit(estimate, entries, scale)
         self._write(entries, estimate, earlier, now, list(ended))
         self.schedule.add_refitted(batch, entries, now, int(positions.min()))
         return estimate, cold_start
@@ -182,11 +182,9 @@ class Completion:
     def _publish(self, cold_start: ColdStartPrior) -> None:
         """Store the priors, and the rows that readers use for what the model has not seen."""
         cold_start.save(self.state)
-        columns, time = cold_start.prior.columns, self.modes[-1]
-        newest = time.means(np.array([self._ages.newest_row(time.table.size)]))
+        columns = cold_start.prior.columns
         fallbacks = np.zeros((len(self.modes), self.settings.rank))
         fallbacks[:, columns] = cold_start.new_row
-        fallbacks[-1, columns] = cold_start.forecast(newest[0, columns])
         for mode, fallback in zip(self.modes, fallbacks, strict=True):
             mode.set_fallback(fallback)
 

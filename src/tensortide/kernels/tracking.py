@@ -1,0 +1,65 @@
+"""Reading a few chosen cells, time aside, out of a batch's sorted entries."""
+
+import numpy as np
+
+from tensortide.kernels.jit import inlined, kernel
+
+
+@inlined
+def _compare(
+    cells: np.ndarray, rows: tuple[np.ndarray, ...], entry: int, tracked: np.ndarray, which: int
+) -> int:
+    for mode in range(len(rows) - 1):
+        row, other = rows[mode][cells[entry, mode]], tracked[which, mode]
+        if row != other:
+            return -1 if row < other else 1
+    return 0
+
+
+@inlined
+def _first_from(
+    cells: np.ndarray, rows: tuple[np.ndarray, ...], tracked: np.ndarray, which: int
+) -> int:
+    low, high = 0, len(cells)
+    while low < high:
+        middle = (low + high) // 2
+        if _compare(cells, rows, middle, tracked, which) < 0:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@kernel
+def read_tracked(
+    cells: np.ndarray,
+    values: np.ndarray,
+    rows: tuple[np.ndarray, ...],
+    tracked: np.ndarray,
+    slots: np.ndarray,
+    result: np.ndarray,
+    magnitudes: bool,
+) -> np.ndarray:
+    """Returns a mask of the entries that are of a tracked cell, or in a time slice with slot -1.
+
+    Row `slots[time slice]` of `result`, which is NaN, gets the slice's number of entries, the sum
+    of their values or magnitudes, and the values of the tracked cells that it has.
+    """
+    time, done = len(rows) - 1, np.zeros(len(values), np.bool_)
+    for slot in range(len(result)):
+        result[slot, 0] = result[slot, 1] = 0.0
+    for entry in range(len(values)):
+        slot = slots[cells[entry, time]]
+        if slot < 0:
+            done[entry] = True
+        else:
+            result[slot, 0] += 1
+            result[slot, 1] += abs(values[entry]) if magnitudes else values[entry]
+    for which in range(len(tracked)):
+        for found in range(_first_from(cells, rows, tracked, which), len(values)):
+            if _compare(cells, rows, found, tracked, which) != 0:
+                break
+            slot = slots[cells[found, time]]
+            if slot >= 0:
+                result[slot, 2 + which], done[found] = values[found], True
+    return done

@@ -1,0 +1,149 @@
+"""Forecasts as users ask for them."""
+
+from datetime import datetime, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+
+from tensortide import Client, EventModel, StreamingCP
+from tensortide.forecast import recorder
+from tensortide.state.schema.forecast import TRACKED
+
+MONDAY, HOUR, DAY = datetime(2024, 3, 4), timedelta(hours=1), timedelta(days=1)
+WEEKDAYS = np.array([10, 20, 30, 40, 50, 4, 2])
+
+
+@pytest.fixture(params=["tracked", "factors"])
+def either_way(request, monkeypatch):
+    """With cells forecast from their own history, and with too many cells for that."""
+    if request.param == "factors":
+        monkeypatch.setattr(recorder, "_MOST_TRACKED", 0)
+
+
+def frame_of(values, step, first=0):
+    """Events for an array (windows, ids), without its zeros."""
+    windows, ids = np.nonzero(values)
+    times = [MONDAY + (first + window) * step for window in windows.tolist()]
+    return pl.DataFrame({"id": ids, "at": times, "n": values[windows, ids]})
+
+
+def model_of(values, window, step, **keys):
+    keys = {"missing": "zero", "rank": 2, "loss": "poisson"} | keys
+    return EventModel(["id"], "at", window, value="n", **keys).learn(frame_of(values, step))
+
+
+def forecast(model, windows, step, id=0, **options):
+    return model.predict({"id": id, "at": [MONDAY + int(w) * step for w in windows]}, **options)
+
+
+def weeks(count):
+    return np.outer(np.tile(WEEKDAYS, count), [1.0, 2, 3])
+
+
+@pytest.mark.usefixtures("either_way")
+@pytest.mark.parametrize("retention", [None, 8])
+def test_an_office_is_empty_at_night_and_at_weekends(retention):
+    windows = np.arange(4 * 7 * 4)
+    is_open = (windows // 4 % 7 < 5) & np.isin(windows % 4, [1, 2])
+    counts = np.random.default_rng(0).poisson(np.outer(is_open, [1000, 300]))
+    model = model_of(counts, "6h", 6 * HOUR, retention=retention)
+    found = forecast(model, np.arange(26 * 4, 33 * 4), 6 * HOUR).values
+    assert found == pytest.approx(1000 * np.roll(is_open[:28], 8), abs=70)
+    assert forecast(model, [27 * 4], 6 * HOUR).values < 1
+
+
+@pytest.mark.usefixtures("either_way")
+def test_a_daily_wave_in_five_minute_windows():
+    wave, step = (1100 + 1000 * np.sin(np.arange(900) * np.pi / 144)).round(), HOUR / 12
+    model = model_of(wave[:612, None], "5m", step, rank=1, retention=100)
+    assert forecast(model, range(612, 900), step).values == pytest.approx(wave[612:], rel=0.05)
+
+
+@pytest.mark.usefixtures("either_way")
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"loss": "poisson-log"},
+        {"solver": "online-gcp"},
+        {"loss": "gaussian"},
+        {"loss": "gaussian", "solver": "dtd"},
+        {"loss": "gaussian", "missing": "unknown"},
+        {"loss": "gamma", "missing": "unknown"},
+    ],
+    ids=lambda keys: "-".join(keys.values()),
+)
+def test_every_solver_tells_weekdays_apart(keys):
+    found = forecast(model_of(weeks(5), "1d", DAY, **keys), range(35, 42), DAY, id=2).values
+    assert found == pytest.approx(3 * WEEKDAYS, rel=0.2, abs=4)
+
+
+@pytest.mark.usefixtures("either_way")
+def test_a_trend_goes_on_beside_a_cycle():
+    values = weeks(8) + 2 * np.arange(56)[:, None]
+    found = forecast(model_of(values[:42], "1d", DAY), range(42, 56), DAY).values
+    assert found == pytest.approx(values[42:, 0], rel=0.08)
+
+
+@pytest.mark.parametrize("day", [15, 29, 34])
+def test_an_outlier_is_not_repeated(day):
+    values = np.random.default_rng(0).poisson(10 * weeks(5))
+    values[day] *= 100
+    found = forecast(model_of(values, "1d", DAY), range(35, 42), DAY, id=2).values
+    assert found == pytest.approx(30 * WEEKDAYS, rel=0.3, abs=60)
+
+
+def test_ids_keep_their_own_cycles_past_retention():
+    values = np.c_[weeks(5)[:, 0], weeks(5)[::-1, 0]]
+    model = model_of(values, "1d", DAY, retention=3)
+    assert forecast(model, range(35, 42), DAY, id=1).values == pytest.approx(WEEKDAYS[::-1], 0.02)
+
+
+def test_a_backfill_and_late_events_give_the_forecast_of_events_in_order():
+    values = np.random.default_rng(0).poisson(10 * weeks(5))
+    model = EventModel(["id"], "at", "1d", value="n", missing="zero", rank=1)
+    model.learn(frame_of(values[21:] // 2, DAY, first=21)).learn(frame_of(values[:21], DAY))
+    model.learn(frame_of(values[21:] - values[21:] // 2, DAY, first=21))
+    expected = forecast(model_of(values, "1d", DAY, rank=1), range(35, 42), DAY).values
+    assert forecast(model, range(35, 42), DAY).values == pytest.approx(expected, rel=0.05)
+
+
+def test_an_event_far_ahead_changes_no_forecast():
+    model = model_of(np.tile(weeks(4), 20), "1d", DAY)
+    model.learn(frame_of(np.ones((1, 1)), DAY, first=20_000))
+    assert model.predict({"id": 2}).values == pytest.approx(30, rel=0.05)
+
+
+@pytest.mark.usefixtures("either_way")
+@pytest.mark.parametrize("missing", ["zero", "unknown"])
+def test_intervals_hold_their_share(missing):
+    rng, rates = np.random.default_rng(0), np.outer(np.tile(WEEKDAYS, 9), np.linspace(1, 9, 40))
+    values = rng.poisson(rates) if missing == "zero" else rng.normal(rates, 3)
+    loss = "poisson" if missing == "zero" else "gaussian"
+    model = model_of(values[:56], "1d", DAY, missing=missing, loss=loss)
+    cells = frame_of(np.ones((7, 40)), DAY, first=56).drop("n").to_dict(as_series=False)
+    found, real = model.predict(cells, interval=0.8), values[56:].ravel()
+    assert 0.7 < np.mean((found.low <= real) & (real <= found.high)) < 0.95
+    assert ((found.low <= found.values) & (found.values <= found.high)).all()
+
+
+def test_a_heavy_newcomer_takes_the_place_of_a_light_cell(monkeypatch):
+    monkeypatch.setattr(recorder, "_MOST_TRACKED", 2)
+    values = np.c_[weeks(10)[:, 0], np.ones(70), 100 * weeks(10)[::-1, 0]]
+    values[:7, 2] = 0
+    model = model_of(values, "1d", DAY, rank=1)
+    assert sorted(TRACKED.get(model._source.view().state)[:, 0]) == [0, 2]
+    found = forecast(model, range(70, 77), DAY, id=2).values
+    assert found == pytest.approx(100 * WEEKDAYS[::-1], rel=0.05)
+
+
+def test_completion_forecasts_the_steps_to_come():
+    rng, pattern = np.random.default_rng(0), np.tile(WEEKDAYS, 7)
+    tensor = np.einsum("i,j,t->ijt", *rng.uniform(1, 2, (2, 40)), pattern)
+    model = StreamingCP(rank=2, missing="unknown")
+    given = np.argwhere(rng.random((40, 40, 42)) < 0.05)
+    model.partial_fit(given, tensor[tuple(given.T)])
+    coming = np.c_[np.full((7, 2), 3), 42:49]
+    assert model.predict(coming) == pytest.approx(tensor[3, 3, 42:], rel=0.1)
+    asked = Client.from_state(model.state).predict({0: 3, 1: 3, 2: range(42, 49)})
+    assert asked.values == pytest.approx(model.predict(coming), rel=1e-4)

@@ -46,6 +46,7 @@ nav:
       - Choosing a rank and a loss: evaluate.md
   - Get answers:
       - Queries: queries.md
+      - Rankings: rankings.md
       - Anomalies: anomalies.md
       - The report: report.md
   - Run the services:

@@ -12,14 +12,15 @@ from tensortide.config.connections import RedisConfig
 from tensortide.core.selection import check_count
 from tensortide.query import ranking
 from tensortide.query.components import Components, find_components
+from tensortide.query.histories import RANKING_PARTS
 from tensortide.query.modes import Id, as_ids, find_mode
 from tensortide.query.prediction import Prediction, predict
-from tensortide.query.ranking import Ranking
+from tensortide.query.ranking import By, Ranking, Rankings, Vectors
+from tensortide.query.similarity import similar
 from tensortide.query.sources import LocalSource, RedisSource
 from tensortide.query.status import Status
 from tensortide.query.timeline import Timeline
 from tensortide.state import State
-from tensortide.state.schema.ranking import SEEN
 from tensortide.store.connection import Connection
 from tensortide.store.model_file import load_model
 
@@ -167,8 +168,11 @@ class Client:
         allow: Iterable[Id] | None = None,
         deny: Iterable[Id] = (),
         exclude_seen: bool | str = False,
+        seen_with: Mapping[Any, Any] | None = None,
+        recent: Iterable[Id] = (),
+        by: By = "blend",
     ) -> Ranking:
-        """The ids of one mode with the highest predictions.
+        """The ids of one mode that are most likely to occur next with the given ids.
 
         Args:
             mode: The mode to rank.
@@ -177,9 +181,11 @@ class Client:
             allow: If given, only these ids are listed.
             deny: Ids to leave out.
             exclude_seen: Leave out the ids that have occurred with the given id. If several are
-                given, name the mode of the one that is meant. If only one is given and events have
-                no values, the rest are ranked by what ids with a similar history have lately
-                occurred with for the first time.
+                given, name the mode of the one that is meant.
+            seen_with: Count as seen only the events with these ids of a third mode, such as
+                `{"type": "purchase"}`.
+            recent: Ids of `mode` that the given id has had since the last window that was learnt.
+            by: `"predict"` orders by the predicted value.
 
         Examples:
             >>> client.top("product", {"customer": "hiker7"}, k=2).ids
@@ -187,9 +193,68 @@ class Client:
             >>> client.top("product", {"customer": "hiker7"}, k=2, exclude_seen=True).ids
             ['map', 'flask']
         """
+        options = ranking.Options(k, allow, deny, exclude_seen, seen_with or {}, by)
         with self._lock:
-            view = self._source.view((SEEN.part,) if exclude_seen else ())
-            return ranking.top(view, mode, given or {}, k, allow, deny, exclude_seen)
+            view = self._source.view(options.parts)
+            return ranking.top(view, mode, given or {}, options, recent)
+
+    def top_each(
+        self,
+        mode: str | int,
+        for_each: str | int,
+        ids: Iterable[Id] | None = None,
+        k: int = 10,
+        *,
+        given: Mapping[Any, Any] | None = None,
+        allow: Iterable[Id] | None = None,
+        deny: Iterable[Id] = (),
+        exclude_seen: bool = False,
+        seen_with: Mapping[Any, Any] | None = None,
+        by: By = "blend",
+    ) -> Rankings:
+        """`top` for many ids at once, which is many times faster than asking for each.
+
+        Args:
+            mode: The mode to rank.
+            for_each: The mode of the ids that each get a ranking.
+            ids: Those ids. None stands for all that the model has.
+            k: The most ids to list for each.
+            given: One id for any further modes, the same for all.
+            allow: As in `top`.
+            deny: As in `top`.
+            exclude_seen: Leave out what each of the ids has occurred with.
+            seen_with: As in `top`.
+            by: As in `top`.
+
+        Examples:
+            >>> rankings = client.top_each("product", "customer", ["hiker7", "cook3"], k=2)
+            >>> rankings.given, rankings.ids.shape
+            (['hiker7', 'cook3'], (2, 2))
+        """
+        options = ranking.Options(k, allow, deny, exclude_seen, seen_with or {}, by)
+        with self._lock:
+            view = self._source.view(options.parts)
+            return ranking.top_each(view, mode, for_each, ids, given or {}, options)
+
+    def vectors(
+        self, mode: str | int, for_each: str | int, ids: Iterable[Id] | None = None
+    ) -> Vectors:
+        """Vectors for an inner-product index, whose products are the scores of `top`.
+
+        They score an item as if it were new to the user, so filter out what the user has had.
+
+        Args:
+            mode: The mode to rank, whose vectors go into the index.
+            for_each: The mode of the ids that ask it.
+            ids: Those ids. None stands for all that the model has.
+
+        Examples:
+            >>> found = client.vectors("product", "customer", ["hiker7"])
+            >>> (found.queries @ found.vectors.T).shape == (1, len(found.ids))
+            True
+        """
+        with self._lock:
+            return ranking.vectors(self._source.view(RANKING_PARTS), mode, for_each, ids)
 
     def similar(
         self,
@@ -199,8 +264,9 @@ class Client:
         *,
         allow: Iterable[Id] | None = None,
         deny: Iterable[Id] = (),
+        by: By = "blend",
     ) -> Ranking:
-        """The ids whose predictions are most like those of one id.
+        """The ids that occur with the same ids as one does, such as items with the same buyers.
 
         Args:
             mode: The mode that the id belongs to.
@@ -208,6 +274,7 @@ class Client:
             k: The most ids to list.
             allow: If given, only these ids are listed.
             deny: Ids to leave out.
+            by: `"predict"` compares the ids' predictions.
 
         Raises:
             UnknownIdError: The model has not seen `id`.
@@ -217,7 +284,8 @@ class Client:
             ['boots', 'compass', 'flask', 'map']
         """
         with self._lock:
-            return ranking.similar(self._source.view(), mode, id, k, allow, deny)
+            view = self._source.view(RANKING_PARTS if by == "blend" else ())
+            return similar(view, mode, id, k, allow, deny, by)
 
     def components(self, k: int = 10) -> Components:
         """Every component, with its weight, its leading ids and its course in time.

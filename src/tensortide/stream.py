@@ -15,7 +15,7 @@ from tensortide.ingest.events.indexer import Indexer, Window
 from tensortide.ingest.events.readings import MAX_READINGS, Readings
 from tensortide.ingest.events.time_rows import TimeRows
 from tensortide.model import StreamingCP
-from tensortide.ranking.seen import SeenRecorder
+from tensortide.ranking.learner import RankingLearner
 from tensortide.solvers.interface import Progress
 from tensortide.state import State
 from tensortide.state.compatibility import check_compatible
@@ -50,7 +50,7 @@ class Stream:
         WINDOWS.open(state, 1, np.int64)
         TIME_POSITIONS.open(state, 3, np.int64)
         self.scorer = Scorer(state)
-        self._seen = SeenRecorder(state, config.events.seen_modes)
+        self._ranking = RankingLearner(state, config.events.seen_modes, config.settings.seed)
         self._config, self._keep_all = config, keep_all
         self._indexer: Indexer | None = None
         self._time_rows = TimeRows(self._config, self.state, self._keep_all)
@@ -84,7 +84,9 @@ class Stream:
         for known, new in zip(self.state.ids, window.new_ids, strict=True):
             known.extend(new)
         WINDOWS.get(self.state).append(np.array(window.new_starts, np.int64)[:, None])
-        self._seen.record(*window.entries.fetch()[:2])
+        self._ranking.learn(
+            window.entries, TIME_POSITIONS.get(self.state).read(window.entries.rows[-1])[:, 0]
+        )
         counts = COUNTS.get(self.state)
         counts.events += window.events
         counts.late += window.late

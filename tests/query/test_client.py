@@ -1,5 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -158,8 +159,8 @@ def test_a_fallback_is_labelled(client, state, tensor):
 
 def test_now_follows_the_weekly_cycle(client):
     assert client.status().latest_window == FRIDAY
-    assert client.top("item", k=1, given={"day": FRIDAY}).ids == ["pan0"]
-    assert client.top("item", k=1).ids == ["boot0"]
+    assert client.top("item", k=1, given={"day": FRIDAY}, by="predict").ids == ["pan0"]
+    assert client.top("item", k=1, by="predict").ids == ["boot0"]
     assert client.top("item", {"day": "2024-02-05"}, k=1).ids == ["pan0"]
 
 
@@ -169,7 +170,7 @@ def test_ratings_fall_back_to_what_is_known():
     cook, hiker, pan, nobody = client.predict(cells).values
     assert 1 < hiker < nobody < cook < 5
     assert nobody < pan < 5
-    assert client.top("item", {"user": "cook1"}, exclude_seen=True).measure == "predicted"
+    assert client.top("item", {"user": "cook1"}, exclude_seen=True).measure == "score"
     assert all(id.startswith("pan") for id in client.similar("item", "pan0", 3).ids)
 
 
@@ -177,21 +178,22 @@ def test_top_is_the_order_of_predictions(client, state):
     items, given = state.ids[1], {"user": "hiker3"}
     values = client.predict({**given, "item": items}).values
     best = [items[row] for row in np.argsort(-values)]
-    ranking = client.top("item", given, 5)
+    top = partial(client.top, "item", given, by="predict")
+    ranking = top(5)
     assert ranking.ids == best[:5]
     np.testing.assert_allclose(ranking.scores, np.sort(values)[:-6:-1], rtol=1e-5)
-    assert client.top("item", given, 3, deny=[best[1], "x"]).ids == [best[0], *best[2:4]]
+    assert top(3, deny=[best[1], "x"]).ids == [best[0], *best[2:4]]
     allow = [best[9], best[2], best[4], best[2], "x"]
-    assert client.top("item", given, allow=allow, deny=best[4]).ids == [best[2], best[9]]
-    assert client.top("item", given, allow=[]).ids == []
-    assert len(client.top("item", given, 1000).ids) == len(items)
+    assert top(allow=allow, deny=best[4]).ids == [best[2], best[9]]
+    assert top(allow=[]).ids == []
+    assert len(top(1000).ids) == len(items)
 
 
 def test_similar_is_the_cosine_of_predicted_slices(client, state, tensor):
     slices = tensor.transpose(1, 0, 2).reshape(tensor.shape[1], -1)
     slices /= np.linalg.norm(slices, axis=1, keepdims=True)
     items = state.ids[1]
-    ranking = client.similar("item", "boot1", len(items))
+    ranking = client.similar("item", "boot1", len(items), by="predict")
     assert sorted(ranking.ids) == sorted(set(items) - {"boot1"})
     cosines = slices[[items.index(id) for id in ranking.ids]] @ slices[items.index("boot1")]
     np.testing.assert_allclose(ranking.scores, cosines, atol=1e-4)

@@ -153,7 +153,7 @@ def test_queries_load_neither_numba_nor_kafka(serve, write_config, name, redis_u
     command = [sys.executable, "-X", "importtime", "-m", "tensortide_services", "query", "top"]
     arguments = ["item", "user=cook1", "--exclude-seen", "--config", write_config(name)]
     result = subprocess.run([*command, *arguments], capture_output=True, text=True, check=True)
-    assert "share" in result.stdout
+    assert "score" in result.stdout
     assert not re.search(r"\| +(numba|confluent_kafka|polars)\b", result.stderr)
 
 

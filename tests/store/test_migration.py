@@ -24,7 +24,7 @@ def reshape(state):
     """Widens, renames and rewrites tables, and changes an array and a value in place."""
     scores = state.tables["anomalies/scores"]
     state.tables["anomalies/scores"] = Table.of(np.pad(scores.data, ((0, 0), (0, 3))), scores.first)
-    state.tables["renamed"] = state.tables.pop("seen/0-1")
+    state.tables["renamed"] = state.tables.pop("ranking/0-1/vectors")
     state.tables["factor/1"].data[:, :-1] *= 4
     state.arrays["factor/1/transform"] /= 2
     state.meta["counts"]["rejected"] += 1000

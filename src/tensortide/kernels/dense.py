@@ -14,7 +14,7 @@ ONE_LANE = (0,)
 
 
 @inlined
-def _add_block(
+def add_block(
     out: np.ndarray, left: np.ndarray, right: np.ndarray, i: int, j: int, inner: int
 ) -> None:
     """out[i:i+8, j:j+8] += left[i:i+8, :inner] @ right[:inner, j:j+8], held in registers."""
@@ -37,7 +37,7 @@ def add_product(out: np.ndarray, left: np.ndarray, right: np.ndarray, rows: int,
     """out[:rows] += left[:rows] @ right, where right is rank × rank."""
     for i in range((rows + LANE - 1) // LANE):
         for j in range((rank + LANE - 1) // LANE):
-            _add_block(out, left, right, LANE * i, LANE * j, rank)
+            add_block(out, left, right, LANE * i, LANE * j, rank)
 
 
 @kernel
@@ -46,7 +46,7 @@ def add_cross(out: np.ndarray, left: np.ndarray, right: np.ndarray, rows: int, r
     transposed = left.T
     for i in range((rank + LANE - 1) // LANE):
         for j in range((rank + LANE - 1) // LANE):
-            _add_block(out, transposed, right, LANE * i, LANE * j, rows)
+            add_block(out, transposed, right, LANE * i, LANE * j, rows)
 
 
 @inlined

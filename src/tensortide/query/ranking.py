@@ -1,20 +1,28 @@
-"""The best ids of a mode: by predicted value, or by likeness to one of them."""
+"""The best ids of a mode, for one given id or for many."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
 import numpy as np
 
-from tensortide.core.selection import check_count, largest
-from tensortide.errors import InputError, UnknownIdError
+from tensortide.core.positions import distinct
+from tensortide.core.selection import check_count
+from tensortide.errors import InputError
+from tensortide.query.histories import RANKING_PARTS, Pair, recorded_with
 from tensortide.query.modes import Id, as_ids
-from tensortide.query.neighbours import Neighbours
+from tensortide.query.predicted_order import best_predicted
 from tensortide.query.prediction import Cells
-from tensortide.query.view import View, pieces
-from tensortide.ranking.shortlist import Shortlist
-from tensortide.state.schema.events import EVENTS
-from tensortide.state.schema.ranking import seen_pairs
+from tensortide.query.view import View
+from tensortide.ranking.features import KINDS_TOLD_APART, RANK
+from tensortide.ranking.scoring import Filters
+from tensortide.state.history import LENGTH, Histories
+
+By = Literal["blend", "predict"]
+Measure = Literal["score", "predicted", "cosine"]
+
+# A batch's arrays stay in the processor's cache. A user counts as some entries more than they have.
+_ENTRIES_AT_ONCE, _ENTRIES_PER_USER = 2**15, 64
 
 
 class Ranking(msgspec.Struct):
@@ -24,143 +32,250 @@ class Ranking(msgspec.Struct):
     """Best first."""
     scores: np.ndarray
     """One for each id."""
-    measure: Literal["predicted", "share", "cosine"]
-    """What the scores are; see [Rankings](queries.md#rankings)."""
+    measure: Measure
+    """What the scores are; see [Rankings](rankings.md#scores)."""
     unknown: list[str] = []
     """The given modes whose id the model has not seen, so that a fallback stood in."""
 
 
+class Rankings(msgspec.Struct):
+    """A ranking for each of several ids, from `Client.top_each`."""
+
+    given: list[str]
+    """The ids that the rankings are for."""
+    ids: np.ndarray
+    """A row of strings for each, best first. None fills a row that has too few."""
+    scores: np.ndarray
+    """In the same shape, and NaN where there is no id."""
+    measure: Measure
+    """As in `Ranking`."""
+    unknown: np.ndarray
+    """A mask of the given ids that the model has not seen."""
+
+
+class Vectors(msgspec.Struct):
+    """Vectors whose inner products are scores, from `Client.vectors`."""
+
+    ids: list[str]
+    """Every id of the ranked mode."""
+    vectors: np.ndarray
+    """A float32 row for each."""
+    given: list[str]
+    """The ids that ask."""
+    queries: np.ndarray
+    """A float32 row for each."""
+
+
+class Options(NamedTuple):
+    """The arguments that `Client.top` and `Client.top_each` share."""
+
+    k: int
+    allow: Iterable[Id] | None
+    deny: Iterable[Id]
+    exclude_seen: bool | str
+    seen_with: Mapping[Any, Any]
+    by: By
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return RANKING_PARTS if self.by == "blend" or self.exclude_seen else ()
+
+
+class _Question:
+    """Checked arguments, as rows."""
+
+    def __init__(
+        self, view: View, mode: str | int, given: Mapping[Any, Any], options: Options
+    ) -> None:
+        check_count(options.k)
+        check_by(options.by)
+        self.view, self.options, self.target = view, options, view.id_mode(mode)
+        self.cells = Cells(view, given)
+        if self.target in self.cells.rows:
+            raise InputError(
+                f"{view.names[self.target]} is the mode to rank, so it cannot be given too"
+            )
+        if self.cells.count != 1:
+            raise InputError("top takes one id for each given mode; top_each takes many")
+        if options.seen_with and not options.exclude_seen:
+            raise InputError("seen_with says what exclude_seen leaves out, so set that too")
+        self.k = min(options.k, view.factor(self.target).table.size)
+        self.filters = read_filters(view, self.target, options.allow, options.deny)
+        self.recorded = recorded_with(view, self.target)
+
+    def is_blended(self, has_user: bool) -> bool:
+        """The blend knows only what comes next. For a user, that is the best guess at any later
+        time too; for nobody in particular, the forecast is."""
+        start, timeline = self.cells.starts[0], self.cells.timeline
+        is_current = min(timeline.starts[-1], timeline.now) <= start and (
+            has_user or start <= timeline.now
+        )
+        return bool(self.options.by == "blend" and self.recorded and is_current)
+
+    def contexts(self, user_mode: int, count: int) -> dict[int, np.ndarray]:
+        return {n: rows.repeat(count) for n, rows in self.cells.rows.items() if n != user_mode}
+
+    def seer(self, given: Iterable[int], choice: bool | str) -> Pair:
+        """Of the given mode whose seen ids are to be left out."""
+        view, name = self.view, self.view.names[self.target]
+        modes = [mode for mode in given if mode in self.recorded]
+        if isinstance(choice, str):
+            modes = [mode for mode in modes if mode == view.id_mode(choice)]
+        if not modes:
+            raise InputError(
+                f"to leave out each {name} already seen, give the id that has seen them; "
+                "both modes must be among those that `seen` in [events] records"
+            )
+        if len(modes) > 1:
+            choices = " or ".join(view.names[mode] for mode in modes)
+            raise InputError(f"say whose seen {name} to leave out: {choices}")
+        return Pair(view, modes[0], self.target)
+
+    def is_seen(self, pair: Pair, past: Histories) -> np.ndarray | bool:
+        """A mask of the entries that count as seen, or True if all do."""
+        view, seen_with = self.view, self.options.seen_with
+        if not seen_with:
+            return True
+        if not hasattr(seen_with, "items") or len(seen_with) > 1:
+            raise InputError('seen_with takes ids of one mode, such as {"type": "purchase"}')
+        ((name, ids),) = seen_with.items()
+        mode = view.id_mode(name)
+        rows = view.find(mode, as_ids(ids))
+        occurred = pair.features.has_occurred(past, mode, rows)
+        if occurred is None:
+            raise InputError(
+                f"seen_with needs a third mode that `seen` in [events] records, not {name}"
+            )
+        if rows.max(initial=0) >= KINDS_TOLD_APART:
+            raise InputError(
+                f"seen_with tells apart only the first {KINDS_TOLD_APART} ids of {name}"
+            )
+        return occurred
+
+    def seen_rows(self, pair: Pair, past: Histories) -> np.ndarray:
+        is_seen = self.is_seen(pair, past)
+        return past.partners if is_seen is True else past.partners[is_seen]
+
+
 def top(
+    view: View, mode: str | int, given: Mapping[Any, Any], options: Options, recent: Iterable[Id]
+) -> Ranking:
+    question = _Question(view, mode, given, options)
+    target, cells, (allowed, denied) = question.target, question.cells, question.filters
+    lately, unknown = _known_rows(view, target, recent), list(cells.unknown())
+    users = [mode for mode in question.recorded if mode in cells.rows]
+    # With no user given, the ranking is that for a newcomer.
+    user_mode = [*users, *question.recorded, -1][0]
+
+    def history(pair: Pair) -> Histories:
+        _, entries = pair.entries(cells.rows.get(pair.user_mode, np.array([-1])))
+        return pair.features.history(entries, lately if pair.user_mode == user_mode else lately[:0])
+
+    is_blended = question.is_blended(bool(users))
+    seer = question.seer(cells.rows, options.exclude_seen) if options.exclude_seen else None
+    if seer and not (is_blended and seer.user_mode == user_mode):
+        denied, seer = np.append(denied, question.seen_rows(seer, history(seer))), None
+    if not is_blended:
+        rows, values = best_predicted(view, target, cells, options.k, allowed, denied)
+        return Ranking(view.ids(target, rows), values, "predicted", unknown)
+    pair = Pair(view, user_mode, target)
+    past, contexts = history(pair), question.contexts(user_mode, 1)
+    is_excluded = question.is_seen(pair, past) if seer else False
+    _, rows, scores = pair.scorer.best(
+        past, contexts, question.k, Filters(allowed, denied), is_excluded
+    )
+    return Ranking(view.ids(target, rows), scores.astype(float), "score", unknown)
+
+
+def top_each(
     view: View,
     mode: str | int,
+    for_each: str | int,
+    ids: Iterable[Id] | None,
     given: Mapping[Any, Any],
-    k: int,
-    allow: Iterable[Id] | None,
-    deny: Iterable[Id],
-    exclude_seen: bool | str,
-) -> Ranking:
-    check_count(k)
-    target, cells = view.id_mode(mode), Cells(view, given)
-    if target in cells.rows:
-        raise InputError(f"{view.names[target]} is the mode to rank, so it cannot be given too")
-    if cells.count != 1:
-        raise InputError("top takes one id for each given mode")
-    allowed, denied = _filters(view, target, allow, deny)
-    unknown = list(cells.unknown())
-    if exclude_seen:
-        seer = _seer(view, target, list(cells.rows), exclude_seen)
-        neighbours, row = Neighbours(view, seer, target), int(cells.rows[seer][0])
-        denied = np.append(denied, neighbours.seen_by(row))
-        if len(given) == 1 and _counts_events(view):
-            shares = neighbours.shares(row)
-            rows = _choose(shares, k, allowed, denied)
-            rows = rows[shares[rows] > 0]
-            if len(rows) < k:
-                # Predictions order the ids of which the record says nothing.
-                denied = np.append(denied, rows)
-                rest, _ = _best_predicted(view, target, cells, k - len(rows), allowed, denied)
-                rows = np.append(rows, rest)
-            return Ranking(view.ids(target, rows), shares[rows].astype(float), "share", unknown)
-    rows, values = _best_predicted(view, target, cells, k, allowed, denied)
-    return Ranking(view.ids(target, rows), values, "predicted", unknown)
+    options: Options,
+) -> Rankings:
+    question = _Question(view, mode, given, options)
+    target, user_mode = question.target, view.id_mode(for_each)
+    if user_mode == target or user_mode in question.cells.rows:
+        raise InputError(f"{view.names[user_mode]} cannot be ranked or given as well as for_each")
+    names, users = _asking(view, user_mode, ids)
+    seer = question.seer([user_mode], True) if options.exclude_seen else None
+    rows = np.full((len(users), question.k), -1, np.int32)
+    scores = np.full(rows.shape, np.nan)
+    if is_blended := question.is_blended(user_mode in question.recorded):
+        # A mode without histories is a context, and its ids each ask as a newcomer in it.
+        modes = [n for n in question.recorded if n == user_mode or n in question.cells.rows]
+        pair = seer or Pair(view, [*modes, *question.recorded][0], target)
+        asking = {n: given_rows.repeat(len(users)) for n, given_rows in question.cells.rows.items()}
+        asking[user_mode] = users
+        owners = asking.pop(pair.user_mode, np.full(len(users), -1))
+        for piece in _batches(pair, owners):
+            past, contexts = pair.histories(owners[piece]), {n: c[piece] for n, c in asking.items()}
+            is_excluded = question.is_seen(pair, past) if seer else False
+            best = pair.scorer.best(past, contexts, question.k, question.filters, is_excluded)
+            places = np.arange(len(best.rows)) - best.queries.searchsorted(best.queries)
+            rows[piece][best.queries, places], scores[piece][best.queries, places] = best[1:]
+    else:
+        allowed, denied = question.filters
+        for place in range(len(users)):
+            user = question.cells.rows[user_mode] = users[place : place + 1]
+            left_out = (
+                np.append(denied, question.seen_rows(seer, seer.histories(user)))
+                if seer
+                else denied
+            )
+            found, values = best_predicted(
+                view, target, question.cells, question.k, allowed, left_out
+            )
+            rows[place, : len(found)], scores[place, : len(found)] = found, values
+    listed = distinct(rows[rows >= 0])
+    labels = np.array([None, *view.ids(target, listed)], object)
+    measure: Measure = "score" if is_blended else "predicted"
+    return Rankings(names, labels[listed.searchsorted(rows, "right")], scores, measure, users < 0)
 
 
-def similar(
-    view: View, mode: str | int, id: Id, k: int, allow: Iterable[Id] | None, deny: Iterable[Id]
-) -> Ranking:
-    """By the cosine between the slices that the model predicts for two ids, which does not depend
-    on how the solver shares each component's scale among the modes."""
-    target, ids = view.id_mode(mode), as_ids([id])
-    (row,) = view.find(target, ids)
-    if row < 0:
-        raise UnknownIdError.of(view.names[target], ids)
-    directions = view.cached(("directions", target), lambda: _directions(view, target))
-    scores = directions[:, row] @ directions
-    scores[row] = -np.inf
-    rows = _choose(scores, k, *_filters(view, target, allow, deny))
-    cosines = np.clip(scores[rows].astype(np.float64), -1, 1)
-    return Ranking(view.ids(target, rows), cosines, "cosine")
+def vectors(view: View, mode: str | int, for_each: str | int, ids: Iterable[Id] | None) -> Vectors:
+    target, user_mode = view.id_mode(mode), view.id_mode(for_each)
+    if user_mode not in recorded_with(view, target):
+        raise InputError("vectors needs two modes that `seen` in [events] records")
+    pair, (names, users) = Pair(view, user_mode, target), _asking(view, user_mode, ids)
+    scorer, queries = pair.scorer, np.empty((len(users), RANK + 2), np.float32)
+    for piece in _batches(pair, users):
+        past = pair.histories(users[piece])
+        is_known = np.diff(past.bounds) > 0
+        queries[piece] = np.column_stack([scorer.tastes(past, {})[0], is_known, ~is_known])
+    rows = pair.features.active_rows()
+    items = np.hstack([scorer.directions, scorer.priors.T])[rows]
+    return Vectors(view.ids(target, rows), items, names, queries)
 
 
-def _best_predicted(
-    view: View, target: int, cells: Cells, k: int, allowed: np.ndarray | None, denied: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Rows and their predictions."""
-    columns = view.columns(target)
-    query = cells.products(slice(1), without=target)[0].astype(columns.dtype)
-    if cells.rows and not query.any():
-        # No component covers the given ids, so all predictions tie. The usual order settles it.
-        rows, _ = _best_predicted(view, target, Cells(view, {}), k, allowed, denied)
-        return rows, view.expected(np.zeros(len(rows)))
-
-    def is_listed(rows: np.ndarray) -> np.ndarray:
-        return ~np.isin(rows, denied) & (allowed is None or np.isin(rows, allowed))
-
-    def by_factors(count: int) -> np.ndarray:
-        rows = allowed
-        if rows is None:
-            shortlist = view.cached(("shortlist", target), lambda: Shortlist(columns))
-            rows = shortlist.rows(query, count, denied)
-        if rows is None:
-            return _choose(query @ columns, count, None, denied)
-        rows = rows[np.isin(rows, denied, invert=True)]
-        return rows[largest(query @ columns[:, rows], count)]
-
-    return cells.best(target, k, by_factors, is_listed)
+def check_by(by: By) -> None:
+    if by not in get_args(By):
+        raise InputError(f'by is "blend" or "predict", not {by!r}')
 
 
-def _choose(
-    scores: np.ndarray, k: int, allowed: np.ndarray | None, denied: np.ndarray
-) -> np.ndarray:
-    scores[denied] = -np.inf
-    return largest(scores, k) if allowed is None else allowed[largest(scores[allowed], k)]
+def read_filters(view: View, mode: int, allow: Iterable[Id] | None, deny: Iterable[Id]) -> Filters:
+    """Unknown ids have no effect."""
+    allowed = None if allow is None else distinct(_known_rows(view, mode, allow))
+    return Filters(allowed, np.append(_known_rows(view, mode, deny), view.gaps(mode)))
 
 
-def _filters(
-    view: View, mode: int, allow: Iterable[Id] | None, deny: Iterable[Id]
-) -> tuple[np.ndarray | None, np.ndarray]:
-    """The allowed rows, or None for all, and the denied ones. Unknown ids have no effect."""
-
-    def known(ids: Iterable[Id]) -> np.ndarray:
-        rows = view.find(mode, listed) if (listed := as_ids(ids)) else np.arange(0)
-        return np.unique(rows[rows >= 0])
-
-    return None if allow is None else known(allow), np.append(known(deny), view.gaps(mode))
+def _known_rows(view: View, mode: int, ids: Iterable[Id]) -> np.ndarray:
+    rows = view.find(mode, listed) if (listed := as_ids(ids)) else np.arange(0)
+    return rows[rows >= 0]
 
 
-def _counts_events(view: View) -> bool:
-    """With values, the user has said that some events are worth more than others."""
-    return view.cached("events", lambda: EVENTS.get(view.state)).value is None
+def _asking(view: View, mode: int, ids: Iterable[Id] | None) -> tuple[list[str], np.ndarray]:
+    """The ids, or all of the mode's, and their rows."""
+    if ids is None:
+        rows = np.delete(np.arange(view.factor(mode).table.size), view.gaps(mode))
+        return view.ids(mode, rows), rows
+    names = as_ids(ids)
+    return names, view.find(mode, names)
 
 
-def _seer(view: View, target: int, given: list[int], choice: bool | str) -> int:
-    """The mode of the given id whose seen ids are to be left out."""
-    name = view.names[target]
-    recorded = [mode for mode in given if seen_pairs(mode, target).find(view.state)]
-    if isinstance(choice, str):
-        recorded = [mode for mode in recorded if mode == view.id_mode(choice)]
-    if not recorded:
-        raise InputError(
-            f"to leave out each {name} already seen, give the id that has seen them; "
-            "both modes must be among those that `seen` in [events] records"
-        )
-    if len(recorded) > 1:
-        choices = " or ".join(view.names[mode] for mode in recorded)
-        raise InputError(f"say whose seen {name} to leave out: {choices}")
-    return recorded[0]
-
-
-def _directions(view: View, mode: int) -> np.ndarray:
-    """Unit columns whose dot products are the cosines between the mode's slices."""
-    metric = np.prod([view.gram(other) for other in range(view.order) if other != mode], axis=0)
-    values, vectors = np.linalg.eigh(metric)
-    root = np.sqrt(np.maximum(values, 0))[:, None] * vectors.T
-    columns = view.columns(mode)
-    # Ratings and log-odds all lie near one level, so compare how ids depart from the mean.
-    centre = 0 if view.additive else view.mean_row(mode)[:, None]
-    directions = np.empty_like(columns)
-    for piece in pieces(columns.shape[1]):
-        slices = root @ (columns[:, piece] - centre)
-        norms = np.linalg.norm(slices, axis=0)
-        directions[:, piece] = slices / np.where(norms > 0, norms, 1)
-    return directions
+def _batches(pair: Pair, users: np.ndarray) -> Iterator[slice]:
+    batches = (pair.slots(users)[:, LENGTH] + _ENTRIES_PER_USER).cumsum() // _ENTRIES_AT_ONCE
+    starts = np.flatnonzero(np.diff(batches, prepend=-1)).tolist()
+    return map(slice, starts, [*starts[1:], len(users)])

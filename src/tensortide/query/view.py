@@ -12,16 +12,14 @@ from tensortide.core.losses import LOSSES
 from tensortide.errors import InputError
 from tensortide.forecast import outlook
 from tensortide.query.modes import find_mode
-from tensortide.ranking.seen import Partners
 from tensortide.state import State
 from tensortide.state.decomposition import Decomposition
 from tensortide.state.factor import true_rows
 from tensortide.state.schema.events import EARLIER_SPELLINGS, WINDOWS, mode_names
 from tensortide.state.schema.model import EXTREME_CELLS, FACTOR, TRANSFORM
-from tensortide.state.schema.ranking import seen_pairs
 
 PARTS = ("ids:", FACTOR.part, TRANSFORM.part, EXTREME_CELLS.part, WINDOWS.part, *outlook.PARTS)
-"""All that a view reads, but for the record of seen pairs."""
+"""All that a view reads, but for what rankings need."""
 
 _T = TypeVar("_T")
 _ROWS_AT_ONCE = 4096
@@ -42,9 +40,8 @@ class View(Decomposition):
         self.time_mode = self.order - 1
         self.additive = self.settings.missing == "zero" and LOSSES[self.settings.loss].additive
         """Whether predictions are amounts that are linear in each row, and so can be summed."""
-        # Ids and seen pairs are only ever appended to, so their indexes outlive a version.
+        # Ids are only ever appended to, so their indexes outlive a version.
         self._rows_by_id: list[dict[str, int]] = [{} for _ in state.ids]
-        self._partners: dict[tuple[int, int], Partners] = {}
         self._cache: dict[Hashable, Any] = {}
 
     @property
@@ -103,14 +100,6 @@ class View(Decomposition):
     def ids(self, mode: int, rows: np.ndarray) -> list[str]:
         name: Callable[[int], str] = self.state.ids[mode].__getitem__ if self.state.ids else str
         return list(map(name, rows.tolist()))
-
-    def partners(self, mode: int, other: int) -> Partners:
-        """The record of two modes, by the rows of `mode`."""
-        if (mode, other) not in self._partners:
-            table = seen_pairs(mode, other).get(self.state)
-            self._partners[mode, other] = Partners(table, column=int(mode > other))
-        self._partners[mode, other].catch_up(self.factor(mode).table.size)
-        return self._partners[mode, other]
 
     def columns(self, mode: int) -> np.ndarray:
         """The factor transposed, (rank, rows): the layout that is fastest to score."""

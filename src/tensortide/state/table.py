@@ -77,6 +77,11 @@ class Table:
         self.mark(rows)
         self.data[rows - self.first] = values
 
+    @property
+    def is_watched(self) -> bool:
+        """Whether `mark` keeps anything."""
+        return self._changes is not None
+
     def mark(self, rows: np.ndarray) -> None:
         if self._changes is not None:
             self._changes.append(rows)

@@ -1,7 +1,7 @@
 """`tensortide query`: a command for each question that `Client` answers."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -10,6 +10,8 @@ from tensortide_services.cli.output import (
     ConfigOption,
     JsonOption,
     ModelOption,
+    check_writable,
+    print_fields,
     print_json,
     print_status,
     print_table,
@@ -31,6 +33,9 @@ GivenArgument = Annotated[
 ]
 KOption = Annotated[int, typer.Option("-k", "--k", min=1, help="How many to list.")]
 AllowOption = Annotated[list[str] | None, typer.Option(help="List only this id. Repeatable.")]
+ByOption = Annotated[
+    Literal["blend", "predict"], typer.Option(help="predict goes by the predicted values alone.")
+]
 DenyOption = Annotated[list[str] | None, typer.Option(help="Never list this id. Repeatable.")]
 
 
@@ -111,15 +116,59 @@ def top(
     seen_by: Annotated[
         str | None, typer.Option(metavar="MODE", help="The same, if several ids are given.")
     ] = None,
+    seen_with: Annotated[
+        list[str] | None,
+        typer.Option(metavar="MODE=ID", help="Count only such events as seen. Repeatable."),
+    ] = None,
+    recent: Annotated[
+        list[str] | None, typer.Option(help="An id that the given one has just had. Repeatable.")
+    ] = None,
+    by: ByOption = "blend",
+    for_each: Annotated[
+        str | None, typer.Option(metavar="MODE", help="Rank for every id of this mode.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The .parquet or .csv file that --for-each writes.")
+    ] = None,
     config: ConfigOption = None,
     model: ModelOption = None,
     json: JsonOption = False,
 ) -> None:
-    """The ids of one mode with the highest predictions, given ids of the others."""
-    ranking = _open(config, model).top(
-        mode, _columns(given), k, allow=allow, deny=deny or (), exclude_seen=seen_by or exclude_seen
-    )
-    _print_ranking(mode, ranking, json)
+    """The ids of one mode that are most likely to occur next with the given ids."""
+    options: dict[str, Any] = {"allow": allow, "deny": deny or (), "by": by}
+    options |= {"seen_with": _columns(seen_with), "exclude_seen": seen_by or exclude_seen}
+    if for_each is None and out is None:
+        ranking = _open(config, model).top(mode, _columns(given), k, recent=recent or (), **options)
+        return _print_ranking(mode, ranking, json)
+    if for_each is None or out is None or out.suffix not in (".parquet", ".csv"):
+        raise InputError("--for-each MODE goes with --out, which names a .parquet or .csv file")
+    if recent or seen_by not in (None, for_each):
+        raise InputError("--for-each takes no --recent, and leaves out only what its own ids saw")
+    check_writable(out, config, model)
+    from tensortide_services.cli.ranking_files import write_rankings
+
+    found = _open(config, model).top_each(mode, for_each, None, k, given=_columns(given), **options)
+    written = {"rankings": len(found.given), "rows": write_rankings(found, for_each, mode, out)}
+    print_json(written) if json else print_fields(written)
+
+
+@query.command()
+def vectors(
+    mode: ModeArgument,
+    for_each: Annotated[str, typer.Option(metavar="MODE", help="The mode of the ids that ask.")],
+    out: Annotated[Path, typer.Option(help="The Parquet file to write.")],
+    config: ConfigOption = None,
+    model: ModelOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Vectors for an inner-product index, whose products are the scores of top."""
+    check_writable(out, config, model)
+    from tensortide_services.cli.ranking_files import write_vectors
+
+    found = _open(config, model).vectors(mode, for_each)
+    write_vectors(found, for_each, mode, out)
+    written = {"vectors": len(found.ids), "queries": len(found.given)}
+    print_json(written) if json else print_fields(written)
 
 
 @query.command()
@@ -129,12 +178,13 @@ def similar(
     k: KOption = 10,
     allow: AllowOption = None,
     deny: DenyOption = None,
+    by: ByOption = "blend",
     config: ConfigOption = None,
     model: ModelOption = None,
     json: JsonOption = False,
 ) -> None:
     """The ids that behave most like one id."""
-    ranking = _open(config, model).similar(mode, id, k, allow=allow, deny=deny or ())
+    ranking = _open(config, model).similar(mode, id, k, allow=allow, deny=deny or (), by=by)
     _print_ranking(mode, ranking, json)
 
 

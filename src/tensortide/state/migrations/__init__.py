@@ -9,7 +9,7 @@ from copy import deepcopy
 
 import numpy as np
 
-from tensortide.state.migrations import coverage, forecast, ids, model, solvers, time_rows
+from tensortide.state.migrations import coverage, forecast, ids, model, ranking, solvers, time_rows
 from tensortide.state.state import State
 from tensortide.state.table import Table
 
@@ -25,6 +25,7 @@ _STEPS_FROM: dict[int, list[Callable[[State], None]]] = {
         time_rows.record_positions,
         time_rows.date_gcp_history,
         forecast.drop_completions_forecast,
+        ranking.start_from_seen_pairs,
     ]
 }
 

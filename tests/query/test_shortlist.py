@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tensortide.ranking.shortlist import Shortlist
+from tensortide.query.shortlist import Shortlist
 
 
 @pytest.mark.parametrize("signed", [False, True])

@@ -1,0 +1,59 @@
+"""A view's histories and scorers, for the modes that `seen` in [events] names."""
+
+import numpy as np
+
+from tensortide.query.view import View
+from tensortide.ranking.features import Features
+from tensortide.ranking.scoring import Scorer
+from tensortide.state.history import Histories, entry_places, merge_entries
+from tensortide.state.schema.events import EVENTS
+from tensortide.state.schema.ranking import BLEND, PROGRESS, SLOTS, VECTORS, side_keys
+
+RANKING_PARTS = (SLOTS.part, VECTORS.part, BLEND.part)
+"""What the names of all parts that rankings read start with."""
+
+
+def recorded_modes(view: View) -> list[int]:
+    def compute() -> list[int]:
+        return EVENTS.get(view.state).seen_modes if PROGRESS.exists(view.state) else []
+
+    return view.cached("recorded", compute)
+
+
+def recorded_with(view: View, mode: int) -> list[int]:
+    """The modes that have histories of this one, from that with the most ids."""
+    recorded = recorded_modes(view)
+    others = [other for other in recorded if other != mode] if mode in recorded else []
+    return sorted(others, key=lambda other: -len(view.state.ids[other]))
+
+
+class Pair:
+    """Two recorded modes, of which the first is given and the second ranked."""
+
+    def __init__(self, view: View, user_mode: int, item_mode: int) -> None:
+        self.view, self.user_mode, self.item_mode = view, user_mode, item_mode
+        self._modes = user_mode, item_mode
+
+    @property
+    def features(self) -> Features:
+        view = self.view
+        return view.cached(
+            ("features", self._modes),
+            lambda: Features(view.state, *self._modes, recorded_modes(view)),
+        )
+
+    @property
+    def scorer(self) -> Scorer:
+        return self.view.cached(("scorer", self._modes), lambda: Scorer(self.features))
+
+    def slots(self, users: np.ndarray) -> np.ndarray:
+        """Row -1 has an empty one."""
+        return side_keys(*self._modes).slots.get(self.view.state).read_or_zeros(users)
+
+    def entries(self, users: np.ndarray, most: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Each stored entry's place in `users`, and the entries."""
+        owners, places = entry_places(self.slots(users), most)
+        return owners, side_keys(*self._modes).entries.get(self.view.state).read(places)
+
+    def histories(self, users: np.ndarray, most: int | None = None) -> Histories:
+        return merge_entries(len(users), *self.entries(users, most), self.features.newest)

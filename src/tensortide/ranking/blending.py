@@ -1,0 +1,285 @@
+"""Learning the blends, by predicting a sample of a window before it is learnt."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tensortide.core.positions import in_ranges
+from tensortide.ranking.features import (
+    CONTEXT,
+    CONTEXT_FEATURES,
+    ITEM_FEATURES,
+    NEW,
+    NEWCOMER,
+    RANK,
+    REPEAT,
+    Features,
+    prior_weights,
+    sum_by_owner,
+)
+from tensortide.ranking.softmax import Choices, updated
+from tensortide.state import State
+from tensortide.state.history import LENGTH, Histories, entry_places, merge_entries
+from tensortide.state.schema.ranking import BLEND, CONTEXTS, side_keys
+from tensortide.tensor.entries import Block
+
+_RIVALS = 128
+_UNIFORM_SHARE = 0.25
+_CELLS_PER_USER, _NEW_PER_USER = 64, 8
+_ENTRIES_PER_USER = 2048
+# A user costs as much as this many entries of their history.
+_USER_COST = 100
+_LATEST_CELLS, _SAMPLED_CELLS = 2048, 1024
+_CELLS_IN_MEAN, _CELLS_IN_CONTEXT = 20_000, 2000
+_KNOWN_AS_NEWCOMER = 0.1
+_ABSENT = np.float32(-1e4)
+
+
+class Cells(NamedTuple):
+    """A window's entries, by user."""
+
+    block: Block
+    rows: tuple[np.ndarray, ...]
+    """The rows of each mode's slices."""
+    mode: int
+
+    def rows_of(self, mode: int, entries: np.ndarray | slice) -> np.ndarray:
+        return self.rows[mode][self.block.indices[entries, mode - (mode > self.mode)]]
+
+
+class Lesson:
+    """One update of the blends that rank one mode given another."""
+
+    def __init__(self, state: State, features: Features, cells: Cells, seed: list[int]) -> None:
+        self._state, self._features, self._cells = state, features, cells
+        self._modes = user_mode, item_mode = features.user_mode, features.item_mode
+        self._user_keys, self._item_keys = side_keys(*self._modes), side_keys(item_mode, user_mode)
+        self._contexts = [n for n in range(len(cells.rows) - 1) if n not in self._modes]
+        self._rng = np.random.default_rng(seed)
+
+    def learn(self, is_coming: np.ndarray, work: int) -> int:
+        """From cells whose time slice `is_coming`. Returns the work done, counted in entries."""
+        block, rng = self._cells.block, self._rng
+        users = rng.choice(len(block.slices), min(len(block.slices), _SAMPLED_CELLS), False)
+        rows = self._cells.rows[self._features.user_mode][users]
+        slots = self._user_keys.slots.get(self._state).read_or_zeros(rows)
+        is_known, done = slots[:, LENGTH] > 0, 0
+        self._learn_of_newcomers(users, is_known, is_coming)
+        if is_known.any():
+            users, slots = users[is_known], slots[is_known]
+            costs = (np.minimum(slots[:, LENGTH], _ENTRIES_PER_USER) + _USER_COST).cumsum()
+            count = min(int(costs.searchsorted(work)) + 1, len(users))
+            self._learn_of_known(users[:count], slots[:count], is_coming)
+            done = int(costs[count - 1])
+        self._note_items()
+        return done
+
+    def _learn_of_newcomers(
+        self, users: np.ndarray, is_known: np.ndarray, is_coming: np.ndarray
+    ) -> None:
+        """They are all alike, so their cells are one choice. Those of known users count a little,
+        which keeps the blend current in a stream that has no newcomers."""
+        features, block = self._features, self._cells.block
+        entries = self._rng.integers(block.starts[users], block.stops[users])
+        items = self._cells.rows_of(features.item_mode, entries)
+        kept = (items < features.items) & is_coming[block.indices[entries, -1]]
+        rivals, log_weights = self._rivals(4 * _RIVALS)
+        rows, places = np.unique(np.append(rivals, items[kept]), return_inverse=True)
+        chosen = np.bincount(
+            places[len(rivals) :], np.where(is_known[kept], _KNOWN_AS_NEWCOMER, 1), len(rows)
+        )
+        offsets = np.zeros(len(rows), np.float32)
+        offsets[places[: len(rivals)]] = log_weights
+        offsets[chosen > 0] = 0
+        bounds = np.array([0, len(rows)])
+        self._update(
+            NEWCOMER, Choices(bounds, features.of_items(rows), offsets, chosen.astype(np.float32))
+        )
+
+    def _learn_of_known(self, users: np.ndarray, slots: np.ndarray, is_coming: np.ndarray) -> None:
+        features, block, rng, count = self._features, self._cells.block, self._rng, len(users)
+        # Cells in random order within each user, so that the first few are a fair sample.
+        sizes = block.stops[users].astype(int) - block.starts[users]
+        taken = np.minimum(sizes, _CELLS_PER_USER)
+        owners = np.arange(count).repeat(taken)
+        spaced = (in_ranges(taken, taken) + rng.random(count)[owners]) * (sizes / taken)[owners]
+        entries = block.starts[users][owners] + spaced.astype(int)
+        entries = entries[np.argsort(owners + rng.random(len(owners)))]
+        items = self._cells.rows_of(features.item_mode, entries)
+        kept = (items < features.items) & is_coming[block.indices[entries, -1]]
+        if kept.any():
+            holders, places = entry_places(slots, _ENTRIES_PER_USER)
+            stored = self._user_keys.entries.get(self._state).read(places)
+            past = merge_entries(count, holders, stored, features.newest)
+            self._predict(past, owners[kept], items[kept], entries[kept])
+
+    def _predict(
+        self, past: Histories, owners: np.ndarray, items: np.ndarray, entries: np.ndarray
+    ) -> None:
+        features, count = self._features, len(past.bounds) - 1
+        own_keys = np.append(past.owners << 32 | past.partners, 2**62)
+        places = own_keys.searchsorted(owners << 32 | items)
+        is_repeat = own_keys[places] == owners << 32 | items
+        new_owners = owners[~is_repeat]
+        turns = np.arange(len(new_owners)) - new_owners.searchsorted(new_owners)
+        is_early = turns < _NEW_PER_USER
+        taken = np.full((count, turns[is_early].max(initial=0) + 1), -1)
+        taken_at = new_owners[is_early], turns[is_early]
+        taken[taken_at] = items[~is_repeat][is_early]
+
+        # Each user chooses among shared rivals, which stand for all items, and what they took.
+        rivals, log_weights = self._rivals(_RIVALS)
+        offsets = np.hstack([np.tile(log_weights, (count, 1)), (taken < 0) * _ABSENT])
+        for users, rows in (past.owners, past.partners), (taken_at[0], taken[taken_at]):
+            columns = rivals.searchsorted(rows).clip(max=len(rivals) - 1)
+            is_rival = rivals[columns] == rows
+            offsets[users[is_rival], columns[is_rival]] = _ABSENT
+        chosen = np.zeros(offsets.shape, np.float32)
+        chosen[:, len(rivals) :] = (taken >= 0) / np.maximum((taken >= 0).sum(1, keepdims=True), 1)
+
+        rows = np.concatenate([rivals, np.maximum(taken, 0).ravel(), past.partners])
+        cuts = len(rivals), len(rivals) + taken.size
+        of_rivals, of_taken, of_own = np.split(features.of_items(rows), cuts, axis=1)
+        to_rivals, to_taken, to_own = np.split(features.directions(rows), cuts)
+        to_taken = to_taken.reshape(count, -1, RANK)
+
+        def likeness(tastes: np.ndarray) -> np.ndarray:
+            """From (ways, users, rank) to (ways, users, options)."""
+            shared = (tastes.reshape(-1, RANK) @ to_rivals.T).reshape(len(tastes), count, -1)
+            return np.concatenate(
+                [shared, (to_taken @ tastes.transpose(1, 2, 0)).transpose(2, 0, 1)], 2
+            )
+
+        tastes = sum_by_owner(past.bounds, features.of_tastes(past), to_own, np.arange(len(to_own)))
+        options = np.empty((ITEM_FEATURES + len(tastes), *offsets.shape), np.float32)
+        options[:ITEM_FEATURES, :, : len(rivals)] = of_rivals[:, None]
+        options[:ITEM_FEATURES, :, len(rivals) :] = of_taken.reshape(ITEM_FEATURES, count, -1)
+        options[ITEM_FEATURES:] = likeness(tastes)
+
+        scores = offsets.copy()
+        flat, bounds = options.reshape(len(options), -1), np.arange(count + 1) * offsets.shape[1]
+        self._update(NEW, Choices(bounds, flat, offsets.ravel(), chosen.ravel()))
+        scores += (features.weights(NEW, len(flat)) @ flat).reshape(scores.shape)
+
+        # Then they choose among their own items and one option that stands for all new ones.
+        weights = features.weights(NEW, len(options))
+        taste = np.einsum("k,kur->ur", weights[ITEM_FEATURES:], tastes)
+        as_new = weights[:ITEM_FEATURES] @ of_own + np.einsum(
+            "ij,ij->i", to_own, taste[past.owners]
+        )
+        of_repeats = features.of_repeats(past, as_new)
+        shares = (1 / np.bincount(owners)[owners]).astype(np.float32)
+        repeated = np.bincount(places[is_repeat], shares[is_repeat], len(to_own))
+        highest = scores.max(axis=1)
+        any_new = highest + np.log(np.exp(scores - highest[:, None]).sum(axis=1))
+        self._update(
+            REPEAT,
+            _side_by_side(
+                past,
+                (of_repeats, np.zeros(len(to_own)), repeated),
+                (
+                    np.zeros((len(of_repeats), count, 1)),
+                    any_new[:, None],
+                    np.bincount(new_owners, shares[~is_repeat], count)[:, None],
+                ),
+            ),
+        )
+
+        for mode in self._contexts:
+            # Each user is asked in the context of one of their cells, and those in it count.
+            given, in_context = np.full(count, -1), self._cells.rows_of(mode, entries)
+            given[owners] = in_context
+            fits = in_context == given[owners]
+            shares = fits / np.bincount(owners, fits)[owners]
+            new_shares = np.zeros(taken.shape)
+            new_shares[taken_at] = shares[~is_repeat][is_early]
+            new_shares *= (
+                np.bincount(new_owners, shares[~is_repeat], count) / (new_shares.sum(axis=1) + 1e-9)
+            )[:, None]
+            chosen[:, len(rivals) :] = new_shares
+            context = features.context_tastes(mode, given)
+            of_new = np.zeros((CONTEXT_FEATURES, *scores.shape), np.float32)
+            of_new[0] = likeness(context[None])[0]
+            own = (
+                features.of_repeats_in_context(past, mode, given, to_own),
+                features.weights(REPEAT, len(of_repeats)) @ of_repeats,
+                np.bincount(places[is_repeat], shares[is_repeat], len(to_own)),
+            )
+            self._update(CONTEXT + mode, _side_by_side(past, own, (of_new, scores, chosen)))
+
+    def _rivals(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Sorted items, mostly recent ones, and the log of how many items each stands for."""
+        items, latest = self._features.items, self._item_keys.latest.find(self._state)
+        if items <= count:
+            return np.arange(items), np.zeros(items, np.float32)
+        pool = np.sort(latest.data[:, 0]) if latest else np.arange(0)
+        pool = pool[pool >= 0]
+        uniform = int(count * _UNIFORM_SHARE) if len(pool) else count
+
+        def evenly(size: int, draws: int) -> np.ndarray:
+            return ((np.arange(draws) + self._rng.random()) * size / max(draws, 1)).astype(int)
+
+        drawn = np.append(evenly(items, uniform), pool[evenly(len(pool), count - uniform)])
+        rivals, draws = np.unique(drawn, return_counts=True)
+        in_pool = pool.searchsorted(rivals, "right") - pool.searchsorted(rivals)
+        expected = uniform / items + (count - uniform) * in_pool / max(len(pool), 1)
+        return rivals, np.log(draws / expected).astype(np.float32)
+
+    def _update(self, part: int, choices: Choices) -> None:
+        key = BLEND.at(mode=self._modes[1], other=self._modes[0], part=part)
+        prior = prior_weights(part, len(choices.features))
+        key.set(self._state, updated(key.find(self._state), prior, choices))
+
+    def _note_items(self) -> None:
+        """Keep a sample of the window's items, and their mean direction in each context."""
+        state, keys, (user_mode, item_mode) = self._state, self._item_keys, self._modes
+        total = len(self._cells.block.values)
+        entries = self._rng.choice(total, min(total, _SAMPLED_CELLS), replace=False)
+        items = self._cells.rows_of(item_mode, entries)
+        latest = keys.latest.open(state, 1, np.int32)
+        latest.append(items[:, None])
+        latest.drop_before(latest.size - _LATEST_CELLS)
+        if not self._contexts or not (is_known := items < self._features.items).any():
+            return
+        entries, directions = entries[is_known], self._features.directions(items[is_known])
+        mean = keys.mean_direction.find(state)
+        mean = np.zeros((1, RANK + 1)) if mean is None else mean
+        mean = _running_means(mean, np.zeros(len(entries), int), directions, _CELLS_IN_MEAN)
+        keys.mean_direction.set(state, mean)
+        for mode in self._contexts:
+            key = CONTEXTS.at(ranked=item_mode, other=user_mode, mode=mode)
+            table = key.open(state, RANK + 1, np.float32)
+            table.grow(int(self._cells.rows[mode][-1]) + 1)
+            rows, groups = np.unique(self._cells.rows_of(mode, entries), return_inverse=True)
+            means = _running_means(
+                table.read(rows), groups, directions - mean[:, :-1], _CELLS_IN_CONTEXT
+            )
+            table.write(rows, means)
+
+
+def _running_means(
+    means: np.ndarray, groups: np.ndarray, vectors: np.ndarray, most: int
+) -> np.ndarray:
+    """A mean is followed by its count, which stops at `most` so that it goes on moving."""
+    order = groups.argsort(kind="stable")
+    counts = np.bincount(groups)[:, None]
+    sums = np.add.reduceat(vectors[order], counts.cumsum() - counts[:, 0])
+    totals = means[:, -1:] + counts
+    return np.hstack([(means[:, :-1] * means[:, -1:] + sums) / totals, np.minimum(totals, most)])
+
+
+def _side_by_side(
+    past: Histories, own: tuple[np.ndarray, ...], new: tuple[np.ndarray, ...]
+) -> Choices:
+    """Each user's choice among new options and their own entries. Both come as features, offsets
+    and shares; the new ones have an axis of users before that of options."""
+    count, width = new[1].shape
+    bounds = past.bounds + width * np.arange(count + 1)
+    order = np.empty(bounds[-1], np.intp)
+    order[np.arange(len(past.owners)) + width * (past.owners + 1)] = np.arange(len(past.owners))
+    order[(bounds[:-1, None] + np.arange(width)).ravel()] = np.arange(len(past.owners), bounds[-1])
+    joined = (
+        np.concatenate([left, right.reshape(*left.shape[:-1], -1)], axis=-1, dtype=np.float32)
+        for left, right in zip(own, new, strict=True)
+    )
+    return Choices(bounds, *(part.take(order, axis=-1) for part in joined))

@@ -1,0 +1,202 @@
+"""What a score is made of. The learner and the readers both take it from here.
+
+The names take the given id for a user and the ranked ones for items; any two modes will do. An item
+that is new to the user scores
+
+    prior + direction · taste,
+
+where the prior weighs the item's features, its direction comes from its factor row, and the user's
+taste is a weighted sum of the directions of their items. An item that the user has had is scored
+from that and from the pair's own past.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from tensortide.state import State
+from tensortide.state.history import Histories, ages_of, make_entries, merge_entries
+from tensortide.state.schema.ranking import BLEND, CONTEXTS, PROGRESS, side_keys
+
+RANK = 32
+HALF_LIVES = np.array([0.5, 2, 8, 48, 400, np.inf])
+KINDS_TOLD_APART = 31
+"""Rows of a third mode from this one on share the last bit."""
+NEW, REPEAT, NEWCOMER, CONTEXT = range(4)
+"""The blends. That of context mode n is number CONTEXT + n."""
+
+ITEM_FEATURES, TASTE_FEATURES, CONTEXT_FEATURES = 10, 8, 3
+
+_WEIGHED_KINDS = 4
+_FEW = 0.3
+_WHITENING = 0.0
+_LEAST_SQUARE = 0.02
+_CONTEXT_SHRINKAGE = 30
+_PRIOR_WEIGHTS = {
+    NEW: {1: 0.5, 2: 0.3, 10: 3.0},
+    REPEAT: {0: 0.3, 1: 1.0, 2: 1.0},
+    NEWCOMER: {1: 0.7, 2: 0.3},
+}
+
+
+class Features:
+    """Of one version of a state, for ranking `item_mode` given `user_mode`."""
+
+    def __init__(self, state: State, user_mode: int, item_mode: int, recorded: list[int]) -> None:
+        self._recorded = recorded
+        self._state, self.user_mode, self.item_mode = state, user_mode, item_mode
+        self._keys, progress = side_keys(item_mode, user_mode), PROGRESS.get(state)
+        self._activity = self._keys.activity.get(state)
+        self.newest, self.items = progress.newest, self._activity.size
+        count, total, squares = progress.value_sums
+        self.mean_value = total / max(count, 1)
+        self._value_scale = (max(squares / max(count, 1) - self.mean_value**2, 0) + 1e-4) ** -0.5
+
+    def weights(self, part: int, count: int) -> np.ndarray:
+        """Those of a blend of `count` features."""
+        stored = BLEND.at(mode=self.item_mode, other=self.user_mode, part=part).find(self._state)
+        return (prior_weights(part, count) if stored is None else stored[0]).astype(np.float32)
+
+    def history(self, entries: np.ndarray, recent: np.ndarray) -> Histories:
+        """One user's, from their stored entries and the items that they have had since.
+
+        Those count as one more window, of cells with the usual value and of every kind.
+        """
+        newest = self.newest + bool(len(recent))
+        if len(recent):
+            values, kinds = np.full(len(recent), self.mean_value), [-1] * (len(self._recorded) - 2)
+            entries = np.vstack([entries, make_entries([recent], newest, values, kinds)])
+        return merge_entries(1, np.zeros(len(entries), np.int64), entries, newest)
+
+    def active_rows(self) -> np.ndarray:
+        """The items that have had a cell."""
+        return np.flatnonzero(self._activity.data[:, len(HALF_LIVES) - 1])
+
+    def of_items(self, rows: np.ndarray) -> np.ndarray:
+        """(features, rows): how much each item has been taken up, lately and ever."""
+        stored, spans = self._activity.read(rows).T, len(HALF_LIVES)
+        ages = ages_of(stored[spans:], self.newest)
+        fading = np.exp2(np.maximum(ages[0] / -HALF_LIVES.astype(np.float32)[:, None], -60))
+        counts = np.log(stored[:spans].view(np.float32) * fading + np.float32(_FEW))
+        return np.vstack([counts, np.log1p(ages), np.square(counts[[1, -1]]) / 8])
+
+    def directions(self, rows: np.ndarray) -> np.ndarray:
+        """(rows, rank), of length 1 at most."""
+        vectors = self._keys.vectors.get(self._state).read(rows) @ self._whitening
+        vectors *= ((np.einsum("ij,ij->i", vectors, vectors) + _LEAST_SQUARE) ** -0.5)[:, None]
+        return vectors
+
+    def of_tastes(self, past: Histories) -> np.ndarray:
+        """(features, entries): ways to weigh a user's items, from all alike to the latest alone."""
+        sizes = np.diff(past.bounds)
+        firsts, sizes = past.bounds[:-1][sizes > 0], sizes[sizes > 0]
+        idle = np.minimum.reduceat(past.ages, firsts)
+        lags = past.ages - idle.repeat(sizes)
+        shapes = np.empty((4, len(lags)), np.float32)
+        shapes[0], shapes[1] = np.sqrt(past.counts), 1 / (1 + lags / 4)
+        shapes[2], shapes[3] = 1 / np.square(1 + lags), self._standard(past.values)
+        totals = np.add.reduceat(shapes, firsts, axis=1)
+        totals[3] = sizes
+        scales = np.stack([1 / (totals + 1), 1 / np.sqrt(totals + 1) / 4]).astype(np.float32)
+        found = (shapes * scales.repeat(sizes, axis=2)).reshape(8, len(lags))
+        found[7] = found[2] / (1 + idle).repeat(sizes)
+        return found
+
+    def of_repeats(self, past: Histories, as_new: np.ndarray) -> np.ndarray:
+        """(features, entries). `as_new` is what each item would score if it were new."""
+        sizes, owners = np.diff(past.bounds), past.owners
+        cells, recent = (np.bincount(owners, a, len(sizes)) for a in (past.counts, past.recent))
+        users = np.log(np.stack([sizes + 1, (cells - sizes + 0.5) / (cells + 2), recent + 0.1]))
+        kinds = past.kinds[:, :, None] >> np.arange(_WEIGHED_KINDS, dtype=np.int32) & 1
+        return np.vstack(
+            [
+                as_new,
+                np.log(past.counts),
+                np.log1p(past.recent),
+                np.log1p(past.ages),
+                past.ages == 0,
+                1 / (1 + past.ages / 4),
+                past.counts == 1,
+                self._standard(past.values),
+                np.ones(len(owners)),
+                users.astype(np.float32).repeat(sizes, axis=1),
+                self.of_items(past.partners)[[0, 1, 2, 5, 6]],
+                kinds.reshape(len(owners), past.kinds.shape[1] * _WEIGHED_KINDS).T,
+            ],
+            dtype=np.float32,
+        )
+
+    def of_repeats_in_context(
+        self, past: Histories, mode: int, rows: np.ndarray, directions: np.ndarray
+    ) -> np.ndarray:
+        """(features, entries), for each owner's row of a context mode. The first feature is for new
+        items: their direction times the context's taste."""
+        found = np.zeros((CONTEXT_FEATURES, len(directions)), np.float32)
+        found[1] = np.einsum("ij,ij->i", directions, self.context_tastes(mode, rows)[past.owners])
+        given = rows[past.owners]
+        if (occurred := self.has_occurred(past, mode, given[:, None])) is not None:
+            found[2] = ~occurred & (given >= 0)
+        return found
+
+    def context_tastes(self, mode: int, rows: np.ndarray) -> np.ndarray:
+        """(rows, rank): how the items in each context differ from all. Zero for an unknown one."""
+        key = CONTEXTS.at(ranked=self.item_mode, other=self.user_mode, mode=mode)
+        if (table := key.find(self._state)) is None:
+            return np.zeros((len(rows), RANK), np.float32)
+        stored = table.read_or_zeros(rows)
+        return stored[:, :-1] * (stored[:, -1:] / (stored[:, -1:] + _CONTEXT_SHRINKAGE))
+
+    def has_occurred(self, past: Histories, mode: int, rows: np.ndarray) -> np.ndarray | None:
+        """For each entry, whether it has occurred with its row of a third mode, or with any of a
+        row of them. None if the mode is not recorded."""
+        further = [n for n in self._recorded if n not in (self.user_mode, self.item_mode)]
+        if mode not in further:
+            return None
+        bits = np.where(rows < 0, 0, kind_bits(np.maximum(rows, 0)))
+        return past.kinds[:, further.index(mode)] & np.bitwise_or.reduce(bits, axis=-1) != 0
+
+    def _standard(self, values: np.ndarray) -> np.ndarray:
+        standard = np.clip((values - self.mean_value) * self._value_scale, -3, 3)
+        # A migrated entry has no value.
+        return np.where(np.isnan(standard), 0, standard)
+
+    @cached_property
+    def _whitening(self) -> np.ndarray:
+        """Gives every component the same say, or popularity would be most of each direction."""
+        values, vectors = np.linalg.eigh(self._keys.gram.get(self._state))
+        scales = (values + 1e-2 * values.mean() + 1e-12) ** -_WHITENING
+        scales /= np.sqrt((values * scales**2).sum() / self.items + 1e-30)
+        return ((vectors * scales) @ vectors.T).astype(np.float32)
+
+
+def prior_weights(part: int, count: int) -> np.ndarray:
+    """Where a blend starts."""
+    weights, known = np.zeros(count), _PRIOR_WEIGHTS.get(part, {})
+    weights[list(known)] = list(known.values())
+    return weights
+
+
+def scaled_values(values: np.ndarray) -> np.ndarray:
+    """Values as histories hold them. An order of 80,000 units should not outweigh all others."""
+    return np.copysign(np.log1p(np.abs(values)), values)
+
+
+def kind_bits(rows: np.ndarray) -> np.ndarray:
+    return (1 << np.minimum(rows, KINDS_TOLD_APART)).astype(np.int32)
+
+
+def sum_by_owner(
+    bounds: np.ndarray, weights: np.ndarray, vectors: np.ndarray, places: np.ndarray
+) -> np.ndarray:
+    """(rows of `weights`, owners, rank): the sum over each owner's entries of weight × vector."""
+    if len(bounds) == 2:
+        return (weights @ vectors.take(places, axis=0))[:, None]
+    # scipy takes longer to import than one user takes to rank.
+    from scipy.sparse import csr_array
+
+    ways, owners = len(weights), len(bounds) - 1
+    starts = np.append(bounds[:-1] + len(places) * np.arange(ways)[:, None], weights.size)
+    matrix = csr_array(
+        (weights.ravel(), np.tile(places, ways), starts), (ways * owners, len(vectors))
+    )
+    return (matrix @ vectors).reshape(ways, owners, -1)

@@ -1,0 +1,138 @@
+"""What a stream does with each window in order to recommend."""
+
+from itertools import combinations
+
+import numpy as np
+
+from tensortide.backends.batch import Batch
+from tensortide.kernels.row_histories import add_activity
+from tensortide.ranking.blending import Cells, Lesson
+from tensortide.ranking.features import HALF_LIVES, RANK, Features, kind_bits, scaled_values
+from tensortide.solvers.implicit.history import HistoryWriter, Lists
+from tensortide.solvers.implicit.sweeps import RIDGE, Schedule, Sweeps
+from tensortide.state import State
+from tensortide.state.history import LAST, make_entries
+from tensortide.state.schema.ranking import PROGRESS, Progress, side_keys
+from tensortide.tensor.entries import group_by_slice
+
+# Work is counted in entries of histories. Each is a fixed amount for a window and one for a cell.
+_SOLVING_WORK = (100_000, 8)
+_BLENDING_WORK = (1500, 3)
+_LEAST_LESSON, _MOST_LESSON = 8000, 100_000
+_BACKWARD_SHARE = 0.15
+_SWEEPS, _FIRST_SWEEPS = 1, 4
+_HALF_LIFE_SHARE = 0.15
+_DAMPING = 0.5
+
+
+class RankingLearner:
+    """Keeps histories, factors and blends for every two of `modes`."""
+
+    def __init__(self, state: State, modes: list[int], seed: int) -> None:
+        self._state, self._modes, self._seed = state, modes, seed
+        self._pairs = list(combinations(modes, 2))
+        self._histories = {}
+        for first, second in self._pairs:
+            for side in (first, second), (second, first):
+                keys = side_keys(*side)
+                self._histories[side] = HistoryWriter(state, keys[:3], 1, len(modes) - 2)
+                keys.vectors.open(state, RANK, np.float32)
+                keys.activity.open(state, len(HALF_LIVES) + 2, np.int32)
+                if keys.gram.find(state) is None:
+                    keys.gram.set(state, np.zeros((RANK, RANK)))
+
+    def learn(self, batch: Batch, positions: np.ndarray) -> None:
+        """`positions` has the calendar position of each time slice."""
+        if not self._pairs:
+            return
+        state, rows, entries = self._state, batch.rows, batch.fetch()
+        entries = entries._replace(values=scaled_values(entries.values).astype(np.float32))
+        cells = {mode: Cells(group_by_slice(entries, mode), rows, mode) for mode in self._modes}
+        sizes = {mode: int(rows[mode][-1]) + 1 for mode in self._modes}
+        for (mode, _), history in self._histories.items():
+            sizes[mode] = max(sizes[mode], history.slots.size)
+        # A pair with a mode of few ids has little to learn, and gets that much less of the work.
+        ids = np.array([min(sizes[a], sizes[b], 1000) + 100 for a, b in self._pairs])
+        shares = (ids / ids.sum()).tolist()
+
+        low, high = int(positions.min()), int(positions.max())
+        before = PROGRESS.get(state, None)
+        if before and high > before.newest:
+            for (a, b), share in zip(self._pairs, shares, strict=True):
+                self._blend(cells[a], b, positions > before.newest, share, high)
+                self._blend(cells[b], a, positions > before.newest, share * _BACKWARD_SHARE, high)
+        before = before or Progress(low, high, [0.0] * 3)
+        values = entries.values.astype(np.float64)
+        count, total, squares = before.value_sums
+        sums = [count + len(values), total + values.sum(), squares + np.square(values).sum()]
+        progress = Progress(min(low, before.first), max(high, before.newest), sums)
+        PROGRESS.set(state, progress)
+
+        half_life = _HALF_LIFE_SHARE * (progress.newest - progress.first + 1)
+        work = _SOLVING_WORK[0] + _SOLVING_WORK[1] * len(values)
+        for (a, b), share in zip(self._pairs, shares, strict=True):
+            new = [
+                self._record(cells[n], cells[m], sizes[n], positions, progress.newest)
+                for n, m in ((a, b), (b, a))
+            ]
+            schedule = Schedule(progress.newest, half_life, share * work)
+            self._factorise((a, b), new, [sizes[a], sizes[b]], schedule)
+
+    def _blend(
+        self, users: Cells, item_mode: int, is_coming: np.ndarray, share: float, position: int
+    ) -> None:
+        """Small windows save up for a lesson, which has a fixed cost too."""
+        state, key = self._state, side_keys(item_mode, users.mode).credit
+        earned = share * (_BLENDING_WORK[0] + _BLENDING_WORK[1] * len(users.block.values))
+        credit = min(key.get(state, _LEAST_LESSON) + int(earned), _MOST_LESSON)
+        if credit >= _LEAST_LESSON:
+            features = Features(state, users.mode, item_mode, self._modes)
+            lesson = Lesson(state, features, users, [self._seed, position % 2**64])
+            credit -= max(lesson.learn(is_coming, credit), _LEAST_LESSON)
+        key.set(state, credit)
+
+    def _record(
+        self, own: Cells, other: Cells, size: int, positions: np.ndarray, newest: int
+    ) -> Lists:
+        """Count the cells of one side, and return the entries for its histories."""
+        block, every = own.block, slice(None)
+        further = [n for n in self._modes if n not in (own.mode, other.mode)]
+        entries = make_entries(
+            [own.rows_of(other.mode, every)],
+            positions[block.indices[:, -1]],
+            block.values,
+            [kind_bits(own.rows_of(mode, every)) for mode in further],
+        )
+        new = Lists(own.rows[own.mode], block.starts.astype(int), block.stops.astype(int), entries)
+        # A user who takes a hundred items at once says less about each.
+        weights = (other.block.stops - other.block.starts) ** -_DAMPING
+        weights = weights[block.indices[:, other.mode - (other.mode > own.mode)]]
+        activity = side_keys(own.mode, other.mode).activity.get(self._state)
+        activity.grow(size)
+        add_activity(
+            activity.data, *new[:3], entries[:, 1 + LAST].copy(), weights, HALF_LIVES, newest
+        )
+        activity.mark(new.rows)
+        return new
+
+    def _factorise(
+        self, pair: tuple[int, int], new: list[Lists], sizes: list[int], schedule: Schedule
+    ) -> None:
+        sides = pair, pair[::-1]
+        keys = [side_keys(*side) for side in sides]
+        tables = [key.vectors.get(self._state) for key in keys]
+        is_first = not tables[0].size
+        for table, size in zip(tables, sizes, strict=True):
+            table.grow(size)
+        histories = [self._histories[side] for side in sides]
+        grams = [key.gram.get(self._state) for key in keys]
+        sweeps = Sweeps(
+            histories, new, sizes, schedule, lambda n, rows: tables[n].read(rows), grams
+        )
+        sweeps.start(RANK, self._seed)
+        for _ in range(_FIRST_SWEEPS if is_first else _SWEEPS):
+            sweeps.sweep(RIDGE)
+        sweeps.add_to_histories()
+        for side, key in enumerate(keys):
+            tables[side].write(*sweeps.solved(side))
+            key.gram.set(self._state, sweeps.grams[side])

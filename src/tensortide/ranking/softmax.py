@@ -1,0 +1,79 @@
+"""Learning the weights of a softmax from a stream of choices, by Newton steps.
+
+Earlier choices stay as a quadratic around the weights that they led to, which fades as more come.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_REMEMBERED_CHOICES = 1000
+_PULL_TO_PRIOR = 0.5
+_MOST_STEPS, _MOST_HALVINGS = 4, 8
+# Per choice. Below this gain the loss is close to its quadratic, and one step is enough.
+_SMALL_GAIN = 0.25
+
+
+class Choices(NamedTuple):
+    """Choice i is among the one or more options from bounds[i] to bounds[i + 1]."""
+
+    bounds: np.ndarray
+    features: np.ndarray
+    """float32 (features, options)."""
+    offsets: np.ndarray
+    """Added to the scores."""
+    chosen: np.ndarray
+    """Each option's share of its choice. A choice whose shares are all zero teaches nothing."""
+
+    def probabilities(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each option's score and probability, and the log of each choice's sum of exponentials."""
+        scores, sizes = (
+            weights.astype(np.float32) @ self.features + self.offsets,
+            np.diff(self.bounds),
+        )
+        highest = np.maximum.reduceat(scores, self.bounds[:-1])
+        # Smaller numbers would be subnormal in the Hessian's products, and slow.
+        shares = np.exp(np.maximum(scores - highest.repeat(sizes), -30))
+        totals = np.add.reduceat(shares, self.bounds[:-1])
+        return scores, shares / totals.repeat(sizes), highest + np.log(totals)
+
+
+def updated(blend: np.ndarray | None, prior: np.ndarray, choices: Choices) -> np.ndarray:
+    """A blend is its weights and then the rows of their precision. None has learnt nothing."""
+    bounds, features, _, chosen = choices
+    count, starts = len(prior), bounds[:-1]
+    blend = np.vstack([prior, np.zeros((count, count))]) if blend is None else blend
+    masses = np.add.reduceat(chosen, starts)
+    if not (total := float(masses.sum())):
+        return blend
+    past = blend[1:] * np.exp(-total / _REMEMBERED_CHOICES)
+    # What fading takes from the pull to the prior is put back, so no direction goes unheld.
+    pull = _PULL_TO_PRIOR * (1 - np.exp(-total / _REMEMBERED_CHOICES) * bool(past.any()))
+    precision = past + pull * np.eye(count)
+    centre = np.linalg.solve(precision, past @ blend[0] + pull * prior)
+    observed, spread = features @ chosen, masses.repeat(np.diff(bounds))
+
+    def evaluate(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        _, probabilities, normalisers = choices.probabilities(weights)
+        loss = normalisers.astype(float) @ masses - weights @ observed
+        return loss + (weights - centre) @ precision @ (weights - centre) / 2, probabilities
+
+    weights = centre
+    loss, probabilities = evaluate(weights)
+    for _ in range(_MOST_STEPS):
+        weighted = features * (probabilities * spread)
+        sums = np.add.reduceat(weighted, starts, axis=1).astype(float)
+        hessian = weighted @ features.T - sums / np.maximum(masses, 1e-9) @ sums.T
+        # Rounding leaves directions in which nothing varies slightly negative.
+        values, vectors = np.linalg.eigh(hessian)
+        curvature = precision + (vectors * np.maximum(values, 0)) @ vectors.T
+        gradient = sums.sum(axis=1) - observed + precision @ (weights - centre)
+        step, before = np.linalg.solve(curvature, gradient), loss
+        for _ in range(_MOST_HALVINGS):
+            if (trial := evaluate(weights - step))[0] <= loss:
+                weights, (loss, probabilities) = weights - step, trial
+                break
+            step /= 2
+        if before - loss < _SMALL_GAIN * total + 1:
+            break
+    return np.vstack([weights, curvature])

@@ -1,0 +1,1 @@
+"""Confidence-weighted least squares for implicit feedback, such as clicks and purchases."""

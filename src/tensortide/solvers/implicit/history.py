@@ -1,0 +1,72 @@
+"""Adding a batch to the histories of one mode's rows, at a cost that follows the batch."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tensortide.core.positions import in_ranges
+from tensortide.kernels import row_histories
+from tensortide.state import State
+from tensortide.state.history import CAPACITY, KINDS, LENGTH, MERGED, SIZES
+from tensortide.state.keys import ArrayKey, TableKey
+
+
+class Lists(NamedTuple):
+    """rows[i] has entries[starts[i]:stops[i]]."""
+
+    rows: np.ndarray
+    starts: np.ndarray
+    stops: np.ndarray
+    entries: np.ndarray
+
+    def pick(self, chosen: np.ndarray) -> "Lists":
+        return Lists(self.rows[chosen], self.starts[chosen], self.stops[chosen], self.entries)
+
+
+class HistoryWriter:
+    def __init__(
+        self, state: State, keys: tuple[TableKey, TableKey, ArrayKey], partners: int, kinds: int = 0
+    ) -> None:
+        slots, entries, self._free = keys
+        self._state, self.partners = state, partners
+        self.slots = slots.open(state, MERGED + 1, np.int64)
+        self._entries = entries.open(state, partners + KINDS + kinds, np.int32)
+        if self._free.find(state) is None:
+            self._free.set(state, np.full(len(SIZES), -1))
+
+    def merged(self, new: Lists, slots: np.ndarray, newest: int) -> Lists:
+        """The whole histories of these rows, with the new entries. Changes nothing."""
+        bounds, entries = row_histories.merge(
+            self._entries.data, slots, new.entries, new.starts, new.stops, self.partners, newest
+        )
+        return Lists(new.rows, bounds[:-1], bounds[1:], entries)
+
+    def add(self, new: Lists, merged: Lists, newest: int) -> None:
+        """Append `new` to some rows' histories, and replace those of others by `merged`."""
+        slots = self.slots.read(new.rows)
+        needs = slots[:, LENGTH] + new.stops - new.starts
+        # Merging may free enough room, which is how a history of repeats levels off.
+        is_full = (needs > slots[:, CAPACITY]) & (needs > 1)
+        if is_full.any():
+            self._replace(self.merged(new.pick(is_full), slots[is_full], newest))
+            new, needs = new.pick(~is_full), needs[~is_full]
+        self._write(new, needs, replacing=False)
+        self._replace(merged)
+
+    def _replace(self, lists: Lists) -> None:
+        lengths = lists.stops - lists.starts
+        self._write(lists, lengths + lengths // 4, replacing=True)
+
+    def _write(self, lists: Lists, needs: np.ndarray, replacing: bool) -> None:
+        if not len(lists.rows):
+            return
+        table, (rows, starts, stops, entries) = self._entries, lists
+        free = self._free.get(self._state).copy()
+        rooms, size = row_histories.reserve(table.data, self.slots.data, free, rows, needs)
+        table.grow(size)
+        target = table.data, self.slots.data, free, rows, rooms
+        changed = row_histories.write(*target, entries, starts, stops, replacing, self.partners)
+        self._free.set(self._state, free)
+        self.slots.mark(rows)
+        if table.is_watched:
+            table.mark(in_ranges(changed[:, 1], changed[:, 1] - changed[:, 0]))

@@ -1,0 +1,148 @@
+"""Streaming alternating least squares over the histories of the rows that a batch touches.
+
+A row is solved again, from its history, once a set share of that history is new. So an entry takes
+part in a bounded number of solves on average, however long the stream is.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tensortide.backends.passes.implicit import ImplicitUpdate
+from tensortide.kernels import dense, implicit
+from tensortide.kernels.threads import in_parallel, spans
+from tensortide.solvers.implicit.history import HistoryWriter, Lists
+from tensortide.state.history import LENGTH, MERGED
+from tensortide.tensor.entries import Block
+
+CONFIDENCE = 15.0
+RIDGE = 60.0
+_NEW_SHARE = 1 / 8
+_ENTRIES_PER_ROW = 256
+_START_SCALE = 0.3
+# Solving a row costs as much as summing over this many entries.
+_ROW_COST = 100
+_SLICES_PER_JOB = 64
+
+Run = Callable[[ImplicitUpdate, Block, tuple[np.ndarray, ...], np.ndarray], float]
+"""Overwrites a block's rows in the last argument, and returns the update's summary."""
+
+
+def run_here(
+    update: ImplicitUpdate, block: Block, others: tuple[np.ndarray, ...], own: np.ndarray
+) -> float:
+    def solve(piece: slice) -> float:
+        part = Block._make([*(column[piece] for column in block[:3]), *block[3:]])
+        return float(update.finish(part.slices, update.reduce(part, others, own), own, own)[0])
+
+    return sum(in_parallel(solve, spans(len(block.slices), _SLICES_PER_JOB)))
+
+
+class Schedule(NamedTuple):
+    newest: int
+    half_life: float
+    """The age at which an entry's confidence is halved. At three times that, it is a quarter."""
+    work: float
+    """What the solves of one mode may cost in a sweep, in entries."""
+
+
+class Sweeps:
+    """One batch. Nothing is stored before `add_to_histories`.
+
+    `new` has each mode's new entries, and `read(mode, rows)` gives a padded copy of its rows.
+    """
+
+    def __init__(
+        self,
+        histories: Sequence[HistoryWriter],
+        new: Sequence[Lists],
+        sizes: Sequence[int],
+        schedule: Schedule,
+        read: Callable[[int, np.ndarray], np.ndarray],
+        grams: Sequence[np.ndarray],
+    ) -> None:
+        self._histories, self._sizes, self._newest = histories, sizes, schedule.newest
+        self._rest: list[Lists] = []
+        self._merged: list[Lists] = []
+        self._blocks: list[Block] = []
+        for history, lists in zip(histories, new, strict=True):
+            self._choose(history, lists, schedule)
+        self.rows = [read(mode, self._number(mode)) for mode in range(len(new))]
+        """For each mode, the rows that are solved and then those that they are solved from."""
+        self.grams = list(grams)
+        """Of all rows of each mode, padded."""
+        self._fixed = [gram - self._own_gram(mode) for mode, gram in enumerate(grams)]
+
+    def solved(self, mode: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of a mode that the sweeps change, and their padded values."""
+        rows = self._merged[mode].rows
+        return rows, self.rows[mode][: len(rows)]
+
+    def start(self, rank: int, seed: int) -> None:
+        """Give random values to the new rows of all modes but the first, which is solved first."""
+        for mode in range(1, len(self.rows)):
+            rows, values = self.solved(mode)
+            implicit.start_rows(values, rows, rank, _START_SCALE, seed ^ mode)
+            self.grams[mode] = self._fixed[mode] + self._own_gram(mode)
+
+    def sweep(self, ridge: float, run: Run = run_here) -> None:
+        for mode, block in enumerate(self._blocks):
+            if len(block.slices):
+                others = [n for n in range(len(self.rows)) if n != mode]
+                gram = np.multiply.reduce([self.grams[n] for n in others])
+                gram.flat[:: len(gram) + 1] += ridge
+                run(
+                    ImplicitUpdate(gram),
+                    block,
+                    tuple(self.rows[n] for n in others),
+                    self.rows[mode],
+                )
+                self.grams[mode] = self._fixed[mode] + self._own_gram(mode)
+
+    def add_to_histories(self) -> None:
+        for mode, history in enumerate(self._histories):
+            history.slots.grow(self._sizes[mode])
+            history.add(self._rest[mode], self._merged[mode], self._newest)
+
+    def _choose(self, history: HistoryWriter, new: Lists, schedule: Schedule) -> None:
+        slots = history.slots.read_or_zeros(new.rows)
+        lengths = slots[:, LENGTH] + new.stops - new.starts
+        unsolved = lengths - slots[:, MERGED]
+        is_due = unsolved >= _NEW_SHARE * slots[:, MERGED]
+        costs = (np.minimum(lengths, _ENTRIES_PER_ROW) + _ROW_COST) * is_due
+        if costs.sum() > schedule.work:
+            order = np.argsort(-unsolved, kind="stable")
+            is_due[order[costs[order].cumsum() > schedule.work]] = False
+        merged = history.merged(new.pick(is_due), slots[is_due], schedule.newest)
+        bounds, indices, confidences = implicit.confidences(
+            merged.entries,
+            np.append(0, merged.stops),
+            history.partners,
+            _ENTRIES_PER_ROW,
+            schedule.newest,
+            CONFIDENCE,
+            schedule.half_life,
+        )
+        slices = np.arange(len(merged.rows))
+        self._rest.append(new.pick(~is_due))
+        self._merged.append(merged)
+        self._blocks.append(Block(slices, bounds[:-1], bounds[1:], indices, confidences))
+
+    def _number(self, mode: int) -> np.ndarray:
+        """The rows of a mode that take part. The blocks then index these."""
+        solved = self._merged[mode].rows
+        count = len(solved)
+        rows = np.empty(count + sum(len(block.values) for block in self._blocks), np.int64)
+        numbers = np.empty(self._sizes[mode], np.uint32)
+        rows[:count], numbers[solved] = solved, self._blocks[mode].slices
+        for other, block in enumerate(self._blocks):
+            if other != mode:
+                count = implicit.number_rows(
+                    rows, count, numbers, block.indices, mode - (mode > other)
+                )
+        return rows[:count]
+
+    def _own_gram(self, mode: int) -> np.ndarray:
+        values = self.solved(mode)[1]
+        return dense.gram(values, values.shape[1])

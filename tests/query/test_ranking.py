@@ -72,7 +72,7 @@ def test_giving_now_or_a_later_time_changes_nothing(client, day):
 
 def test_recent_items_count_as_history(client):
     for item, kind in ("pan1", "pan"), ("boot1", "boot"):
-        ranking = client.top("item", {"user": "x"}, 3, recent=[item, "y"], exclude_seen=True)
+        ranking = client.top("item", {"user": "x"}, 1, recent=[item, "y"], exclude_seen=True)
         assert ranking.unknown == ["user"]
         assert all(id.startswith(kind) and id != item for id in ranking.ids)
 

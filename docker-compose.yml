@@ -42,6 +42,7 @@ services:
   partitioner:
     <<: *service
     command: partitioner --config /etc/tensortide/config.toml --metrics-host 0.0.0.0 --metrics-port 9464
+    scale: 2
 
   worker:
     <<: *service

@@ -31,11 +31,11 @@ CMD ["pytest", "tests/services"]
 
 FROM ${BASE}
 COPY --from=build /opt/tensortide /opt/tensortide
-COPY docker/entrypoint /usr/local/bin/
+COPY docker/entrypoint docker/tensortide /usr/local/sbin/
 RUN install -d -m 1777 /cache
-ENV PATH=/opt/tensortide/bin:$PATH
+ENV PATH=/usr/local/sbin:/opt/tensortide/bin:$PATH
 USER 10001:10001
 VOLUME /cache
 EXPOSE 9464
-ENTRYPOINT ["entrypoint", "tensortide"]
+ENTRYPOINT ["tensortide"]
 CMD ["--help"]

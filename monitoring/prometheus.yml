@@ -8,7 +8,7 @@ rule_files:
 
 scrape_configs:
   - job_name: tensortide
-    # A compose service's name resolves to each of its containers, so added workers are found.
+    # A compose service's name resolves to each of its containers, so added ones are found.
     dns_sd_configs:
       - names: [partitioner, worker, aggregator]
         type: A

@@ -54,6 +54,7 @@ spec:
             - {name: config, mountPath: /etc/tensortide, readOnly: true}
             - {name: certificates, mountPath: /etc/certificates, readOnly: true}
             - {name: cache, mountPath: /cache}
+            - {name: tmp, mountPath: /tmp}
       volumes:
         - name: config
           configMap: {name: config}
@@ -61,3 +62,5 @@ spec:
           secret: {secretName: certificates, optional: true, defaultMode: 0440}
         - name: cache
           emptyDir: {sizeLimit: 1Gi}
+        - name: tmp
+          emptyDir: {}

@@ -21,3 +21,33 @@ spec:
           resources:
             requests: {cpu: "1", memory: 1Gi}
             limits: {cpu: "2", memory: 10Gi}
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  name: partitioner
+spec:
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: partitioner}
+  minReplicas: 2
+  # The partitions that NAME.events is created with. Set it to those of all source topics.
+  maxReplicas: 4
+  metrics:
+    - type: Resource
+      resource:
+        name: cpu
+        target: {type: Utilization, averageUtilization: 70}
+  behavior:
+    # After each change the open windows are read again, which itself takes CPU.
+    scaleUp: {stabilizationWindowSeconds: 180}
+    scaleDown: {stabilizationWindowSeconds: 900}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: partitioner
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/component: partitioner

@@ -41,7 +41,6 @@ spec:
     scaleUp: {stabilizationWindowSeconds: 60}
     scaleDown: {stabilizationWindowSeconds: 900}
 ---
-# The other two services have one pod each, so a budget for them would block every node drain.
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:

@@ -1,10 +1,11 @@
 import json
 import traceback
+from itertools import product
 
 import pytest
-from msgspec.structs import replace
 
 from support.deployment import config_with
+from support.manual import blocks
 from support.redis_failover import PASSWORD, SENTINEL_PASSWORD, WithCluster, WithSentinel, admin
 from support.shop import learn, shop_config, shop_rows
 from support.states import assert_same_state
@@ -65,7 +66,7 @@ def test_a_writer_a_client_and_commands_follow_a_replica_that_was_behind(
 def test_nothing_is_read_or_written_while_the_models_slot_moves(tmp_path, cleanup):
     cluster = cleanup.enter_context(WithCluster(tmp_path))
     source, target, config = cluster.primary, cluster.others[0], shop_config(url=cluster.url)
-    store = RedisStore(replace(config.redis, failover_wait=0), "shop")
+    store = RedisStore(RedisConfig(f"{cluster.url}?failover_wait=0"), "shop")
     store.claim()
     state = learn(config, shop_rows([0]), after_window=store.commit)
     assert "redis+cluster://" in str(failure(f"redis://:{PASSWORD}@127.0.0.1:{target.port}"))
@@ -86,6 +87,18 @@ def test_nothing_is_read_or_written_while_the_models_slot_moves(tmp_path, cleanu
     assert_same_state(store.load(), state)
 
 
+def test_the_documented_users_work_in_a_cluster(tmp_path, cleanup):
+    cluster = cleanup.enter_context(WithCluster(tmp_path))
+    (rules,) = [b.text for b in blocks("storage.md") if b.text.startswith("ACL SETUSER")]
+    for server, rule in product(cluster.servers, rules.splitlines()):
+        admin(server).execute_command(*rule.replace("PASSWORD", PASSWORD).split(), "+cluster|slots")
+    writer, reader = (cluster.url.replace("//", f"//shop-{user}") for user in ("writer", "reader"))
+    store = RedisStore(RedisConfig(writer, failover_wait=0), "shop")
+    store.claim()
+    learn(shop_config(), shop_rows([0]), after_window=store.commit)
+    assert Client(reader, "shop").status().windows == 1
+
+
 def test_a_url_of_the_wrong_kind_is_explained(tmp_path, cleanup):
     servers = cleanup.enter_context(WithSentinel(tmp_path))
     assert "refused sentinel_password" in str(failure(servers.url + "x"))
@@ -104,6 +117,7 @@ def test_a_url_of_the_wrong_kind_is_explained(tmp_path, cleanup):
         "redis+sentinel://a:x/name",
         "redis+cluster://a:1/2",
         "redis+cluster://a:1?nonsense=1",
+        "redis+cluster://a:1?failover_wait=soon",
         "unix+cluster:///socket",
     ],
 )

@@ -2,13 +2,15 @@
 
 import re
 from typing import Annotated
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import msgspec
 
 from tensortide.errors import InputError
 
 KafkaConfig = dict[str, str | int | float | bool]
+
+_WAIT = 45.0
 
 
 class RedisConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -19,7 +21,7 @@ class RedisConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     password: str | None = None
     sentinel_username: str | None = None
     sentinel_password: str | None = None
-    failover_wait: Annotated[float, msgspec.Meta(ge=0)] = 45.0
+    failover_wait: Annotated[float, msgspec.Meta(ge=0)] = _WAIT
     """Seconds for which a request waits for a new primary, under Sentinel or Cluster."""
 
     def __post_init__(self) -> None:
@@ -27,7 +29,9 @@ class RedisConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         try:
             parts = urlsplit(self.url)
             hosts = self.hosts
-            sound = "@" not in parts.path + parts.query + parts.fragment
+            sound = (
+                self.seconds_to_wait >= 0 and "@" not in parts.path + parts.query + parts.fragment
+            )
         except ValueError:
             sound = False
         if not sound or not re.fullmatch(r"unix|rediss?(\+sentinel|\+cluster)?", parts.scheme):
@@ -47,6 +51,13 @@ class RedisConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def failover(self) -> str:
         """Either "sentinel" or "cluster", or empty for a single server."""
         return urlsplit(self.url).scheme.partition("+")[2]
+
+    @property
+    def seconds_to_wait(self) -> float:
+        """For a new primary. The URL's option counts unless the key has been changed."""
+        option = dict(parse_qsl(urlsplit(self.url).query)).get("failover_wait")
+        seconds = float(option) if option and self.failover_wait == _WAIT else self.failover_wait
+        return seconds if self.failover else 0.0
 
     @property
     def hosts(self) -> list[tuple[str, int]]:

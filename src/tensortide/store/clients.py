@@ -28,6 +28,7 @@ def client_maker(config: RedisConfig, timeout: float) -> Callable[[], Any]:
             **_given(username=config.username, password=config.password),
             **parse_url(_single_server_url(config)),
         }
+        options.pop("failover_wait", None)
         sentinel_login = _given(
             username=options.pop("sentinel_username", config.sentinel_username),
             password=options.pop("sentinel_password", config.sentinel_password),

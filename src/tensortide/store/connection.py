@@ -38,6 +38,7 @@ class Connection:
     def __init__(self, config: RedisConfig, name: str, timeout: float = 30) -> None:
         self._make_client = client_maker(config, timeout)
         self._config, self._timeout = config, timeout
+        self._seconds_to_wait = config.seconds_to_wait
         self.name, self.address = name, config.address
         self.prefix = f"{{{name}}}:"
         self._keys = [f"{self.prefix}head"]
@@ -57,7 +58,7 @@ class Connection:
 
     def run(self, script: str, *arguments: Any) -> Any:
         """Run lua/SCRIPT.lua, which Redis does atomically. Running one twice does no harm."""
-        deadline = time.monotonic() + (self._config.failover_wait if self._config.failover else 0)
+        deadline = time.monotonic() + self._seconds_to_wait
         with self.explained():
             while True:
                 try:

@@ -1,17 +1,22 @@
 import json
 import re
+from collections import defaultdict
+from types import SimpleNamespace
 
 import pytest
 from confluent_kafka import Producer
+from confluent_kafka.admin import AclOperation
 
 from tensortide.config.root import parse_config
 from tensortide.state.schema.model import BATCHES
 from tensortide.store.redis_store import RedisStore
 from tensortide.stream import Stream
+from tensortide_services.check.kafka import check_topics
 from tensortide_services.check.redis import check_redis, judge_server
 from tensortide_services.check.topics import TopicShape, judge_shape, judge_topic
 from tensortide_services.dev.process import free_port
-from tensortide_services.kafka.topics import required_topics
+from tensortide_services.kafka.brokers import Brokers
+from tensortide_services.kafka.topics import all_topics, required_topics
 
 EVENTS = {"modes": ["user", "hour(at)"], "time": "at", "window": "1d", "timezone": "Europe/Paris"}
 DURABLE = {"appendonly": "yes"}
@@ -180,3 +185,24 @@ def test_judges_a_topics_settings(topic, settings, expected):
 def test_judges_a_topics_replicas_and_partitions(shape, in_sync, expected):
     topic, settings = required_topics(config_for()).events, {"min.insync.replicas": in_sync}
     assert [finding.level for finding in judge_shape(topic, shape, settings, True)] == expected
+
+
+def test_a_user_who_may_only_read_is_told_where_that_is_not_enough(monkeypatch):
+    monkeypatch.setattr(Brokers, "topic_settings", lambda *_: {})
+    config = config_for(events=EVENTS | {"topics": ["orders"]})
+    partitions = dict.fromkeys(range(4), SimpleNamespace(error=None, replicas=[1]))
+    topics = {
+        t.name: SimpleNamespace(error=None, partitions=partitions) for t in all_topics(config)
+    }
+
+    def allowing(*operations):
+        answer = SimpleNamespace(result=lambda: SimpleNamespace(authorized_operations=operations))
+        return lambda *_, **__: defaultdict(lambda: answer)
+
+    admin = SimpleNamespace(
+        describe_topics=allowing(AclOperation.READ),
+        describe_consumer_groups=allowing(AclOperation.DESCRIBE),
+    )
+    metadata = SimpleNamespace(cluster_id="real", brokers=[1], topics=topics)
+    found = levels(check_topics(admin, config, metadata))
+    assert (found["orders"], found["shop.work"], found["Groups"]) == ("ok", "error", "error")

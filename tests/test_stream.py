@@ -4,10 +4,15 @@ import numpy as np
 import pytest
 
 from support.events import VALUED, configure, decode
+from support.shop import shop_events
+from support.states import assert_same_state
+from support.stored_models import CELLS, family_config
+from tensortide import Client
 from tensortide.errors import DivergedError, InputError
 from tensortide.ingest.events.indexer import Indexer
 from tensortide.state.compatibility import check_compatible
 from tensortide.store.model_file import load_model, save_model
+from tensortide.store.redis_store import RedisStore
 from tensortide.stream import Stream, fit_events
 
 MODEL = {"rank": 2, "loss": "gaussian", "solver": "dtd"}
@@ -102,3 +107,25 @@ def test_settings_that_only_steer_may_change():
     state = Stream(configure(MODEL)).state
     stream = Stream(configure(MODEL | {"forgetting": 0.5}, retention=7), state)
     assert stream.model.settings.forgetting == 0.5
+
+
+@pytest.mark.parametrize("rank", [2, 20])
+def test_readers_and_the_stream_carry_on_through_a_resize(rank, name, redis_url):
+    config = family_config("poisson", name, redis_url)
+    store, client = RedisStore(config.redis, name), Client(redis_url, name)
+    store.claim()
+    stream = Stream(config)
+    stream.learn(shop_events(config, range(10)))
+    store.commit(stream.state)
+    client.top("item", {"user": "cook1"})
+    client.predict(CELLS)
+
+    stream.resize(rank)
+    for days in range(0), range(10, 13):
+        stream.learn(shop_events(config, days))
+        store.commit(stream.state)
+        local = Client.from_state(stream.state)
+        assert client.rows("item", "pan0").shape == (1, rank)
+        np.testing.assert_allclose(client.predict(CELLS).values, local.predict(CELLS).values, 1e-5)
+        assert client.top("item", {"user": "cook1"}).ids == local.top("item", {"user": "cook1"}).ids
+    assert_same_state(store.load(), stream.state)

@@ -21,9 +21,11 @@ from tensortide.forecast.recorder import Recorder
 from tensortide.solvers.interface import Progress, Solver
 from tensortide.solvers.outliers import Screening, screen
 from tensortide.solvers.registry import make_solver
+from tensortide.solvers.resizing import raised
 from tensortide.solvers.restart import starting_over
 from tensortide.state import State
-from tensortide.state.bounds import at_extremes, note_extremes
+from tensortide.state.bounds import at_extremes, erase_extremes, note_extremes
+from tensortide.state.component_map import ComponentMap
 from tensortide.state.decomposition import Decomposition, as_coords
 from tensortide.state.growth import reach_back, reserve_rows
 from tensortide.state.schema.model import BATCHES, DECLARED_SHAPE, FACTOR, ORDER, SETTINGS
@@ -218,6 +220,56 @@ class StreamingCP(Decomposition):
             table = self.factor(self.order - 1).table
             if table.size - time_rows > table.first:
                 self._solver.retire(table.size - time_rows)
+
+    def erase(self, mode: int, rows: ArrayLike) -> None:
+        """Forget some rows of a mode, with the entries that the model holds of them.
+
+        The rows become like rows that were never used, and a later batch may give them to new ids.
+        [Solvers](solvers.md#erasing-rows) says what remains.
+
+        Args:
+            mode: Any mode but time, counted from 0.
+            rows: Indices in that mode. Those that the model does not hold are ignored.
+
+        Raises:
+            InputError: There is no such mode, or an index is negative or no integer.
+        """
+        self._require_fitted()
+        if mode not in range(self.order - 1):
+            raise InputError(f"ids are erased from modes 0 to {self.order - 2}, not {mode!r}")
+        given, factor = np.ravel(rows), self.factor(mode)
+        if len(given) and (given.dtype.kind not in "iu" or given.min() < 0):
+            raise InputError("the rows to erase must be integers, counted from 0")
+        held = np.unique(given[given < factor.table.size]).astype(np.int64)
+        if self._solver and len(held := held[factor.is_written(held)]):
+            with self.state.restored_on_error():
+                self._solver.erase(mode, held)
+                erase_extremes(self.state, mode, held)
+            self.outliers = self.outliers[:0]
+
+    def resize(self, rank: int) -> ComponentMap:
+        """Change the number of components, keeping what was learnt.
+
+        Raising it changes no prediction, and the next batches put the new components to use.
+        Lowering it keeps the components that matter most, which take over from the others.
+
+        Returns:
+            How the old components became the new. Its `sources` has, for each new one, the index
+            of the old one that it goes on from, or -1.
+
+        Raises:
+            InputError: The rank is out of range.
+        """
+        state, old = self.state, self.settings.rank
+        settings = parse_settings(msgspec.to_builtins(self.settings) | {"rank": rank})
+        with state.restored_on_error():
+            components, solver = raised(old, settings.rank, self.order), self._solver
+            if solver and settings.rank != old:
+                components = solver.resize(settings.rank)
+                solver = make_solver(settings, state)
+            SETTINGS.set(state, settings)
+        self.settings, self._solver = settings, solver
+        return components
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the whole model, with the recent entries that it holds, to a `.npz` file.

@@ -5,6 +5,7 @@ from contextlib import closing
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from tensortide.anomalies.scorer import Scorer
 from tensortide.backends.interface import Backend
@@ -19,6 +20,7 @@ from tensortide.ranking.learner import RankingLearner
 from tensortide.solvers.interface import Progress
 from tensortide.state import State
 from tensortide.state.compatibility import check_compatible
+from tensortide.state.component_map import ComponentMap
 from tensortide.state.schema.events import (
     COUNTS,
     EVENTS,
@@ -95,6 +97,19 @@ class Stream:
         self.scorer.record(observations, progress.fit)
         self._retire()
         return progress
+
+    def erase_rows(self, mode: int, rows: np.ndarray) -> None:
+        """Erase rows from the model and from the readings that it is fed by."""
+        self.model.erase(mode, rows)
+        if self._readings and self.model.order:
+            self._readings.erase(mode, rows)
+
+    def resize(self, rank: int) -> ComponentMap:
+        """Go on with another rank, which a configuration has to give from then on."""
+        components = self.model.resize(rank)
+        self._config = replace(self._config, model=self._config.model | {"rank": rank})
+        self.scorer = Scorer(self.state)
+        return components
 
     def count_rejected(self, events: int) -> None:
         counts = COUNTS.get(self.state)

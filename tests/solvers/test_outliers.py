@@ -44,6 +44,12 @@ def test_a_counter_stuck_at_the_end_of_its_type_is_never_believed():
     assert np.max(screened([1, 2, 3, 2, 1], *[[1, 2, 3, 2, 2**32 - 1]] * 50)) == 3
 
 
+def test_such_a_counter_needs_less_of_a_gap():
+    assert screened([900, 5000, 65535]) == [[900, 5000, 5000]]
+    assert screened([900, 5000, 65000]) == [[900, 5000, 65000]]
+    assert screened([900, 50000], [900, 5000, 65535])[1] == [900, 5000, 65535]
+
+
 def test_a_count_of_events_is_no_outlier():
     config = configure({"rank": 2}, window="1")
     rows = [(user, 1, step) for user in "abcde" for step in range(3)] + [("z", 2, 2)] * 500

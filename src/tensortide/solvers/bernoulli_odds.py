@@ -23,6 +23,7 @@ from tensortide.solvers.ages import Ages
 from tensortide.solvers.interface import Progress, SolverFactory
 from tensortide.solvers.lazy_factor import LazyFactor
 from tensortide.state import State
+from tensortide.state.component_map import ComponentMap
 from tensortide.state.growth import reach_back
 from tensortide.state.schema.model import BATCHES, ORDER
 from tensortide.tensor.entries import Entries
@@ -51,6 +52,12 @@ class BernoulliOdds:
 
     def retire(self, first: int) -> None:
         self._poisson.retire(first)
+
+    def erase(self, mode: int, rows: np.ndarray) -> None:
+        self._poisson.erase(mode, rows)
+
+    def resize(self, rank: int) -> ComponentMap:
+        return self._poisson.resize(rank)
 
     def _predicting_rows(self, entries: Batch, backend: Backend) -> list[BySlice]:
         """The ids' rows as they are, and time rows that are fitted to the entries with them."""

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from tensortide.backends.batch import Batch
 from tensortide.backends.interface import Backend
 from tensortide.backends.summaries import (
@@ -10,8 +12,9 @@ from tensortide.backends.summaries import (
 from tensortide.core.settings import Settings
 from tensortide.errors import InputError
 from tensortide.solvers.interface import Progress, Solver
+from tensortide.solvers.lazy_factor import LazyFactor
 from tensortide.state import State
-from tensortide.state.factor import Factor
+from tensortide.state.component_map import ComponentMap
 from tensortide.state.schema.model import ORDER
 
 
@@ -20,11 +23,18 @@ class EveryCellGuard:
 
     def __init__(self, settings: Settings, state: State, solver: Solver) -> None:
         self._loss, self._solver = settings.loss, solver
-        self._time = Factor(state, ORDER.get(state) - 1).table
+        *self._ids, time = (
+            LazyFactor(state, n, settings.rank, settings.dtype) for n in range(ORDER.get(state))
+        )
+        self._time = time.table
 
     def fit(self, entries: Batch, shape: tuple[int, ...], backend: Backend) -> Progress:
         late_steps = int(entries.rows[-1].searchsorted(self._time.size))
-        wanted = (len(entries.rows[-1]) - late_steps) * math.prod(shape[:-1])
+        sizes = (
+            factor.written + np.count_nonzero(factor.unwritten(rows)) if factor.has_erased else size
+            for factor, rows, size in zip(self._ids, entries.rows, shape, strict=False)
+        )
+        wanted = (len(entries.rows[-1]) - late_steps) * math.prod(sizes)
         absent = wanted - int(slice_counts(entries)[-1][late_steps:].sum())
         if absent:
             raise InputError(
@@ -36,3 +46,9 @@ class EveryCellGuard:
 
     def retire(self, first: int) -> None:
         self._solver.retire(first)
+
+    def erase(self, mode: int, rows: np.ndarray) -> None:
+        self._solver.erase(mode, rows)
+
+    def resize(self, rank: int) -> ComponentMap:
+        return self._solver.resize(rank)

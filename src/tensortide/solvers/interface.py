@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from tensortide.backends.batch import Batch
 from tensortide.backends.interface import Backend
 from tensortide.core.settings import Settings
 from tensortide.state import State
+from tensortide.state.component_map import ComponentMap
 
 
 class Progress(NamedTuple):
@@ -26,6 +29,15 @@ class Solver(Protocol):
 
     def retire(self, first: int) -> None:
         """Drop the time rows before `first`, keeping what they taught."""
+
+    def erase(self, mode: int, rows: np.ndarray) -> None:
+        """Forget these ascending, written rows of a mode that is not time.
+
+        A later batch may use them for new ids.
+        """
+
+    def resize(self, rank: int) -> ComponentMap:
+        """Bring the state to another rank. A new solver has to go on from it."""
 
 
 SolverFactory = Callable[[Settings, State], Solver]

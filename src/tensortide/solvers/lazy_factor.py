@@ -1,14 +1,24 @@
 """Changing a factor at a cost that follows the rows touched, not the rows held."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tensortide.kernels import transforms
 from tensortide.kernels.rows import lanes_of, new_rows, padded_width
 from tensortide.kernels.threads import in_pieces
-from tensortide.state import State
+from tensortide.state import State, Table
 from tensortide.state.factor import Factor
-from tensortide.state.schema.model import CARRIES, FACTOR, GENERATION, MEMBERS, TRANSFORM
+from tensortide.state.mode_parts import clear_rows
+from tensortide.state.schema.model import (
+    CARRIES,
+    FACTOR,
+    GENERATION,
+    HAS_ERASED,
+    MEMBERS,
+    TRANSFORM,
+)
 
 _MAX_GENERATIONS = 32
 ROWS_PER_JOB = 2**14
@@ -19,15 +29,25 @@ class LazyFactor(Factor):
 
     def __init__(self, state: State, mode: int, rank: int, dtype: DTypeLike) -> None:
         self._members, self._generation = MEMBERS.at(mode=mode), GENERATION.at(mode=mode)
+        self._mode, self._erased = mode, HAS_ERASED.at(mode=mode)
         if TRANSFORM.at(mode=mode).find(state) is None:
             FACTOR.at(mode=mode).open(state, rank + 1, dtype)
-            TRANSFORM.at(mode=mode).set(state, np.eye(rank))
-            CARRIES.at(mode=mode).set(state, np.stack([np.zeros((rank, rank)), np.eye(rank)]))
-            self._members.set(state, np.zeros(_MAX_GENERATIONS + 1, np.int64))
-            self._generation.set(state, 1)
+            self._begin_plain(state, rank, 0)
         super().__init__(state, mode)
         self.width = padded_width(rank, dtype)
         self._lanes = lanes_of(new_rows(0, self.width, dtype))
+
+    @property
+    def written(self) -> int:
+        """How many of the rows held have been."""
+        return int(self._members.get(self.state).sum())
+
+    @property
+    def has_erased(self) -> bool:
+        return self._erased.exists(self.state)
+
+    def unwritten(self, rows: np.ndarray) -> np.ndarray:
+        return self.table.read_or_zeros(rows)[:, -1] == 0
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         """True rows, padded. Those that the factor does not hold yet are zero."""
@@ -63,11 +83,58 @@ class LazyFactor(Factor):
         return bool(merging)
 
     def drop_before(self, first: int) -> None:
+        self._count_out(np.arange(self.table.first, min(first, self.table.size)))
+        self.table.drop_before(first)
+
+    def erase(self, rows: np.ndarray) -> None:
+        """Make these rows unwritten again."""
+        self._count_out(rows)
+        clear_rows(self.state, FACTOR.at(mode=self._mode), rows)
+        self._erased.set(self.state, True)
+
+    def rescale(self, scales: np.ndarray) -> None:
+        """Multiply every column by its float64 scale."""
+        none, values = np.empty(0, np.int64), new_rows(0, self.width, self.table.data.dtype)
+        self.advance(self.table.size, np.eye(self.rank), none, values, scales)
+
+    def remix(self, matrix: np.ndarray, draw: Callable[..., np.ndarray] | None = None) -> None:
+        """Rewrite every row as itself times `matrix`. With another rank, this object is spent.
+
+        Columns that come from no other are filled from `draw(size=...)`, and get norm 1.
+        """
+        state, table, rank = self.state, self.table, matrix.shape[1]
+        written, data = (
+            table.data[:, -1] > 0,
+            np.zeros((len(table.data), rank + 1), table.data.dtype),
+        )
+        data[:, :-1], data[:, -1] = self.dense() @ matrix, written
+        fallback = None if self.fallback is None else self.fallback @ matrix
+        if draw and written.any():
+            unused = np.flatnonzero(~matrix.any(axis=0))
+            values = draw(size=(np.count_nonzero(written), len(unused)))
+            data[np.ix_(written, unused)] = values = values / np.linalg.norm(values, axis=0)
+            if fallback is not None:
+                fallback[unused] = values.mean(axis=0)
+        if fallback is not None:
+            self._fallback.set(state, fallback)
+        if rank == self.rank:
+            table.write(np.arange(table.first, table.size), data)
+        else:
+            FACTOR.at(mode=self._mode).set(state, Table.of(data, table.first))
+        self._begin_plain(state, rank, int(written.sum()))
+
+    def _begin_plain(self, state: State, rank: int, written: int) -> None:
+        """With one generation, whose stored rows are the true ones."""
+        TRANSFORM.at(mode=self._mode).set(state, np.eye(rank))
+        CARRIES.at(mode=self._mode).set(state, np.stack([np.zeros((rank, rank)), np.eye(rank)]))
+        members = np.zeros(_MAX_GENERATIONS + 1, np.int64)
+        members[1] = written
+        self._members.set(state, members)
+        self._generation.set(state, 1)
+
+    def _count_out(self, rows: np.ndarray) -> None:
         table, members = self.table, self._members.get(self.state)
-        dropped = np.arange(table.first, min(first, table.size))
-        members = transforms.count_out(table.data, table.first, dropped, members)
-        self._members.set(self.state, members)
-        table.drop_before(first)
+        self._members.set(self.state, transforms.count_out(table.data, table.first, rows, members))
 
     def _begin_generation(
         self, composed: np.ndarray, members: np.ndarray, leaving: np.ndarray, merging: bool

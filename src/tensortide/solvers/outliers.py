@@ -16,11 +16,11 @@ from tensortide.state.schema.solvers import ValueRange
 from tensortide.tensor.entries import Entries
 from tensortide.tensor.entry_functions import entry_function
 
-_GAP = 30.0
+_GAP, _GAP_AT_AN_END = 30.0, 4.0
 # What is left after each batch. A pause says nothing about values, so it does not count.
 _LARGEST_KEPT, _WIDENING_KEPT = 2 ** (-1 / 256), 2 ** (-1 / 64)
 _FEW, _FEW_SHARE = 16, 0.01
-# A counter that is stuck at the end of its type is no new level, however often it says so.
+# A counter at the end of its type needs less of a gap, and is no new level however often it comes.
 _INTEGER_ENDS = np.exp2([15, 16, 31, 32])
 _VALUES_PER_JOB = 2**20
 
@@ -44,6 +44,8 @@ def screen(
     none = np.empty((0, len(entries.rows)), np.int64)
     top = max(entries.collect(_largest_magnitude))
     gap = _GAP * seen.widening
+    if top > _GAP_AT_AN_END * seen.largest and _are_integer_ends(np.array([top])):
+        gap = _GAP_AT_AN_END
     if top == 0 or (seen.values > 1 and top <= gap * seen.largest):
         return Screening(entries, none, _after(seen, top, 0))
 
@@ -55,7 +57,7 @@ def screen(
     count = int(counts.sum())
     # Outliers are a minority, but a batch of one or two values cannot outvote the past.
     minority = max((count - 1) // 2, min(count, 2 if seen.largest else 1))
-    suspects = _above_a_gap(counts, min(minority, max(_FEW, int(_FEW_SHARE * count))))
+    suspects = _above_a_gap(counts, gap, min(minority, max(_FEW, int(_FEW_SHARE * count))))
     coords, values = _largest_entries(entries, suspects + 1) if suspects else (none, np.empty(0))
     sizes = np.abs(values)
     below = np.maximum(np.append(sizes[1:], 0), seen.largest)[:suspects]
@@ -78,10 +80,10 @@ def screen(
     return Screening(screened, coords[:stop], after)
 
 
-def _above_a_gap(counts: np.ndarray, most: int) -> int:
+def _above_a_gap(counts: np.ndarray, gap: float, most: int) -> int:
     """The most values that may lie above a gap, given their counts by falling exponent."""
     used = np.flatnonzero(counts)
-    above = counts[used].cumsum()[np.diff(used, append=2 * len(counts)) >= int(np.log2(_GAP))]
+    above = counts[used].cumsum()[np.diff(used, append=2 * len(counts)) >= int(np.log2(gap))]
     return int(above[above <= most].max(initial=0))
 
 
@@ -99,8 +101,11 @@ def _after(seen: ValueRange, largest: float, values: int) -> ValueRange:
 
 
 def _widened(widening: float, sizes: np.ndarray) -> float:
-    is_stuck = np.isclose(sizes[:, None], _INTEGER_ENDS, rtol=1e-4).any(axis=1).all()
-    return widening if is_stuck else widening * _GAP
+    return widening if _are_integer_ends(sizes) else widening * _GAP
+
+
+def _are_integer_ends(sizes: np.ndarray) -> bool:
+    return bool(np.isclose(sizes[:, None], _INTEGER_ENDS, rtol=1e-4).any(axis=1).all())
 
 
 @entry_function

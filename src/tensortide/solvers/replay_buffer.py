@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from tensortide.backends.batch import Batch
 from tensortide.core.settings import Merge
 from tensortide.state import State
+from tensortide.state.mode_parts import blank_entries
 from tensortide.state.schema.model import ORDER
 from tensortide.state.schema.solvers import REPLAY_ENTRIES, REPLAY_FIRST_STEP
 from tensortide.tensor.entries import Entries, gather_entries
@@ -48,6 +49,10 @@ class ReplayBuffer:
         records[:, order] = batch
         records[:, order + 1 :].view(self._dtype)[:, 0] = entries.values
 
+    def erase(self, mode: int, rows: np.ndarray) -> int:
+        """Returns how many entries that were. Their records stay, with ids of -1."""
+        return blank_entries(self._state, REPLAY_ENTRIES, mode, rows)
+
     def drop_oldest(self, count: int) -> None:
         table = REPLAY_ENTRIES.get(self._state)
         table.drop_before(table.first + count)
@@ -87,7 +92,7 @@ class SlidingReplayBuffer(ReplayBuffer):
     def entries(self, merge: Merge = "sum") -> Entries | None:
         """All that is held, as one batch."""
         # Late entries may belong to steps whose other entries are gone.
-        whole = self.coords[:, -1] >= self._first_step
+        whole = (self.coords[:, -1] >= self._first_step) & (self.coords[:, 0] >= 0)
         if not whole.any():
             return None
         coords = self.coords.compress(whole, axis=0).astype(np.int64)

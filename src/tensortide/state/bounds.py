@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tensortide.state import State
+from tensortide.state.mode_parts import records_naming
 from tensortide.state.schema.model import EXTREME, EXTREME_CELLS
 
 _CELLS_AT_AN_END = 5
@@ -62,3 +63,16 @@ def _with_new_cells(known: list[list[int]], candidates: np.ndarray) -> list[list
         cells.append(candidates[0].tolist())
         candidates = candidates[(candidates != candidates[0]).any(axis=1)]
     return cells
+
+
+def erase_extremes(state: State, mode: int, rows: np.ndarray) -> None:
+    """Forget the cells of these rows. The end of a scale stays one, but their own record goes."""
+    for _, extreme, cells_at in _ENDS:
+        if extreme.exists(state) and len(places := records_naming(state, cells_at, mode, rows)):
+            cells = cells_at.get(state).copy()
+            cells[places] = -1
+            cells_at.set(
+                state, cells if len(cells) == _CELLS_AT_AN_END else np.delete(cells, places, 0)
+            )
+            if not len(cells_at.get(state)):
+                extreme.remove(state)

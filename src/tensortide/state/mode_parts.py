@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from functools import cache
 
+import numpy as np
+
 from tensortide.state.keys import ArrayKey, Rows, TableKey
 from tensortide.state.schema import declared_keys
 from tensortide.state.schema.model import ORDER
@@ -19,6 +21,38 @@ def tables_of(state: State, mode: int) -> Iterator[TableKey]:
             or (key.rows is Rows.OF_TIME and is_time)
         ):
             yield key
+
+
+def clear_rows(state: State, key: TableKey, rows: np.ndarray) -> None:
+    """Make these rows of a mode's table what a new row is, which is zero."""
+    table = key.get(state)
+    rows = rows[rows < table.size]
+    table.write(rows, np.zeros((len(rows), 1), table.data.dtype))
+
+
+def records_naming(
+    state: State, key: TableKey | ArrayKey, mode: int, rows: np.ndarray
+) -> np.ndarray:
+    """The places, from 0, of the records held whose id columns name any of these rows."""
+    records = key.get(state).data if isinstance(key, TableKey) else key.get(state)
+    found = np.zeros(len(records), bool)
+    for column, named in key.id_columns(ORDER.get(state)).items():
+        if named == mode:
+            found |= np.isin(records[:, column], rows)
+    return np.flatnonzero(found)
+
+
+def blank_entries(state: State, key: TableKey, mode: int, rows: np.ndarray) -> int:
+    """In a table of entries in order of arrival, set the records that name these rows to -1.
+
+    Their time row and the column after it stay, as they are searched by those. Returns how many.
+    """
+    table, time = key.get(state), ORDER.get(state) - 1
+    places = records_naming(state, key, mode, rows) + table.first
+    records = table.read(places)
+    records[:, :time] = records[:, time + 2 :] = -1
+    table.write(places, records)
+    return len(places)
 
 
 @cache

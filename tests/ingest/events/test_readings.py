@@ -1,5 +1,6 @@
 from itertools import permutations
 
+import numpy as np
 import pytest
 
 from support.events import configure, decode
@@ -47,3 +48,10 @@ def test_the_times_kept_level_off(monkeypatch):
     assert len(READINGS.get(learn(*hours)[0].state).data) == 9
     monkeypatch.setattr(readings, "MAX_READINGS", 4)
     assert len(READINGS.get(learn(*hours)[0].state).data) == 4
+
+
+def test_an_erased_row_has_no_readings():
+    stream, _ = learn([("a", "x", 50 * MINUTE, 1), ("b", "x", 50 * MINUTE, 3)])
+    stream.erase_rows(0, np.array([0]))
+    _, given = learn([(user, "x", MINUTE, 7) for user in "ab"], state=stream.state)
+    assert given == [7, 3]

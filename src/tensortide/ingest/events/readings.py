@@ -5,6 +5,7 @@ from bisect import bisect_left
 import numpy as np
 
 from tensortide.state import State
+from tensortide.state.mode_parts import blank_entries
 from tensortide.state.schema.events import READINGS
 from tensortide.tensor.entries import Entries
 
@@ -15,7 +16,7 @@ class Readings:
     """The event times of the newest entries. `times` has the cells of `entries`."""
 
     def __init__(self, state: State) -> None:
-        self._order = len(state.ids) + 1
+        self._state, self._order = state, len(state.ids) + 1
         self._table = READINGS.open(state, self._order + 5, np.int32)
 
     def latest(self, entries: Entries, times: Entries) -> Entries:
@@ -44,6 +45,9 @@ class Readings:
         records[:, order + 1 :] = np.column_stack([times.values, entries.values]).view(np.int32)
         table.append(records)
         table.drop_before(table.size - MAX_READINGS)
+
+    def erase(self, mode: int, rows: np.ndarray) -> None:
+        blank_entries(self._state, READINGS, mode, rows)
 
     def drop_before(self, time_row: int) -> None:
         self._table.drop_before(self._table.first + self._first_from(time_row))

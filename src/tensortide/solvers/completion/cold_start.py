@@ -17,6 +17,7 @@ from tensortide.solvers.completion.estimate import (
     deviance_at,
 )
 from tensortide.state import State
+from tensortide.state.component_map import ComponentMap
 from tensortide.state.schema import solvers as keys
 from tensortide.tensor.entries import Entries
 from tensortide.tensor.entry_functions import entry_function
@@ -77,6 +78,26 @@ class ColdStartPrior:
             self.support[mode] * np.exp(-len(rows) / _NEW_ROWS_AVERAGED) + counts.sum()
         )
         mean += counts @ (rows - mean) / self.support[mode]
+
+    def leave_out(self, mode: int, rows: np.ndarray, remaining: int) -> None:
+        """Take these rows out of the mode's mean, and move the expected new row with it."""
+        mean = self.prior.mean[mode]
+        shift = (mean - rows).sum(axis=0) / max(remaining, len(rows))
+        self.prior = self.prior.copy()
+        for means in self.prior.mean, self.new_row:
+            # A nonnegative model's means must keep their sign.
+            means[mode] += np.maximum(shift, -means[mode] / 2) if self.prior.least > 0 else shift
+
+    def resized(self, components: ComponentMap) -> Self:
+        old = self.prior
+        columns = np.flatnonzero(np.isin(components.sources, old.columns))
+        places = (components.sources[columns, None] == old.columns).argmax(axis=1)
+        matrices = np.array(components.matrices)[:, old.columns][:, :, columns]
+        mean, new_row = (np.einsum("nr,nrs->ns", m, matrices) for m in (old.mean, self.new_row))
+        variance = np.einsum("nr,nrs->ns", old.variance, np.square(matrices))
+        correlation = np.ascontiguousarray(old.correlation[:, places][:, :, places])
+        prior = replace(old, columns=columns, mean=mean, variance=variance, correlation=correlation)
+        return replace(self, prior=prior, new_row=new_row)
 
     def widened(self, scale: ValueScale) -> HierarchicalPrior:
         """The hierarchical prior, with room for values far larger than it was learnt on."""

@@ -20,7 +20,9 @@ from tensortide.solvers.completion.estimate import (
     HierarchicalPrior,
 )
 from tensortide.solvers.lazy_factor import LazyFactor
-from tensortide.state import State
+from tensortide.state import State, Table
+from tensortide.state.component_map import ComponentMap
+from tensortide.state.mode_parts import clear_rows
 from tensortide.state.schema.model import FALLBACK, ORDER
 from tensortide.state.schema.solvers import ROW_POSTERIORS, VALUE_UNIT
 
@@ -138,6 +140,19 @@ class RowPosteriors:
     def set_fallback(self, row: np.ndarray) -> None:
         """Store the row that readers use for what the model has not seen."""
         self._fallback.set(self.factor.state, row * self.unit)
+
+    def erase(self, rows: np.ndarray) -> None:
+        self.factor.erase(rows)
+        clear_rows(self.factor.state, ROW_POSTERIORS.at(mode=self.mode), rows)
+
+    def resize(self, components: ComponentMap) -> None:
+        data, matrix = self.table.data, components.matrices[self.mode]
+        roots, centres, earlier_roots = np.hsplit(data[:, _COLUMNS:], 3)
+        parts = components.carry(roots), centres @ matrix, components.carry(earlier_roots)
+        resized = np.hstack([data[:, :_COLUMNS], *parts], dtype=data.dtype)
+        table = Table.of(np.ascontiguousarray(resized), self.table.first)
+        ROW_POSTERIORS.at(mode=self.mode).set(self.factor.state, table)
+        self.factor.remix(matrix)
 
     def drop_before(self, first: int) -> None:
         self.factor.drop_before(first)

@@ -73,8 +73,9 @@ class BufferSchedule:
         if not len(self.buffer):
             return entries
         given = entries.fetch()
-        coords = np.vstack([self.buffer.coords, given.coords()])
-        values = np.append(self.buffer.values, given.values)
+        held = self.buffer.coords[:, 0] >= 0
+        coords = np.vstack([self.buffer.coords[held], given.coords()])
+        values = np.append(self.buffer.values[held], given.values)
         return entries.beside(gather_entries(coords, values, "latest", np.float64))
 
     def add(self, entries: Batch, misfit: float) -> None:
@@ -101,6 +102,15 @@ class BufferSchedule:
             self._append(entries, counters)
             counters.wait = min(count, _MOST_ENTRIES - count)
         counters.refitted_at = now
+        REFIT_COUNTERS.set(self._state, counters)
+
+    def erase(self, mode: int, rows: np.ndarray) -> None:
+        """Only a refit takes the entries out of the other rows, so they bring one nearer."""
+        self.hasten(self.buffer.erase(mode, rows))
+
+    def hasten(self, entries: float) -> None:
+        counters = self.counters
+        counters.wait = max(counters.wait - entries, 0)
         REFIT_COUNTERS.set(self._state, counters)
 
     def replaced_by(self, entries: Batch) -> Entries | None:

@@ -37,7 +37,9 @@ from tensortide.solvers.completion.refit import Refit, place
 from tensortide.solvers.completion.schedule import BufferSchedule
 from tensortide.solvers.completion.sweeps import Sweeps
 from tensortide.solvers.interface import Progress
+from tensortide.solvers.resizing import resize_factors
 from tensortide.state import State
+from tensortide.state.component_map import ComponentMap
 from tensortide.state.schema.model import BATCHES, ORDER
 from tensortide.state.schema.solvers import VALUE_UNIT
 from tensortide.tensor.entries import Entries
@@ -81,6 +83,28 @@ class Completion:
 
     def retire(self, first: int) -> None:
         self.modes[-1].drop_before(first)
+
+    def erase(self, mode: int, rows: np.ndarray) -> None:
+        cold_start, posteriors = ColdStartPrior.load(self.state), self.modes[mode]
+        assert cold_start
+        means = posteriors.means(rows)[:, cold_start.prior.columns]
+        means = np.where(means != 0, means, cold_start.prior.mean[mode])
+        posteriors.erase(rows)
+        cold_start.leave_out(mode, means, posteriors.factor.written)
+        self._publish(cold_start)
+        self.schedule.erase(mode, rows)
+
+    def resize(self, rank: int) -> ComponentMap:
+        """The next batch brings a refit, which tries further components and learns the noise."""
+        cold_start = ColdStartPrior.load(self.state)
+        assert cold_start
+        factors = [mode.factor for mode in self.modes]
+        components = resize_factors(factors, rank, LOSSES[self.loss].nonnegative)
+        for mode in self.modes:
+            mode.resize(components)
+        cold_start.resized(components).save(self.state)
+        self.schedule.hasten(math.inf)
+        return components
 
     def _update(
         self,

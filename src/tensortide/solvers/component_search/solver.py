@@ -4,6 +4,7 @@ from contextlib import nullcontext
 from typing import Protocol, TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 
 from tensortide.backends.batch import Batch
 from tensortide.backends.cpu import CpuBackend
@@ -23,6 +24,7 @@ from tensortide.solvers.component_search.search import (
 from tensortide.solvers.interface import Progress
 from tensortide.solvers.replay_buffer import SlidingReplayBuffer
 from tensortide.state import State
+from tensortide.state.component_map import ComponentMap
 from tensortide.state.schema.model import BATCHES
 from tensortide.state.schema.solvers import SEARCH_SCHEDULE, SearchSchedule
 from tensortide.tensor.entries import Entries
@@ -56,6 +58,10 @@ class Learner(Protocol[_Candidate]):
         """As a candidate's, for stored time steps, once there are `size` of them."""
 
     def retire(self, first: int) -> None: ...
+
+    def erase(self, mode: int, rows: np.ndarray) -> None: ...
+
+    def resize(self, rank: int) -> ComponentMap: ...
 
 
 class SearchingSolver:
@@ -101,6 +107,15 @@ class SearchingSolver:
     def retire(self, first: int) -> None:
         self._learner.retire(first)
         self._replay.forget_before(first)
+
+    def erase(self, mode: int, rows: np.ndarray) -> None:
+        self._learner.erase(mode, rows)
+        self._replay.erase(mode, rows)
+
+    def resize(self, rank: int) -> ComponentMap:
+        """Searches start over with the next batch, and put the new rank to use."""
+        SEARCH_SCHEDULE.set(self._state, replace(SEARCH_SCHEDULE.get(self._state), due=0, gap=1.0))
+        return self._learner.resize(rank)
 
     def _refit(self, recent: Entries, shape: tuple[int, ...]) -> SearchResult:
         candidate = self._learner.refit_candidate(recent, CpuBackend())

@@ -1,9 +1,12 @@
 """A lazy factor that also knows its Gram matrix."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tensortide.kernels import transforms
+from tensortide.kernels.rows import new_rows, padded_width
 from tensortide.kernels.threads import in_pieces, spans
 from tensortide.solvers.lazy_factor import ROWS_PER_JOB, LazyFactor
 from tensortide.state import State
@@ -72,9 +75,33 @@ class GramFactor(LazyFactor):
         self._retired.set(self.state, self._count_below(first))
         super().drop_before(first)
 
+    def erase(self, rows: np.ndarray) -> None:
+        self._gram.set(self.state, self.split(rows)[1])
+        self._writes.set(self.state, self._writes.get(self.state) + len(rows))
+        super().erase(rows)
+
+    def rescale(self, scales: np.ndarray) -> None:
+        none, values = np.empty(0, np.int64), new_rows(0, self.width, self.table.data.dtype)
+        self.rejoin(self.table.size, np.eye(self.rank), none, values, scales, self.gram)
+
+    def remix(self, matrix: np.ndarray, draw: Callable[..., np.ndarray] | None = None) -> None:
+        state, dtype = self.state, self.table.data.dtype
+        if (retired := self._retired.find(state)) is not None:
+            self._retired.set(state, remixed_gram(retired, matrix, dtype))
+        super().remix(matrix, draw)
+        remixed = GramFactor(state, self._mode, matrix.shape[1], dtype)
+        self._gram.set(state, remixed._count_below(self.table.size))
+        self._writes.set(state, 0)
+
     def _count_below(self, stop: int) -> np.ndarray:
         first, gram = self.table.first, self.retired_gram
         for span in spans(stop - first, 16 * ROWS_PER_JOB):
             rows = np.arange(first + span.start, first + span.stop)
             gram = sum(self._read(rows, with_gram=True)[1], gram)
         return gram
+
+
+def remixed_gram(gram: np.ndarray, matrix: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    """The padded Gram of rows of this dtype after they are multiplied by an unpadded matrix."""
+    old, new = matrix.shape
+    return np.pad(matrix.T @ gram[:old, :old] @ matrix, (0, padded_width(new, dtype) - new))

@@ -17,6 +17,7 @@ from tensortide.kernels.mttkrp import model_values
 from tensortide.kernels.rows import lanes_of, padded, padded_width
 from tensortide.solvers.component_search.staleness import Staleness
 from tensortide.solvers.dtd.solver import Als
+from tensortide.solvers.resizing import eliminate
 from tensortide.tensor.entries import Entries
 
 # While there are extra components, this keeps all from growing large to cancel each other.
@@ -68,23 +69,9 @@ class AlsCandidate(Als):
         return np.abs(self._cosines())
 
     def prune(self, rank: int, staleness: Staleness) -> bool:
-        """Backward elimination: the others take over what they can, through their time rows."""
         sizes = self._norms()[:-1].prod(axis=0)
         time = self.grams[-1, ALL, : self.rank, : self.rank] * np.outer(sizes, sizes)
-        inverse = np.linalg.inv(self._cosines() + 1e-4 * np.eye(self.rank))
-        # Among components that cost next to nothing, the last goes first.
-        tilt = (1e-4 * np.median(time.diagonal()) + 1e-10 * time.trace()) * np.linspace(
-            1, 0, self.rank
-        )
-        mixing, kept = np.eye(self.rank), np.ones(self.rank, bool)
-        for _ in range(self.rank - rank):
-            costs = staleness.discounts * (mixing * (time @ mixing)).sum(axis=0)
-            candidates = np.flatnonzero(kept)
-            worst = candidates[(costs[kept] / inverse.diagonal()[kept] + tilt[kept]).argmin()]
-            takeover = inverse[worst] / inverse[worst, worst]
-            mixing -= np.outer(mixing[:, worst], takeover)
-            inverse -= np.outer(inverse[:, worst], takeover)
-            kept[worst] = False
+        mixing, kept = eliminate(self._cosines(), time, rank, staleness.discounts)
 
         # Left in the history, an evicted pattern would pull its successor back.
         evictable = np.flatnonzero((~kept & staleness.evictable)[:rank])
@@ -143,8 +130,9 @@ class AlsCandidate(Als):
             prior[:, :stored] = self.priors[mode][:, :stored]
             transform[:stored, :rank] = step[:stored]
             grams[CROSS] = grams[UNTOUCHED] @ transform
-            grams[OLD] = transform.T @ grams[CROSS] + gram(rows[:old], rank)
+            known, new = self.old_and_new(mode)
+            grams[OLD] = transform.T @ grams[CROSS] + gram(rows[known], rank)
             grams[CROSS] += np.matmul(prior.T, rows[:old], dtype=np.float64)
-            grams[ALL] = grams[OLD] + gram(rows[old:], rank)
+            grams[ALL] = grams[OLD] + gram(rows[new], rank)
             self.priors[mode], self.steps[mode] = prior, transform
             self.workspace.set_rows(mode, rows, prior)

@@ -13,9 +13,11 @@ from tensortide.kernels.dense import gram
 from tensortide.kernels.least_squares import ALL, CROSS, OLD, UNTOUCHED, normalising_scales
 from tensortide.solvers.ages import Ages
 from tensortide.solvers.component_search.search import IterationBudget
-from tensortide.solvers.dtd.solver import Dtd
+from tensortide.solvers.dtd.gram_factor import remixed_gram
+from tensortide.solvers.dtd.solver import Dtd, Start
 from tensortide.solvers.incremental_als.candidate import AlsCandidate
 from tensortide.state import State
+from tensortide.state.component_map import ComponentMap
 from tensortide.state.schema.solvers import AGED_GRAM, AGED_UNDER
 
 _LEAST_SQUARED_NORM = 1e-60
@@ -69,6 +71,18 @@ class IncrementalAls:
     def retire(self, first: int) -> None:
         self._dtd.retire(first)
 
+    def erase(self, mode: int, rows: np.ndarray) -> None:
+        self._remix_aged_gram(np.diag(self._dtd.erase_into_time(mode, rows)))
+
+    def resize(self, rank: int) -> ComponentMap:
+        components = self._dtd.resize(rank, AGED_GRAM.find(self._state))
+        self._remix_aged_gram(components.matrices[-1])
+        return components
+
+    def _remix_aged_gram(self, matrix: np.ndarray) -> None:
+        if (aged := AGED_GRAM.find(self._state)) is not None:
+            AGED_GRAM.set(self._state, remixed_gram(aged, matrix, self._settings.dtype))
+
     def _candidate(self, entries: Batch, size: int, fresh: int, backend: Backend) -> AlsCandidate:
         """The history leaves out the time steps from `fresh` on."""
         starts, grams = self._dtd.start(entries)
@@ -83,7 +97,7 @@ class IncrementalAls:
             prior = rows[: steps.searchsorted(fresh)].copy()
             grams[time, OLD] = grams[time, CROSS] = grams[time, UNTOUCHED] + gram(prior, rank)
             grams[time, ALL] = grams[time, UNTOUCHED] + gram(rows, rank)
-            starts[time] = rows, prior
+            starts[time] = Start(rows, prior)
         order = [time, *range(time)] if len(self._time.table.data) else [*range(time), time]
         return AlsCandidate(self._settings, entries, starts, grams, order, backend)
 

@@ -1,7 +1,7 @@
 """The rows that one batch moves, and their way from and to the state."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,8 @@ from tensortide.core.settings import Settings
 from tensortide.kernels.mttkrp import model_values
 from tensortide.kernels.rows import lanes_of, new_rows
 from tensortide.solvers.lazy_factor import LazyFactor
-from tensortide.state import State
+from tensortide.state import State, Table
+from tensortide.state.mode_parts import clear_rows, records_naming
 from tensortide.state.schema.gcp import CURVATURE, KNOWN_ROWS, MOMENTS, TIME_RECORDS
 from tensortide.state.schema.model import FALLBACK
 
@@ -101,7 +102,7 @@ class StoredMode:
 
     def __init__(self, settings: Settings, state: State, mode: int) -> None:
         self.factor = LazyFactor(state, mode, settings.rank, settings.dtype)
-        self._state, self._fallback = state, FALLBACK.at(mode=mode)
+        self._state, self._mode, self._fallback = state, mode, FALLBACK.at(mode=mode)
 
     @property
     def typical(self) -> np.ndarray:
@@ -111,9 +112,6 @@ class StoredMode:
     @typical.setter
     def typical(self, row: np.ndarray) -> None:
         self._fallback.set(self._state, row[: self.factor.rank])
-
-    def unwritten(self, rows: np.ndarray) -> np.ndarray:
-        return self.factor.table.read_or_zeros(rows)[:, -1] == 0
 
     def write(self, size: int, rows: np.ndarray, values: np.ndarray, scales: np.ndarray) -> None:
         """Grow to `size`, set these rows, and then scale the whole factor's columns."""
@@ -129,7 +127,7 @@ class StoredIdMode(StoredMode):
         self._moments = MOMENTS.at(mode=mode).open(state, 2 * (settings.rank + 1), np.float64)
 
     def select(self, touched: np.ndarray, offset: float) -> RowSelection:
-        return select_rows(touched, self.unwritten(touched), self._known.data[:, 0], offset)
+        return select_rows(touched, self.factor.unwritten(touched), self._known.data[:, 0], offset)
 
     def moments(self, rows: np.ndarray) -> np.ndarray:
         return self._moments.read_or_zeros(rows).reshape(len(rows), 2, -1)
@@ -138,6 +136,25 @@ class StoredIdMode(StoredMode):
         self._moments.grow(self.factor.table.size)
         self._moments.write(selection.rows, moments.reshape(len(moments), -1))
         self._known.append(selection.rows[selection.new, None])
+
+    def erase(self, rows: np.ndarray) -> None:
+        state, known, factor = self._state, self._known, self.factor
+        total = self.typical * factor.written - factor.rows(rows).sum(axis=0, dtype=np.float64)
+        factor.erase(rows)
+        # The mean is an estimate, so the rest of it may have crossed zero by error alone.
+        self.typical = np.where(total * self.typical > 0, total / max(factor.written, 1), 0)
+        clear_rows(state, MOMENTS.at(mode=self._mode), rows)
+        # The list is in no order, so its first records fill the gaps.
+        gaps = records_naming(state, KNOWN_ROWS.at(mode=self._mode), self._mode, rows)
+        moved = np.delete(known.data[: len(gaps)], gaps[gaps < len(gaps)], axis=0)
+        known.write(gaps[gaps >= len(gaps)] + known.first, moved)
+        known.drop_before(known.first + len(gaps))
+
+    def resize(self, matrix: np.ndarray, draw: Callable[..., np.ndarray]) -> None:
+        """ADAM starts over, as its moments are those of other gradients."""
+        self.factor.remix(matrix, draw)
+        moments = np.zeros((self._moments.size, 2 * (matrix.shape[1] + 1)))
+        MOMENTS.at(mode=self._mode).set(self._state, Table.of(moments))
 
 
 class StoredTimeMode(StoredMode):
@@ -148,7 +165,7 @@ class StoredTimeMode(StoredMode):
         self._records = TIME_RECORDS.open(state, 2, np.float64)
 
     def select(self, touched: np.ndarray) -> RowSelection:
-        return RowSelection(touched, self.unwritten(touched), len(touched))
+        return RowSelection(touched, self.factor.unwritten(touched), len(touched))
 
     def curvatures(self, steps: np.ndarray) -> np.ndarray:
         return self._records.read_or_zeros(steps)[:, CURVATURE]

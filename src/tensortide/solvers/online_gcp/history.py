@@ -97,6 +97,15 @@ class Reservoir:
     def rescale(self, scales: np.ndarray) -> None:
         RESERVOIR.set(self._state, RESERVOIR.get(self._state) * np.concatenate([(1, 1, 1), scales]))
 
+    def clear(self) -> None:
+        RESERVOIR.set(self._state, RESERVOIR.get(self._state)[:0].copy())
+        STEPS.set(self._state, 0)
+        self.age(0.0, np.empty(0))
+
+    def resize(self, matrix: np.ndarray) -> None:
+        kept = RESERVOIR.get(self._state)
+        RESERVOIR.set(self._state, np.hstack([kept[:, : _ROW.start], kept[:, _ROW] @ matrix]))
+
     def offer(
         self,
         steps: np.ndarray,

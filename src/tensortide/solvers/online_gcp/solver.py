@@ -8,6 +8,7 @@ from tensortide.backends.batch import Batch
 from tensortide.backends.cpu import CpuBackend
 from tensortide.backends.interface import Backend
 from tensortide.core.limits import MAX_IDS_PER_MODE
+from tensortide.core.losses import LOSSES
 from tensortide.core.settings import GcpSettings, Settings
 from tensortide.errors import DivergedError
 from tensortide.solvers.ages import Ages
@@ -17,9 +18,12 @@ from tensortide.solvers.online_gcp.descent import Descent, EpochSchedule, GcpBat
 from tensortide.solvers.online_gcp.history import LossHistoryTerm, Reservoir, SquaredHistoryTerm
 from tensortide.solvers.online_gcp.objective import ObjectiveTerm
 from tensortide.solvers.replay_buffer import SlidingReplayBuffer
+from tensortide.solvers.resizing import resize_factors
 from tensortide.state import State
+from tensortide.state.component_map import ComponentMap
 from tensortide.state.schema.gcp import FACTOR_RATE, LARGEST_VALUE, LEVEL, NEXT_REFIT
 from tensortide.state.schema.model import BATCHES, ORDER
+from tensortide.state.schema.solvers import REPLAY_FIRST_STEP
 from tensortide.tensor.entries import Entries
 
 _EPOCHS, _STATIC_EPOCHS, _REFIT_EPOCHS, _PROVISIONAL_EPOCHS = 2, 25, 12, 3
@@ -65,10 +69,31 @@ class OnlineGcp:
         self._refits.forget_before(first)
         self._time.drop_before(first)
 
+    def erase(self, mode: int, rows: np.ndarray) -> None:
+        self._ids[mode].erase(rows)
+        self._refits.erase(mode, rows)
+        if not self._ids[mode].factor.written:
+            # The past has no cells left, and would only hold the next ids to zero.
+            self._reservoir.clear()
+            self._refits.start_over(0, self._time.factor.table.size)
+
+    def resize(self, rank: int) -> ComponentMap:
+        """A new component has random ids and no past, until a refit finds it a pattern."""
+        nonnegative = LOSSES[self.settings.loss].nonnegative
+        factors = [mode.factor for mode in (*self._ids, self._time)]
+        components = resize_factors(factors, rank, nonnegative)
+        rng = np.random.default_rng([self.settings.seed, BATCHES.get(self.state)])
+        for mode, matrix in zip(self._ids, components.matrices, strict=False):
+            mode.resize(matrix, rng.random if nonnegative else rng.standard_normal)
+        self._time.factor.remix(components.matrices[-1])
+        self._reservoir.resize(components.matrices[-1])
+        self._refits.start_over(self._reservoir.steps, self._time.factor.table.size)
+        return components
+
     def _fit(self, entries: Entries, shape: tuple[int, ...], backend: Backend) -> Progress:
         fresh = self._time.curvatures(entries.rows[-1]) == 0
         batch = self._batch(entries, fresh, backend)
-        if BATCHES.get(self.state):
+        if self._reservoir.steps:
             descent = self._fit_step(batch)
         else:
             batch.initialiser.draw_rows(batch.rng)
@@ -212,9 +237,9 @@ class RefitSchedule:
             SlidingReplayBuffer(state, settings.dtype),
         )
         self._repeat = settings.solver == "auto"
-        first = 4 if self._repeat else (settings.gcp or GcpSettings()).warm_start
+        self._first = 4 if self._repeat else (settings.gcp or GcpSettings()).warm_start
         if not NEXT_REFIT.exists(state):
-            NEXT_REFIT.set(state, first)
+            NEXT_REFIT.set(state, self._first)
 
     def awaits(self, entries: Entries) -> bool:
         """Whether a first batch is too short for a static fit, so that a refit will see it."""
@@ -248,3 +273,12 @@ class RefitSchedule:
 
     def forget_before(self, step: int) -> None:
         self._buffer.forget_before(step)
+
+    def erase(self, mode: int, rows: np.ndarray) -> None:
+        self._buffer.erase(mode, rows)
+
+    def start_over(self, steps: int, size: int) -> None:
+        """Refit as soon as a new model would, with `steps` learnt and `size` time rows."""
+        if NEXT_REFIT.get(self._state) is None:
+            REPLAY_FIRST_STEP.set(self._state, size)
+        NEXT_REFIT.set(self._state, steps + (1 if self._repeat else self._first))

@@ -18,12 +18,16 @@ from tensortide.solvers.component_search.search import IterationBudget
 from tensortide.solvers.lazy_factor import LazyFactor
 from tensortide.solvers.poisson_em.candidate import EmCandidate
 from tensortide.solvers.poisson_em.em import PastCounts
+from tensortide.solvers.resizing import merged, raised
 from tensortide.state import State
+from tensortide.state.component_map import ComponentMap
 from tensortide.state.schema.model import ORDER
 from tensortide.state.schema.solvers import MASSES
 
 _SAMPLED_ROWS = 8192
 _ONE = np.ones(1)
+# Of a component's mass. With less left after an erasure, it goes too.
+_LEAST_SHARE_OF_OTHERS = 0.01
 
 
 class PoissonEm:
@@ -77,6 +81,34 @@ class PoissonEm:
 
     def retire(self, first: int) -> None:
         self._time.drop_before(first)
+
+    def erase(self, mode: int, rows: np.ndarray) -> None:
+        """Each component loses the counts that these ids gave it, evenly over the other modes."""
+        factor, rank = self._factors[mode], self._settings.rank
+        left = 1 - factor.read(rows)[:, :rank].sum(axis=0, dtype=np.float64)
+        factor.erase(rows)
+        # Such a component's other columns are a record of what these ids did.
+        if (theirs := left < _LEAST_SHARE_OF_OTHERS).any():
+            sources = np.where(theirs, -1, np.arange(rank))
+            self._remix(ComponentMap.selecting(sources, rank, len(self._factors)))
+            left[theirs] = 1
+        factor.rescale(1 / left)
+        self._time.rescale(left)
+        MASSES.set(self._state, MASSES.get(self._state) * left)
+
+    def resize(self, rank: int) -> ComponentMap:
+        if rank > self._settings.rank:
+            components = raised(self._settings.rank, rank, len(self._factors))
+        else:
+            rows = [factor.dense().astype(np.float64) for factor in self._factors]
+            components = merged(rows, rank, MASSES.get(self._state)[0])
+        self._remix(components)
+        return components
+
+    def _remix(self, components: ComponentMap) -> None:
+        for factor, matrix in zip(self._factors, components.matrices, strict=True):
+            factor.remix(matrix)
+        MASSES.set(self._state, MASSES.get(self._state) @ components.matrices[-1])
 
     def _candidate(self, entries: Batch, shape: tuple[int, ...], backend: Backend) -> EmCandidate:
         size, histories, membership = shape[-1], [], np.eye(self._settings.rank)

@@ -19,6 +19,8 @@ GENERATION = ValueKey("factor/{mode}/generation", int)
 """The generation of the rows that are written now."""
 MEMBERS = ArrayKey("factor/{mode}/members", Rows.OTHER)
 """How many rows each generation has."""
+HAS_ERASED = ValueKey("factor/{mode}/erased", bool)
+"""Whether rows have been erased, so that one among the others may be a new id's."""
 FALLBACK = ArrayKey("factor/{mode}/fallback", Rows.OTHER)
 """The true row of an id that has not been seen, if the solver keeps one."""
 

@@ -8,7 +8,7 @@ from tensortide.state.keys import ArrayKey, Rows, TableKey, ValueKey
 
 REPLAY_ENTRIES = TableKey("replay/entries", Rows.OTHER, lambda order: {n: n for n in range(order)})
 """An int32 record for each entry, oldest first: its row in every mode, its batch's number, and the
-bits of its value in one or two columns. No record depends on another, so any may be removed."""
+bits of its value in one or two columns. An erased one has -1 for its ids and its value's bits."""
 REPLAY_FIRST_STEP = ValueKey("replay/first_step", int)
 """A sliding buffer holds every entry from this time row on. Absent means 0."""
 

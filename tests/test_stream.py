@@ -1,15 +1,17 @@
 import copy
 
 import numpy as np
+import polars as pl
 import pytest
 
 from support.events import VALUED, configure, decode
-from support.shop import shop_events
+from support.shop import shop_rows
 from support.states import assert_same_state
 from support.stored_models import CELLS, family_config
 from tensortide import Client
 from tensortide.errors import DivergedError, InputError
 from tensortide.ingest.events.indexer import Indexer
+from tensortide.ingest.frames import read_frame
 from tensortide.state.compatibility import check_compatible
 from tensortide.store.model_file import load_model, save_model
 from tensortide.store.redis_store import RedisStore
@@ -115,14 +117,15 @@ def test_readers_and_the_stream_carry_on_through_a_resize(rank, name, redis_url)
     store, client = RedisStore(config.redis, name), Client(redis_url, name)
     store.claim()
     stream = Stream(config)
-    stream.learn(shop_events(config, range(10)))
+    stream.learn(read_frame(config, pl.DataFrame(shop_rows(range(10)))).events)
     store.commit(stream.state)
     client.top("item", {"user": "cook1"})
     client.predict(CELLS)
 
     stream.resize(rank)
     for days in range(0), range(10, 13):
-        stream.learn(shop_events(config, days))
+        if days:
+            stream.learn(read_frame(config, pl.DataFrame(shop_rows(days))).events)
         store.commit(stream.state)
         local = Client.from_state(stream.state)
         assert client.rows("item", "pan0").shape == (1, rank)

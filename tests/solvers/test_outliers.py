@@ -47,7 +47,7 @@ def test_a_counter_stuck_at_the_end_of_its_type_is_never_believed():
 def test_such_a_counter_needs_less_of_a_gap():
     assert screened([900, 5000, 65535]) == [[900, 5000, 5000]]
     assert screened([900, 5000, 65000]) == [[900, 5000, 65000]]
-    assert screened([900, 50000], [900, 5000, 65535])[1] == [900, 5000, 65535]
+    assert screened([9000, 50000], [900, 5000, 65535])[1] == [900, 5000, 65535]
 
 
 def test_a_count_of_events_is_no_outlier():

@@ -43,13 +43,11 @@ def screen(
     gives for its coordinates: NaN for the mean of the other values."""
     none = np.empty((0, len(entries.rows)), np.int64)
     top = max(entries.collect(_largest_magnitude))
-    gap = _GAP * seen.widening
-    if top > _GAP_AT_AN_END * seen.largest and _are_integer_ends(np.array([top])):
-        gap = _GAP_AT_AN_END
+    gap = _GAP_AT_AN_END if top <= _GAP_AT_AN_END * seen.largest else _gaps(np.array(top), seen)
     if top == 0 or (seen.values > 1 and top <= gap * seen.largest):
         return Screening(entries, none, _after(seen, top, 0))
 
-    if seen.values == 1 and 0 < gap * top < seen.largest:
+    if seen.values == 1 and 0 < _GAP * seen.widening * top < seen.largest:
         afresh = ValueRange(widening=_widened(1.0, np.array([seen.largest])), values=1)
         return screen(entries, afresh, None)._replace(starts_over=True)
 
@@ -57,11 +55,13 @@ def screen(
     count = int(counts.sum())
     # Outliers are a minority, but a batch of one or two values cannot outvote the past.
     minority = max((count - 1) // 2, min(count, 2 if seen.largest else 1))
-    suspects = _above_a_gap(counts, gap, min(minority, max(_FEW, int(_FEW_SHARE * count))))
+    suspects = _above_a_gap(
+        counts, min(float(gap), _GAP), min(minority, max(_FEW, int(_FEW_SHARE * count)))
+    )
     coords, values = _largest_entries(entries, suspects + 1) if suspects else (none, np.empty(0))
     sizes = np.abs(values)
     below = np.maximum(np.append(sizes[1:], 0), seen.largest)[:suspects]
-    gaps = np.flatnonzero((sizes[:suspects] > gap * below) & (below > 0))
+    gaps = np.flatnonzero((sizes[:suspects] > _gaps(sizes[:suspects], seen) * below) & (below > 0))
     if not len(gaps):
         return Screening(entries, none, _after(seen, top, count))
 
@@ -101,11 +101,16 @@ def _after(seen: ValueRange, largest: float, values: int) -> ValueRange:
 
 
 def _widened(widening: float, sizes: np.ndarray) -> float:
-    return widening if _are_integer_ends(sizes) else widening * _GAP
+    return widening if _is_integer_end(sizes).all() else widening * _GAP
 
 
-def _are_integer_ends(sizes: np.ndarray) -> bool:
-    return bool(np.isclose(sizes[:, None], _INTEGER_ENDS, rtol=1e-4).any(axis=1).all())
+def _gaps(sizes: np.ndarray, seen: ValueRange) -> np.ndarray:
+    """How many times the next value each of these has to be, to be an outlier."""
+    return np.where(_is_integer_end(sizes), _GAP_AT_AN_END, _GAP * seen.widening)
+
+
+def _is_integer_end(sizes: np.ndarray) -> np.ndarray:
+    return (np.abs(sizes[..., None] / _INTEGER_ENDS - 1) < 1e-4).any(axis=-1)
 
 
 @entry_function

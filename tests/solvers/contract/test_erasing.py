@@ -8,7 +8,6 @@ from support.solver_cases import (
     STEPS,
     cells,
     clone,
-    distance,
     error,
     every_solver,
     feed,

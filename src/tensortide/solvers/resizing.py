@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensortide.solvers.component_search.staleness import Staleness
-from tensortide.solvers.poisson_em.candidate import Merger
+from tensortide.solvers.poisson_em.merger import Merger
 from tensortide.state.component_map import ComponentMap
 from tensortide.state.factor import Factor
 
@@ -91,9 +91,12 @@ def merged(factors: list[np.ndarray], rank: int, masses: np.ndarray | None = Non
     positive = [np.maximum(rows, 0) for rows in factors]
     sums = np.array([rows.sum(axis=0) for rows in positive]) + 1e-20
     masses = (sums.prod(axis=0) if masses is None else masses) + 1e-100
-    counts = [rows * (masses / total) for rows, total in zip(positive, sums, strict=True)]
+    roots = [
+        np.sqrt((rows * masses / total).T, order="C")
+        for rows, total in zip(positive, sums, strict=True)
+    ]
     none_stale = Staleness(np.ones(len(masses)), np.zeros(len(masses), bool), 0)
-    merger = Merger(counts, np.tile(masses, (len(counts), 1)))
+    merger = Merger(roots, np.tile(masses, (len(roots), 1)))
     membership = merger.merge_down(rank, none_stale, masses)[0]
     sources = _in_place((membership * masses[:, None]).argmax(axis=0))
     membership = membership[:, membership[sources].argmax(axis=1)]

@@ -245,6 +245,7 @@ class StreamingCP(Decomposition):
             with self.state.restored_on_error():
                 self._solver.erase(mode, held)
                 erase_extremes(self.state, mode, held)
+                (self._recorder or Recorder(self, self.order)).erase(mode, held)
             self.outliers = self.outliers[:0]
 
     def resize(self, rank: int) -> ComponentMap:

@@ -12,6 +12,7 @@ from tensortide.forecast.cycles import cycles_of
 from tensortide.forecast.outlook import history_of, places_of
 from tensortide.kernels.tracking import read_tracked
 from tensortide.state.decomposition import Decomposition
+from tensortide.state.mode_parts import records_naming
 from tensortide.state.schema.events import calendar_of
 from tensortide.state.schema.forecast import (
     FIRST_CELL,
@@ -121,6 +122,21 @@ class Recorder:
             # A young model's errors are soon out of date.
             kept = min(max(2 * BATCHES.get(state), _CELLS_PER_REVIEW), _NOISE_KEPT)
             NOISE.set(state, pairs if earlier is None else np.vstack([earlier, pairs])[-kept:])
+
+    def erase(self, mode: int, rows: np.ndarray) -> None:
+        """Stop tracking the cells of these rows, and forget their values."""
+        state = self._state
+        if TRACKED.find(state) is None or not len(
+            cells := records_naming(state, TRACKED, mode, rows)
+        ):
+            return
+        tracked, table = TRACKED.get(state).copy(), HISTORY_VALUES.get(state)
+        tracked[cells, :-1] = -1
+        TRACKED.set(state, tracked)
+        columns = 1 + FIRST_CELL + cells
+        used = np.flatnonzero(np.nan_to_num(table.data[:, columns]).any(axis=1))
+        table.mark(used)
+        table.data[np.ix_(used, columns)] = np.nan
 
     def _next_place(self, earliest: int) -> int:
         span = self._history.span

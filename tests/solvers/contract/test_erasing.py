@@ -17,9 +17,11 @@ from support.solver_cases import (
 )
 from support.states import assert_same_state, copy_state
 from tensortide.errors import InputError
+from tensortide.forecast.cells import forecast_coords
 from tensortide.state.keys import ArrayKey, TableKey
 from tensortide.state.mode_parts import records_naming, tables_of
 from tensortide.state.schema import declared_keys
+from tensortide.state.schema.forecast import HISTORY_VALUES
 from tensortide.state.schema.solvers import GRAM, MASSES
 
 PAST = np.vstack([cells(step) for step in range(STEPS)])
@@ -114,7 +116,19 @@ def test_a_store_sees_the_erasure_and_writes_little_else(case):
         marked = table.take_changes()
         unmarked = np.setdiff1d(np.arange(table.first, table.size), marked)
         np.testing.assert_array_equal(table.read(unmarked), before.tables[name].read(unmarked))
-        assert len(marked) <= 1.5 * len(table.data) / IDS, name
+        # A tracked cell has a column there, not a row.
+        if name != HISTORY_VALUES.name:
+            assert len(marked) <= 1.5 * len(table.data) / IDS, name
+
+
+def test_a_new_id_is_not_forecast_from_the_past_of_the_one_before_it():
+    model = trained("poisson")
+    model.erase(0, [0])
+    coords, values = window(model, STEPS)
+    given = (coords[:, 0] > 0) | (coords[:, 1] == 1)
+    model.partial_fit(np.vstack([coords[given], [0, 1, STEPS]]), np.append(values[given], 1))
+    new, old = forecast_coords(model, np.array([[0, 0, STEPS + 1], [2, 0, STEPS + 1]]))
+    assert 0 <= new < 0.1 * old
 
 
 def test_rows_that_are_not_held_are_ignored_and_others_refused():

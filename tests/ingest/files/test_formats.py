@@ -125,6 +125,12 @@ def test_skipped_rows_are_counted_by_reason_with_an_example(read):
     assert found.skipped[2].example == "line 5: '', 'b', '1970-01-01', '1'"
 
 
+def test_an_expression_sees_no_padding(read):
+    config = configure(where="i = 'x'", fields={"u": "coalesce(u, 'nobody')"})
+    found = read("u, i, t\n , x, 1970-01-01\na, y, 1970-01-01\n", config)
+    assert (listed(found.events.whole()), found.filtered) == ([("nobody", "x", 0, 1)], 1)
+
+
 def test_a_broken_json_line_costs_only_itself(read):
     found = read(b'{"u": \n' + JSON)
     assert listed(found.events.whole()) == EVENTS

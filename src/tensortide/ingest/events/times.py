@@ -178,7 +178,9 @@ class TimeReader:
         def dates(pattern: str, first: float, stop: float) -> tuple[np.ndarray, np.ndarray]:
             if high < first or low >= stop:
                 return np.arange(0), np.arange(0)
-            rows = np.flatnonzero((numbers >= first) & (numbers < stop) & (numbers % 1 == 0))
+            rows = np.flatnonzero(
+                (numbers >= first) & (numbers < stop) & (numbers == np.floor(numbers))
+            )
             found = self._from_pattern(
                 pl.Series(numbers[rows].astype(np.int64)).cast(pl.String), pattern
             )

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import polars as pl
@@ -68,8 +68,13 @@ def find_layout(head: list[str], fields: Sequence[str], options: FileOptions) ->
 
 
 def read_delimited(
-    content: Content, layout: TextLayout, fields: Sequence[str], options: FileOptions
+    content: Content,
+    layout: TextLayout,
+    fields: Sequence[str],
+    options: FileOptions,
+    trimmed: Collection[str] = (),
 ) -> Iterator[FileRows]:
+    """The `trimmed` fields come without space around their cells, and are null if blank."""
     advice = "" if options.columns else ". If the file has no header, name them with --columns"
     places = find_columns(fields, layout.names, advice)
     width, first_line = len(layout.names), layout.skipped_lines + 1
@@ -83,6 +88,8 @@ def read_delimited(
         if all(column.has_nulls() for column in frame[:, 1:]) and _blank(frame).any():
             blank = _blank(_cells(block, layout, quotes, list(range(width + 1))))
             faults.append(Fault("", "", blank.arg_true().to_numpy()))
+        for field in set(fields).intersection(trimmed):
+            frame = frame.with_columns(frame[field].str.strip_chars().replace("", None))
         if layout.null:
             frame = pl.DataFrame([column.set(column == layout.null, None) for column in frame])
         yield FileRows(frame, first_line, faults, point_is_decimal=layout.separator != ";")

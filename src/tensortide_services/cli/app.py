@@ -42,3 +42,5 @@ def main() -> None:
         app(prog_name="tensortide")
     except TensortideError as error:
         sys.exit(f"error: {error}")
+    except MemoryError:
+        sys.exit("error: out of memory; the ids, the model and the largest window must fit in it")

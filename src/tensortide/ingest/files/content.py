@@ -16,6 +16,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, Any, Literal
 
+import numpy as np
 import pyarrow as pa
 
 from tensortide.core.limits import MAX_LINE_BYTES, MAX_PACKING_RATIO, UNCHECKED_UNPACKED_BYTES
@@ -28,6 +29,7 @@ _Open = Callable[[], Any]
 _BOM = b"\xef\xbb\xbf"
 _HEAD_BYTES = 2**18
 _HEAD_LINES = 500
+_MOST_LINES, _MOST_CELLS = 2**20, 2**25
 _UNPACKERS: dict[tuple[bytes, ...], Callable[[Any], Any]] = {
     (b"\x1f\x8b",): gzip.open,
     tuple(b"BZh%d1AY" % level for level in range(1, 10)): bz2.open,
@@ -79,10 +81,12 @@ class Content:
         yield next(pieces, b"").removeprefix(_BOM)
         yield from pieces
 
-    def blocks(self, skipped_lines: int = 0, quotes: bool = False) -> Iterator[bytes]:
-        """The text in whole lines. With `quotes`, never cut between two of them."""
+    def blocks(
+        self, skipped_lines: int = 0, quotes: bool = False, width: int = 1
+    ) -> Iterator[bytes]:
+        """Whole lines, of `width` cells. With `quotes`, never cut between two of those."""
         rest = b""
-        for piece in self.pieces():
+        for piece in _with_few_lines(self.pieces(), min(_MOST_LINES, _MOST_CELLS // width + 1)):
             first = 0
             while skipped_lines and first < len(piece):
                 first = piece.find(b"\n", first) + 1 or len(piece)
@@ -201,6 +205,14 @@ def _check_packing(unpacked: int, packed: int) -> None:
             f"it unpacks to more than {MAX_PACKING_RATIO} times its size, which real events "
             "hardly do; if it is sound, unpack it first"
         )
+
+
+def _with_few_lines(pieces: Iterator[bytes], most: int) -> Iterator[bytes]:
+    """A row takes far more memory than a short line does."""
+    for piece in pieces:
+        lines = np.count_nonzero(np.frombuffer(piece, np.uint8) == ord("\n"))
+        step = most if lines > most else len(piece) or 1
+        yield from (piece[first : first + step] for first in range(0, len(piece), step))
 
 
 def _last_line_end(piece: bytes, first: int, quotes_before: int | None) -> int:

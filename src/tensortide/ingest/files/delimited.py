@@ -79,7 +79,10 @@ def read_delimited(
     places = find_columns(fields, layout.names, advice)
     width, first_line = len(layout.names), layout.skipped_lines + 1
     quotes = options.quotes and _is_csv(layout)
-    for block in content.blocks(layout.skipped_lines, quotes):
+    for block in content.blocks(layout.skipped_lines, quotes, width):
+        if block.isspace():
+            first_line += block.count(b"\n")
+            continue
         # A separator inside a cell that is not quoted shifts the cells that follow it.
         cells = _cells(block, layout, quotes, sorted({*places.values(), width}))
         frame = pl.DataFrame({field: cells[str(place)] for field, place in places.items()})

@@ -36,6 +36,9 @@ def read_json(content: Content, fields: list[str], plan: RecordMapping) -> Itera
     blocks = _elements(content) if is_document else map(_lines, content.blocks())
     objects, done = None, 0
     for texts in blocks:
+        if not any(map(bytes.strip, texts)):
+            done += len(texts)
+            continue
         if objects is None:
             names = _as_written(fields, _keys(texts[:500]), plan)
             numbers = {names[field] for field in plan.numbers & set(fields)}

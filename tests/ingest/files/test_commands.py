@@ -12,6 +12,14 @@ FILE = "User,Item,At\n" + "".join(ROWS) + "\x1b[31m,1,never\n"
 MODEL = "--rank", 2, "--loss", "gaussian", "--solver", "dtd"
 
 
+def consume(kafka, name, count):
+    with Consumer({"bootstrap.servers": kafka.servers, "group.id": name}) as consumer:
+        topic = f"{name}.events"
+        partitions = consumer.list_topics(topic, 60).topics[topic].partitions
+        consumer.assign([TopicPartition(topic, partition, 0) for partition in partitions])
+        return [message.value() for message in consumer.consume(count, 60)]
+
+
 def test_fit_and_produce_give_one_model(cli, kafka, name, tmp_path):
     config = tmp_path / "config.toml"
     config.write_text(
@@ -29,11 +37,7 @@ def test_fit_and_produce_give_one_model(cli, kafka, name, tmp_path):
 
     sent = cli("produce", "-", "--config", config, "--json", input=FILE)
     assert json.loads(sent.stdout) == {"events": 40, "rejected": 1}
-    with Consumer({"bootstrap.servers": kafka.servers, "group.id": name}) as consumer:
-        topic = f"{name}.events"
-        partitions = consumer.list_topics(topic, 60).topics[topic].partitions
-        consumer.assign([TopicPartition(topic, partition, 0) for partition in partitions])
-        payloads = [message.value() for message in consumer.consume(40, 60)]
+    payloads = consume(kafka, name, 40)
     settings = load_config(config)
     stream = fit_events(settings, Decoder(settings).decode(payloads).events)
     with np.load(tmp_path / "model.npz") as saved:
@@ -55,3 +59,28 @@ def test_fit_says_what_is_wrong_before_it_starts(cli, tmp_path):
         assert result.returncode == 1
         assert cause in result.stderr
     assert file.read_text() == FILE
+
+
+def test_fit_evaluate_and_produce_take_the_mapping_as_options(cli, kafka, name, tmp_path):
+    for day in (1, 2, 3):
+        lines = [{"sku": f"s{n}"} for n in range(day + 1)]
+        orders = [
+            {"op": op, "by": {"id": 7}, "on": f"2020-01-0{day}", "lines": lines} for op in "cd"
+        ]
+        (tmp_path / f"{day}.json").write_text(json.dumps(orders))
+    mapping = "--where", "op = 'c'", "--explode", "lines", "--start", "2020-01-02"
+    mapping += "--field", "user='u' || by.id", "--field", "item=lines.sku", "--field", 'at="on"'
+    arguments = *sorted(tmp_path.glob("*.json")), *mapping, "--json"
+    options = "--modes", "user,item", "--time", "at", "--window", "1d", *MODEL
+    summary = json.loads(cli("fit", *arguments, *options).stdout)
+    assert [summary[key] for key in ("events", "filtered", "shape")] == [7, 11, [1, 4, 2]]
+    assert json.loads(cli("evaluate", *arguments, *options).stdout)["events"] == 7
+
+    config = tmp_path / "config.toml"
+    config.write_text(
+        f'name = "{name}"\nkafka."bootstrap.servers" = "{kafka.servers}"\n'
+        'events = {modes = ["user", "item"], time = "at", window = "1d"}\n'
+    )
+    cli("produce", *arguments, "--config", config)
+    sent = list(map(json.loads, consume(kafka, name, 7)))
+    assert {"user": "u7", "item": "s3", "at": "2020-01-03T00:00:00Z"} in sent

@@ -69,6 +69,12 @@ def test_a_folder_or_a_glob_is_one_table(tmp_path, pattern):
     assert "part-1.csv, line 4" in found.skipped[0].example
 
 
+def test_a_folder_that_the_user_names_replaces_no_column(tmp_path):
+    (folder := tmp_path / "u=ann").mkdir()
+    (folder / "events.csv").write_text("u,i,t\nbob,a,1970-01-01\n")
+    assert listed(EventFile(folder).read(configure()).events.whole()) == [("bob", "a", 0, 1)]
+
+
 @pytest.mark.parametrize(
     ("filling", "cause"), [(b"a,b,1970-01-01,1\n", "200 times its size"), (b"x", "line is longer")]
 )

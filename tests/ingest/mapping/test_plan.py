@@ -172,7 +172,8 @@ def test_an_expression_that_fails_costs_only_its_record():
 
 
 def test_the_key_and_the_timestamp():
-    config = configure(modes=["who"], time="$timestamp", fields={"who": "coalesce($key.id, $key)"})
+    fields, where = {"who": "coalesce($key.id, $key)"}, "coalesce($timestamp, 2000) = 2000"
+    config = configure(modes=["who"], time="$timestamp", fields=fields, where=where)
     keys = [b'{"id": 7}', b"ann", b'"bob"', b"\0\0\0\5", None, b"x"]
     decoder, stamps = Decoder(config), np.array([2000] * 5 + [-1])
     events, rejects, _ = decoder.decode([b"{}"] * 6, keys, stamps)

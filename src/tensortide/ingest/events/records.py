@@ -53,6 +53,8 @@ class RecordReader:
         return as_numbers(column)
 
     def _convert(self, column: pl.Series, kind: Kind, mapped: Mapped) -> pl.Series:
+        if kind == "number" and column.dtype == pl.Datetime:
+            return column.dt.epoch("us") / 1000
         if kind == "number":
             numbers = self.read_numbers(column, mapped)
             return numbers.fill_nan(None) if np.isnan(numbers.to_numpy()).any() else numbers

@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, Any, Literal
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -48,6 +49,7 @@ class Content:
     ) -> None:
         self.name, self._open_raw, self._encoding, self._path = name, open_raw, encoding, path
         self._unpack: Callable[[Any], Any] = lambda file: file
+        self.folder_fields: dict[str, str | None] = {}
         start = self._start()
         for marks, unpack in _UNPACKERS.items():
             if start.startswith(marks):
@@ -141,7 +143,9 @@ def find_contents(path: Path, encoding: str | None) -> Iterator[Content]:
         paths = [path] if str(path) == "-" else _files(path)
     for file in paths:
         with named_errors(name if file == path else str(file)), _explained():
-            yield from _contents(name if file == path else str(file), file, encoding)
+            for content in _contents(name if file == path else str(file), file, encoding):
+                content.folder_fields = _folder_fields(path, file)
+                yield content
 
 
 @contextmanager
@@ -163,6 +167,13 @@ def _files(path: Path) -> list[Path]:
     if files := sorted(filter(Path.is_file, found)):
         return files
     raise InputError("there are no files")
+
+
+def _folder_fields(given: Path, file: Path) -> dict[str, str | None]:
+    """Hive and Spark name folders such as day=2024-03-04. Those that the user named are no data."""
+    folders = (unquote(folder) for folder in file.parent.parts if folder not in given.parts)
+    pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
+    return {name: None if cell == "__HIVE_DEFAULT_PARTITION__" else cell for name, cell in pairs}
 
 
 def _is_data(path: Path) -> bool:

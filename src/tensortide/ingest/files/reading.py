@@ -126,7 +126,7 @@ class EventFile:
     def _parts(self, plan: RecordMapping) -> Iterator[FilePart]:
         done = 0
         for content in self._contents:
-            given = {n: v for n, v in records.folder_fields(content).items() if n in plan.inputs}
+            given = {n: v for n, v in content.folder_fields.items() if n in plan.inputs}
             with named_errors(content.name):
                 for rows in self._rows(content, [n for n in plan.inputs if n not in given], plan):
                     constants = (pl.lit(value, pl.String).alias(n) for n, value in given.items())

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.feather
@@ -30,16 +29,6 @@ def read_typed(content: Content, fields: list[str], plan: RecordMapping) -> Iter
         raise
     except DAMAGE as error:
         raise InputError(f"the {content.format.title()} file is damaged: {error}") from None
-
-
-def folder_fields(content: Content) -> dict[str, str | None]:
-    """Those in the names of Hive's and Spark's folders, such as day=2024-03-04."""
-    pairs = (unquote(folder).partition("=") for folder in Path(content.name).parent.parts)
-    return {
-        name: None if value == "__HIVE_DEFAULT_PARTITION__" else value
-        for name, sign, value in pairs
-        if sign
-    }
 
 
 def _parquet(path: Path, fields: list[str]) -> Iterator[tuple[list[str], pa.Table]]:

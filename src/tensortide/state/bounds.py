@@ -13,13 +13,16 @@ from tensortide.state.mode_parts import records_naming
 from tensortide.state.schema.model import EXTREME, EXTREME_CELLS
 
 _CELLS_AT_AN_END = 5
+_FEW_ENTRIES = 2**10
 _ENDS = [(sign, EXTREME.at(end=end), EXTREME_CELLS.at(end=end)) for end, sign in enumerate((-1, 1))]
 
 
 def at_extremes(
-    values: np.ndarray, coords_of: Callable[[np.ndarray], np.ndarray]
+    values: np.ndarray, coords_of: Callable[[np.ndarray | slice], np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Of sorted entries, the coords and values of all that `note_extremes` could want."""
+    if len(values) <= _FEW_ENTRIES:
+        return coords_of(np.s_[:]), values
     kept = []
     for extreme in values.min(), values.max():
         chosen = np.flatnonzero(values == extreme)

@@ -40,8 +40,8 @@ class Entries(NamedTuple):
         """The cells as indices of the whole tensor."""
         return np.column_stack([rows[self.cells[:, n]] for n, rows in enumerate(self.rows)])
 
-    def select(self, chosen: np.ndarray) -> "Entries":
-        """Those picked by a mask or by positions. All `rows` stay, used or not."""
+    def select(self, chosen: np.ndarray | slice) -> "Entries":
+        """Those picked by a mask, by positions or by a slice. All `rows` stay, used or not."""
         return Entries(self.rows, self.cells[chosen], self.values[chosen])
 
     @property

@@ -80,7 +80,10 @@ class Stream:
         self._indexer = indexer
 
     def apply(self, window: Window) -> Progress:
-        """Learn the indexer's next window. If this raises, the state is as it was."""
+        """Learn the indexer's next window. If this raises, the state is as it was.
+
+        The exception is a shard that fails after the solver is done. Give the state up then.
+        """
         observations = self.scorer.expect(window)
         progress = self._fit(window)
         for known, new in zip(self.state.ids, window.new_ids, strict=True):

@@ -9,6 +9,7 @@ from support.solver_cases import distance
 from tensortide.backends.cpu import CpuBackend
 from tensortide.errors import InputError, ShardLost
 from tensortide.ingest.events.indexer import Indexer
+from tensortide.sharding import blocks, shard, shard_passes
 from tensortide.sharding.coordinator import index_shards
 from tensortide.sharding.packets import pack
 from tensortide.sharding.routing import bucket_load, plan_routing
@@ -31,7 +32,7 @@ def day_of_events(config, day, count=1500):
     rng = np.random.default_rng(day)
     users = np.where(rng.random(count) < 0.2, 0, rng.integers(60 + 20 * day, size=count))
     items = 3 * rng.integers(8 + day, size=count) + users % 3
-    times = DAY * (10 + day - (day > 1) * (rng.random(count) < 0.1) + rng.random(count))
+    times = DAY * (20_000 + day - (day > 1) * (rng.random(count) < 0.1) + rng.random(count))
     values = 1 + users % 3 + rng.random(count)
     rows = zip(users.tolist(), items.tolist(), times.tolist(), values.tolist(), strict=True)
     return decode(config, [(f"ü{u}", i, int(t), v) for u, i, t, v in rows])
@@ -80,6 +81,25 @@ def test_the_leading_rows_travel_once_each_way():
         *others, largest = sorted(sizes)
         assert rows < largest < 1.3 * rows
         assert max(others) < 0.3 * rows
+
+
+def test_the_ranking_is_that_of_one_process(monkeypatch):
+    monkeypatch.setattr(blocks, "_LEAST_WORK", 0)
+    config, routing, answers = CONFIGS["poisson"], plan_routing(3, "mtp"), []
+    monkeypatch.setattr(
+        shard, "answer_block", lambda *args: answers.append(1) or shard_passes.answer_block(*args)
+    )
+    local, sharded, indexer = Stream(config), Stream(config), Indexer(config)
+    for day in range(2):
+        local.learn(events := day_of_events(config, day))
+        sharded.apply(index_on_shards(indexer, events, routing, config)[0])
+    assert answers
+    names = [name for name in local.state.tables if name.startswith(("ranking", "history"))]
+    assert any("vectors" in name for name in names)
+    for name in names:
+        np.testing.assert_array_equal(
+            sharded.state.tables[name].data, local.state.tables[name].data
+        )
 
 
 def test_shards_without_events_take_no_part():

@@ -6,6 +6,7 @@ from typing import Concatenate, ParamSpec, Protocol, TypeVar, runtime_checkable
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tensortide.backends.blocks import BlockSolver
 from tensortide.backends.interface import Backend, Workspace
 from tensortide.tensor.entries import Entries
 
@@ -31,6 +32,10 @@ class Batch(Protocol):
 
     @property
     def dtype(self) -> np.dtype: ...
+
+    @property
+    def block_solver(self) -> BlockSolver | None:
+        """One that works where the entries are, if that is not this process."""
 
     def open(self, backend: Backend) -> Workspace:
         """`backend` computes on entries that are in this process."""

@@ -5,6 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from tensortide.backends.batch import Batch
+from tensortide.backends.blocks import BlockSolver, solve_block
 from tensortide.kernels.row_histories import add_activity
 from tensortide.ranking.blending import Cells, Lesson
 from tensortide.ranking.features import HALF_LIVES, RANK, Features, kind_bits, scaled_values
@@ -76,7 +77,9 @@ class RankingLearner:
                 for n, m in ((a, b), (b, a))
             ]
             schedule = Schedule(progress.newest, half_life, share * work)
-            self._factorise((a, b), new, [sizes[a], sizes[b]], schedule)
+            self._factorise(
+                (a, b), new, [sizes[a], sizes[b]], schedule, batch.block_solver or solve_block
+            )
 
     def _blend(
         self, users: Cells, item_mode: int, is_coming: np.ndarray, share: float, position: int
@@ -116,7 +119,12 @@ class RankingLearner:
         return new
 
     def _factorise(
-        self, pair: tuple[int, int], new: list[Lists], sizes: list[int], schedule: Schedule
+        self,
+        pair: tuple[int, int],
+        new: list[Lists],
+        sizes: list[int],
+        schedule: Schedule,
+        solve: BlockSolver,
     ) -> None:
         sides = pair, pair[::-1]
         keys = [side_keys(*side) for side in sides]
@@ -131,7 +139,7 @@ class RankingLearner:
         )
         sweeps.start(RANK, self._seed)
         for _ in range(_FIRST_SWEEPS if is_first else _SWEEPS):
-            sweeps.sweep(RIDGE)
+            sweeps.sweep(RIDGE, solve)
         sweeps.add_to_histories()
         for side, key in enumerate(keys):
             tables[side].write(*sweeps.solved(side))

@@ -1,6 +1,7 @@
 """The `Batch` whose entries are on shards."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -8,12 +9,14 @@ from numpy.typing import DTypeLike
 
 from tensortide.backends.interface import Backend
 from tensortide.kernels.balancing import gtp
+from tensortide.sharding.blocks import solve_on_shards
 from tensortide.sharding.calls import signature
+from tensortide.sharding.codec import require
 from tensortide.sharding.messages import Call, Load, Revalue
 from tensortide.sharding.placement import Placement
 from tensortide.sharding.rounds import Rounds
 from tensortide.sharding.workspace import ShardedWorkspace
-from tensortide.tensor.entries import Entries, gather_entries
+from tensortide.tensor.entries import Entries, gather_entries, sort_entries
 from tensortide.tensor.entry_functions import entry_function
 
 _Result = TypeVar("_Result")
@@ -26,6 +29,7 @@ class ShardedBatch:
         self._rounds, self._placement = rounds, placement
         self.rows, self.nnz, self.dtype = placement.rows, nnz, np.dtype(dtype)
         self.number = rounds.new_number(self, placement.shards)
+        self.block_solver = partial(solve_on_shards, rounds, placement.shards)
         self._fetched: Entries | None = None
 
     def open(self, backend: Backend) -> ShardedWorkspace:
@@ -49,10 +53,13 @@ class ShardedBatch:
 
     def fetch(self) -> Entries:
         if self._fetched is None:
-            parts = self.collect(_everything)
-            coords = np.concatenate([part.coords() for part in parts])
-            values = np.concatenate([part.values for part in parts])
-            self._fetched = gather_entries(coords, values, "sum", self.dtype)
+            parts = self.collect(_cells_and_values)
+            for (cells, _), places in zip(parts, self._placement.places.values(), strict=True):
+                for mode, own in enumerate(places):
+                    cells[:, mode] = own.astype(np.uint32).take(cells[:, mode])
+            cells, values = map(np.concatenate, zip(*parts, strict=True))
+            require(cells.shape == (len(values), len(self.rows)), "wrong cells")
+            self._fetched = sort_entries(self.rows, cells, values, "sum")
         return self._fetched
 
     def beside(self, entries: Entries) -> "ShardedBatch":
@@ -101,5 +108,5 @@ def _values(entries: Entries) -> np.ndarray:
 
 
 @entry_function
-def _everything(entries: Entries) -> Entries:
-    return entries
+def _cells_and_values(entries: Entries) -> tuple[np.ndarray, np.ndarray]:
+    return entries.cells, entries.values

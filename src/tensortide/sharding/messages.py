@@ -110,6 +110,17 @@ class RunPass(Order):
     is_update: bool
 
 
+class SolveBlock(Order):
+    """Answered by the slices' rows and their summary. The other rows are in `SharedRows`."""
+
+    name: str
+    fields: dict[str, Any]
+    starts: np.ndarray
+    counts: np.ndarray
+    indices: np.ndarray
+    values: np.ndarray
+
+
 class Forget(Order):
     number: int
 
@@ -126,6 +137,7 @@ AnyOrder = (
     | SetLeadingRows
     | GetLeadingRows
     | RunPass
+    | SolveBlock
     | Forget
 )
 

@@ -24,7 +24,7 @@ from tensortide.sharding.packets import (
     open_packets,
 )
 from tensortide.sharding.routing import bucket_counts
-from tensortide.sharding.shard_passes import ShardPasses
+from tensortide.sharding.shard_passes import ShardPasses, answer_block
 from tensortide.sharding.texts import as_texts, buffers_of
 from tensortide.tensor.entries import Entries
 
@@ -95,6 +95,8 @@ class Shard:
                 passes = self._get(order.workspace, ShardPasses)
                 self.entries_computed += passes.nnz
                 return passes.run(order)
+            case messages.SolveBlock():
+                return answer_block(order, shared)
             case messages.Forget():
                 self._held.pop(order.number, None)
         return None

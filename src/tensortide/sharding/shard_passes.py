@@ -1,15 +1,19 @@
-"""A shard's side of a workspace."""
+"""A shard's side of a workspace and of a block solver."""
 
 import numpy as np
 
+from tensortide.backends.blocks import solve_block
 from tensortide.backends.interface import Backend, Workspace
 from tensortide.backends.parts import Share
 from tensortide.backends.passes import PASSES
+from tensortide.backends.passes.implicit import ImplicitUpdate
 from tensortide.kernels.rows import new_rows
 from tensortide.kernels.vectors import LANE
 from tensortide.sharding.codec import all_below, convert, require
-from tensortide.sharding.messages import Open, RunPass, SetLeadingRows, SetRows
-from tensortide.tensor.entries import Entries
+from tensortide.sharding.messages import Open, RunPass, SetLeadingRows, SetRows, SolveBlock
+from tensortide.tensor.entries import Block, Entries
+
+_BLOCK_UPDATES = {kind.__name__: kind for kind in (ImplicitUpdate,)}
 
 
 class ShardPasses:
@@ -112,3 +116,23 @@ def _slices(entries: Entries, mode: int, chosen: np.ndarray) -> Entries:
     cells[:, mode] = (chosen.cumsum(dtype=np.uint32) - 1).take(cells[:, mode])
     rows = (*entries.rows[:mode], entries.rows[mode][chosen], *entries.rows[mode + 1 :])
     return Entries(rows, cells, entries.values[kept])
+
+
+def answer_block(order: SolveBlock, shared: dict[int, np.ndarray]) -> tuple[np.ndarray, float]:
+    """The rows of the order's slices, and their summary."""
+    others, indices, values = tuple(shared.values()), order.indices, order.values
+    require(order.name in _BLOCK_UPDATES, f"this release has no update {order.name!r}")
+    require(
+        others and values.ndim == 1 and indices.shape == (len(values), len(others)), "wrong cells"
+    )
+    require(all(map(all_below, indices.T, map(len, others))), "a cell is out of range")
+    require(order.starts.shape == order.counts.shape, "wrong slices")
+    starts, stops = order.starts.astype(np.int64), order.starts.astype(np.int64) + order.counts
+    require(
+        all_below(starts, len(values) + 1) and all_below(stops, len(values) + 1), "wrong slices"
+    )
+    [(width, dtype), *rest] = {(rows.shape[1:], rows.dtype) for rows in others}
+    require(not rest and len(width) == 1 and not width[0] % LANE, "wrong rows")
+    own = new_rows(len(starts), width[0], dtype)
+    block = Block(np.arange(len(starts)), starts, stops, indices, values)
+    return own, solve_block(convert(order.fields, _BLOCK_UPDATES[order.name]), block, others, own)

@@ -52,6 +52,10 @@ class Entries(NamedTuple):
     def dtype(self) -> np.dtype:
         return self.values.dtype
 
+    @property
+    def block_solver(self) -> None:
+        return None
+
     def open(self, backend: _Opener[_Result]) -> _Result:
         return backend.open(self)
 
@@ -89,9 +93,14 @@ def gather_entries(
     coords: np.ndarray, values: np.ndarray, merge: Merge, dtype: DTypeLike
 ) -> Entries:
     """Sort one or more checked cells and merge duplicates. The arguments are left alone."""
-    modes = tuple(range(coords.shape[1]))
-    rows, cells = number_slices(coords)
-    values = values.astype(dtype)
+    return sort_entries(*number_slices(coords), values.astype(dtype), merge)
+
+
+def sort_entries(
+    rows: tuple[np.ndarray, ...], cells: np.ndarray, values: np.ndarray, merge: Merge
+) -> Entries:
+    """As `gather_entries`, for cells that are numbered. It overwrites them and the values."""
+    modes = tuple(range(len(rows)))
     scratch_cells, scratch_values = np.empty_like(cells), np.empty_like(values)
     for mode in reversed(modes):
         if len(rows[mode]) > 1:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensortide.backends.blocks import BlockSolver, solve_block
 from tensortide.backends.passes.implicit import ImplicitUpdate
 from tensortide.kernels import dense, implicit
-from tensortide.kernels.threads import in_parallel, spans
 from tensortide.solvers.implicit.history import HistoryWriter, Lists
 from tensortide.state.history import LENGTH, MERGED
 from tensortide.tensor.entries import Block
@@ -23,20 +23,6 @@ _ENTRIES_PER_ROW = 256
 _START_SCALE = 0.3
 # Solving a row costs as much as summing over this many entries.
 _ROW_COST = 100
-_SLICES_PER_JOB = 64
-
-Run = Callable[[ImplicitUpdate, Block, tuple[np.ndarray, ...], np.ndarray], float]
-"""Overwrites a block's rows in the last argument, and returns the update's summary."""
-
-
-def run_here(
-    update: ImplicitUpdate, block: Block, others: tuple[np.ndarray, ...], own: np.ndarray
-) -> float:
-    def solve(piece: slice) -> float:
-        part = Block._make([*(column[piece] for column in block[:3]), *block[3:]])
-        return float(update.finish(part.slices, update.reduce(part, others, own), own, own)[0])
-
-    return sum(in_parallel(solve, spans(len(block.slices), _SLICES_PER_JOB)))
 
 
 class Schedule(NamedTuple):
@@ -86,7 +72,7 @@ class Sweeps:
             implicit.start_rows(values, rows, rank, _START_SCALE, seed ^ mode)
             self.grams[mode] = self._fixed[mode] + self._own_gram(mode)
 
-    def sweep(self, ridge: float, run: Run = run_here) -> None:
+    def sweep(self, ridge: float, run: BlockSolver = solve_block) -> None:
         for mode, block in enumerate(self._blocks):
             if len(block.slices):
                 others = [n for n in range(len(self.rows)) if n != mode]

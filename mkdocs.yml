@@ -47,6 +47,7 @@ nav:
   - Get answers:
       - Queries: queries.md
       - Rankings: rankings.md
+      - Forecasts: forecasts.md
       - Anomalies: anomalies.md
       - The report: report.md
   - Run the services:

@@ -84,7 +84,7 @@ def measure(window: str, events: pl.DataFrame) -> list[float]:
     day, week = timedelta(days=1) // length, timedelta(weeks=1) // length
     cycle = week if day == 1 else day
     candidates = np.arange(max(3 * week, len(truth) // 3), len(truth) - cycle)
-    count = min(len(candidates), 200 if len(cells) <= 10 else 60)
+    count = min(len(candidates), 100 if len(cells) <= 10 else 40 if len(cells) <= 200 else 24)
     origins = np.sort(np.random.default_rng(0).choice(candidates, count, replace=False))
     model = EventModel(modes, "time", window, value="value", missing="zero")
     errors, covered, done, began = np.zeros((2, 5)), [], 0, time.process_time()

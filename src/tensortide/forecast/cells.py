@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensortide.forecast.forecaster import Forecaster, Mix
-from tensortide.forecast.outlook import Outlook
+from tensortide.forecast.forecaster import Forecaster, Mix, thinned
+from tensortide.forecast.outlook import STRIDE, Outlook, distinct_places
 from tensortide.state.bounds import bounds
 from tensortide.state.decomposition import Decomposition
 from tensortide.state.schema.forecast import ENTRIES, FIRST_CELL, TRACKED
@@ -56,9 +56,9 @@ def forecast_cells(
 
     A caller that follows a model through its versions may keep `blends` for a while, to save time.
     """
-    model, (distinct, places) = outlook.model, np.unique(positions, return_inverse=True)
+    model, (distinct, places) = outlook.model, distinct_places(positions)
     _, scale, shift = outlook.at(distinct)
-    if outlook.zeros and outlook.loss.link == "identity":
+    if outlook.rows_are_amounts:
         scale = np.ones(len(distinct))
     values = model.expected(model_values) * scale[places] + shift[places]
     result = CellForecast(values, values.copy(), *np.zeros((2, len(values))))
@@ -71,7 +71,7 @@ def forecast_cells(
             chosen = asked[start : start + _SERIES_AT_ONCE]
             within = (columns >= start) & (columns < start + _SERIES_AT_ONCE)
             here, series = cells[within], columns[within] - start
-            targets, lines = np.unique(positions[here], return_inverse=True)
+            targets, lines = distinct_places(positions[here])
             parts = _tracked(outlook, modes, groups, chosen, targets, coverage, blends)
             replaced, own, result.below[here], result.above[here] = parts[:, lines, series]
             rest = result.from_factors[here] - replaced
@@ -143,9 +143,10 @@ def _blend(
     factors = outlook.model.expected(outlook.tried_rows(number) @ products)
     # Where the retained rows gave no forecast, they had no more to offer than a constant.
     factors = np.where(np.isnan(factors), mix.size(), factors) * outlook.tried_occupancy(number)
-    blended = mix.forecasts + _SHARES[:, None, None] * (factors - mix.forecasts)
-    best = np.nansum(np.abs(blended - mix.values) ** power, axis=1).argmin(axis=0)
-    return mix._replace(forecasts=blended[best, :, np.arange(len(best))].T), _SHARES[best]
+    shared = thinned(len(mix.values), STRIDE)
+    own = mix.forecasts[shared]
+    errors = np.abs(own + _SHARES[:, None, None] * (factors - own) - mix.values[shared])
+    return mix, _SHARES[np.nansum(errors**power, axis=1).argmin(axis=0)]
 
 
 def _groups(outlook: Outlook, modes: tuple[int, ...]) -> _Groups | None:
@@ -154,15 +155,20 @@ def _groups(outlook: Outlook, modes: tuple[int, ...]) -> _Groups | None:
         can_sum = outlook.zeros and outlook.loss.additive
         if tracked is None or not (can_sum or len(modes) == model.order - 1):
             return None
-        groups = _find_groups(outlook, modes) if (tracked[:, :-1] >= 0).all(axis=1).any() else None
+        groups = _find_groups(outlook, modes)
         return groups if groups and len(groups.keys) else None
 
     return outlook.remembered(("groups", modes), compute)
 
 
-def _find_groups(outlook: Outlook, modes: tuple[int, ...]) -> _Groups:
+def _find_groups(outlook: Outlook, modes: tuple[int, ...]) -> _Groups | None:
     model, tracked = outlook.model, TRACKED.get(outlook.model.state)
-    columns = np.flatnonzero((tracked[:, :-1] >= 0).all(axis=1))
+    # In a sparse stream, this cheap test leaves few cells.
+    given = (~np.isnan(outlook.history[:, FIRST_CELL:])).sum(axis=0)[: len(tracked)]
+    group = np.unique(_keys(list(tracked.T[list(modes)]), len(tracked)), return_inverse=True)[1]
+    may_be_usable = np.bincount(group, given)[group] >= _LEAST_ENTRIES
+    if not len(columns := np.flatnonzero(may_be_usable & (tracked[:, :-1] >= 0).all(axis=1))):
+        return None
     tracked, entries = tracked[columns], outlook.history[:, ENTRIES, None]
     places = np.arange(outlook.first, outlook.origin + 1)[:, None] - outlook.offset
     is_own = (places >= tracked[:, -1]) & ~np.isnan(entries)

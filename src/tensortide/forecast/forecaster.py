@@ -64,12 +64,17 @@ class Forecast(NamedTuple):
 class Forecaster:
     """Forecasts from the windows at positions `first` to `origin`.
 
-    With `power` 1 it seeks the least absolute error, and so typical values; with 2, means.
+    With `power` 1 it seeks the least absolute error, and so typical values; with 2, means. It
+    runs fewer trials with a `stride` above 1.
     """
 
-    def __init__(self, cycles: Cycles, read: Read, first: int, origin: int, power: int = 1) -> None:
+    def __init__(
+        self, cycles: Cycles, read: Read, first: int, origin: int, power: int = 1, stride: int = 1
+    ) -> None:
         self._cycles, self._read, self._origin, self._power = cycles, read, origin, power
         self._first = max(first, origin - cycles.span + 1)
+        self._stride = stride
+        self._trials: dict[int, tuple[Mix, np.ndarray]] = {}
         self._mixes: dict[int, Mix] = {}
 
     def forecast(self, targets: np.ndarray, coverage: float = 0.9) -> Forecast:
@@ -80,6 +85,14 @@ class Forecaster:
             mix = self.mix(number)
             result[:, chosen] = mix.around(mix.apply(offers[:, chosen]), coverage)
         return Forecast(*result)
+
+    def values(self, targets: np.ndarray) -> np.ndarray:
+        """Those of `forecast`, without the cost of its errors."""
+        offers = self.offers(targets)
+        result = np.empty(offers.shape[1:])
+        for number, chosen in self.by_horizon(targets):
+            result[chosen] = self._tried(number)[0].apply(offers[:, chosen])
+        return result
 
     def offers(self, targets: np.ndarray) -> np.ndarray:
         return apply_rules(self._cycles, self._read, self._first, np.array([self._origin]), targets)
@@ -94,17 +107,24 @@ class Forecaster:
     def mix(self, number: int) -> Mix:
         """For a range of horizons; 0 is the next window."""
         if number not in self._mixes:
-            self._mixes[number] = self._try_rules(*self._cycles.horizons[number : number + 2])
+            mix, offers = self._tried(number)
+            self._mixes[number] = mix._replace(forecasts=mix.apply(offers))
         return self._mixes[number]
 
-    def _try_rules(self, above: int, longest: int) -> Mix:
-        """On every recent window and on ever fewer older ones."""
+    def _tried(self, number: int) -> tuple[Mix, np.ndarray]:
+        if number not in self._trials:
+            self._trials[number] = self._try_rules(*self._cycles.horizons[number : number + 2])
+        return self._trials[number]
+
+    def _try_rules(self, above: int, longest: int) -> tuple[Mix, np.ndarray]:
+        """On every recent window and on ever fewer older ones. The mix lacks its forecasts."""
         reach = max([_TRIALS, *(int(_ROUNDS_TRIED * length) for length in self._cycles.lengths)])
         reach = max(1, min(reach, self._origin - self._first + 1 - longest))
         steps = np.arange(min(_TRIALS, reach))
         ages = steps + ((reach - len(steps)) * (steps / len(steps)) ** 2).astype(np.int64)
         targets = self._origin - ages
         origins = targets - longest + steps % (longest - above)
+        origins, targets = (part[thinned(len(steps), self._stride)] for part in (origins, targets))
         offers = apply_rules(self._cycles, self._read, self._first, origins, targets)
         values = self._read(targets)
         # What lies beyond every offer says nothing of which is better.
@@ -113,10 +133,13 @@ class Forecaster:
         regrets += 1e-9 * regrets.max(axis=0) + 1e-300
         weights = (regrets.min(axis=0) / regrets) ** _SHARPNESS
         has_negatives = (values < 0).any(axis=0) | (offers[0] < 0).any(axis=0)
-        mix = Mix(
-            weights / weights.sum(axis=0), np.where(has_negatives, -np.inf, 0), values, values
-        )
-        return mix._replace(forecasts=mix.apply(offers))
+        least = np.where(has_negatives, -np.inf, 0)
+        return Mix(weights / weights.sum(axis=0), least, values, values), offers
+
+
+def thinned(trials: int, stride: int) -> np.ndarray:
+    """Which of so many trials a forecaster with this stride runs. A short history needs all."""
+    return np.linspace(0, trials - 1, min(trials, _TRIALS // stride)).astype(np.int64)
 
 
 def error_units(values: np.ndarray, size: np.ndarray) -> np.ndarray:

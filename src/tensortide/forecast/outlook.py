@@ -33,6 +33,9 @@ from tensortide.state.schema.model import TIME_POSITIONS
 PARTS = (TIME_POSITIONS.part, HISTORY_VALUES.part, TRACKED.part, NOISE.part)
 """What forecasts read besides the factors."""
 
+STRIDE = 4
+"""Time rows and totals are forecast anew for every version, so they get fewer trials."""
+
 _T = TypeVar("_T")
 _MOST_REMEMBERED = 256
 # So that the ids of a window that is expected to be empty still have an order.
@@ -42,6 +45,13 @@ _LEAST_SCALE = 1e-9
 def places_of(state: State, time_rows: np.ndarray) -> np.ndarray:
     table = TIME_POSITIONS.find(state)
     return table.read(time_rows)[:, 0] if table and table.size else time_rows
+
+
+def distinct_places(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct numbers, and the place of each among them. Most questions have one time."""
+    if (numbers == numbers[0]).all():
+        return numbers[:1], np.zeros(len(numbers), np.int64)
+    return np.unique(numbers, return_inverse=True)
 
 
 def history_of(model: Decomposition, calendar: Calendar) -> Series:
@@ -70,11 +80,10 @@ class Outlook:
         self._remembered: dict[Hashable, Any] = {}
 
     def time_rows(self, positions: np.ndarray) -> np.ndarray:
-        """Forecast rows. If model values are amounts, they allow for how busy each window is."""
-        distinct, places = np.unique(positions, return_inverse=True)
+        """Forecast rows."""
+        distinct, places = distinct_places(positions)
         rows, scale, _ = self.at(distinct)
-        is_amount = self.zeros and self.loss.link == "identity"
-        return (rows * scale[:, None] if is_amount else rows)[places]
+        return (rows * scale[:, None] if self.rows_are_amounts else rows)[places]
 
     def at(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Time rows, and what to multiply their expected values by and then to add to them."""
@@ -93,14 +102,14 @@ class Outlook:
         later = self.origin + 1 + (positions - self.origin - 1) % cycle
         return np.where(positions > self.origin, positions, later)
 
-    def forecaster(self, values: np.ndarray, power: int) -> Forecaster:
+    def forecaster(self, values: np.ndarray, power: int, stride: int = 1) -> Forecaster:
         """For series (positions, series) that run from `first` to `origin`."""
         padded, before = np.pad(values, ((1, 1), (0, 0)), constant_values=np.nan), self.first - 1
 
         def read(positions: np.ndarray) -> np.ndarray:
             return padded.take(positions - before, axis=0, mode="clip")
 
-        return Forecaster(self._cycles, read, self.first, self.origin, power)
+        return Forecaster(self._cycles, read, self.first, self.origin, power, stride)
 
     def tried_rows(self, number: int) -> np.ndarray:
         """The forecast time rows of the trials for a range of horizons."""
@@ -108,8 +117,10 @@ class Outlook:
 
     def tried_occupancy(self, number: int) -> np.ndarray | float:
         """For the same trials, the forecast chance that a window has entries."""
+        if not self.zeros or not np.isnan(self._series[:, 0]).any():
+            return 1.0
         chances = self._levels.mix(number).forecasts[:, :1]
-        return np.nan_to_num(chances, nan=1).clip(0, 1) if self.zeros else 1.0
+        return np.nan_to_num(chances, nan=1).clip(0, 1)
 
     def remembered(self, key: Hashable, compute: Callable[[], _T]) -> _T:
         if key not in self._remembered:
@@ -117,6 +128,11 @@ class Outlook:
                 self._remembered.clear()
             self._remembered[key] = compute()
         return self._remembered[key]
+
+    @property
+    def rows_are_amounts(self) -> bool:
+        """Whether `time_rows` allow for how busy a window is, so that nothing is left to adjust."""
+        return self.zeros and self.loss.link == "identity"
 
     @cached_property
     def first(self) -> int:
@@ -137,11 +153,13 @@ class Outlook:
 
     def _at(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         targets = self.coming(positions)
-        rows = self._rows.forecast(targets).values @ self._basis[1]
+        rows = self._rows.values(targets) @ self._basis[1]
         # The first window after a long pause has nothing recent before it.
         rows[np.isnan(rows).any(axis=1)] = self._retained[1][self._retained[0].argmax()]
-        occupied, whole, retained = self._levels.forecast(targets).values.T
         scale, shift = np.ones(len(targets)), np.zeros(len(targets))
+        if not np.isnan(self._series[:, 0]).any():
+            return rows, scale, shift
+        occupied, whole, retained = self._levels.values(targets).T
         if self.zeros or self.loss.domain != "real":
             np.divide(whole, retained, scale, where=(retained > 0) & (whole >= 0))
         else:
@@ -190,7 +208,7 @@ class Outlook:
 
     @cached_property
     def _rows(self) -> Forecaster:
-        return self.forecaster(self._series, power=2)
+        return self.forecaster(self._series, 2, STRIDE)
 
     @cached_property
     def _levels(self) -> Forecaster:
@@ -199,4 +217,4 @@ class Outlook:
         is_retained = np.arange(self.first, self.origin + 1) >= self._first_retained
         occupied = np.where(is_retained, has_row, np.sign(entries))
         level = self.history[:, SUM] / (1 if self.zeros else entries)
-        return self.forecaster(np.c_[occupied, level, np.where(has_row, level, np.nan)], power=2)
+        return self.forecaster(np.c_[occupied, level, np.where(has_row, level, np.nan)], 2, STRIDE)

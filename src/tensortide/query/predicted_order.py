@@ -32,7 +32,7 @@ def best_predicted(
         rows = rows[np.isin(rows, denied, invert=True)]
         return rows[largest(query @ columns[:, rows], count)]
 
-    return cells.best(target, k, by_factors, is_listed)
+    return cells.best(target, k, query.astype(float), by_factors, is_listed)
 
 
 def choose(

@@ -73,19 +73,24 @@ class Cells:
         self,
         mode: int,
         k: int,
+        query: np.ndarray,
         by_factors: Callable[[int], np.ndarray],
         is_listed: Callable[[np.ndarray], np.ndarray],
     ) -> tuple[np.ndarray, np.ndarray]:
         """The k rows of a further mode with the highest predictions, and those predictions.
 
-        `by_factors` gives so many of the best by the factors alone, and `is_listed` a mask of the
-        rows that may be listed.
+        `query` is the product of the other modes' rows. `by_factors` gives so many of the best by
+        it alone, and `is_listed` a mask of the rows that may be listed.
         """
-        own = tracked_rows(self.timeline.outlook, self.rows, mode)
-        rows = by_factors(k + len(own := own[is_listed(own)]))
-        if not len(rows := np.append(rows, own[~np.isin(own, rows)])):
-            return rows, np.zeros(0)
-        values = self.with_rows({mode: rows}).predict().values
+        outlook = self.timeline.outlook
+        own = tracked_rows(outlook, self.rows, mode)
+        rows = by_factors(k + len(own))
+        if len(own):
+            rows = np.append(rows, own[is_listed(own) & ~np.isin(own, rows)])
+        if not len(rows) or (outlook.rows_are_amounts and not len(own)):
+            values = query @ self._view.columns(mode)[:, rows]
+        else:
+            values = self.with_rows({mode: rows}).predict().values
         order = np.argsort(-values, kind="stable")[:k]
         return rows[order], values[order]
 

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from support.stored_models import FOLDER
 from tensortide import Client, EventModel, StreamingCP
 from tensortide.forecast import recorder
 from tensortide.state.schema.forecast import TRACKED
@@ -147,3 +148,11 @@ def test_completion_forecasts_the_steps_to_come():
     assert model.predict(coming) == pytest.approx(tensor[3, 3, 42:], rel=0.1)
     asked = Client.from_state(model.state).predict({0: 3, 1: 3, 2: range(42, 49)})
     assert asked.values == pytest.approx(model.predict(coming), rel=1e-4)
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("format-1/*.npz")), ids=lambda path: path.stem)
+def test_a_model_of_format_1_forecasts_from_its_time_rows(path):
+    client = Client.from_file(path)
+    time = client.status().modes[-1]
+    past, coming = client.predict({time: client.factor(time)[0]}), client.predict({}, interval=0.9)
+    assert 0.9 * past.values.min() <= coming.values[0] <= 1.1 * past.values.max()

@@ -1,7 +1,7 @@
 """The error of `predict` over that of the best naive rule, one window and one cycle ahead.
 
-Errors are mean absolute errors per cell, at default settings. The forecaster's constants were
-chosen on the development streams alone.
+Errors are mean absolute errors per cell, at default settings, for the ids seen so far. The
+forecaster's constants were chosen on the development streams alone.
 """
 
 import argparse
@@ -97,8 +97,11 @@ def measure(window: str, events: pl.DataFrame) -> list[float]:
             found, real = model.predict(asked, COVERAGE), truth[target]
             weeks = truth[[target - week, target - 2 * week, target - 3 * week]]
             naive = truth[origin], truth[target - cycle], weeks[0], np.median(weeks, axis=0)
-            totals += np.abs(np.array([found.values, *naive]) - real).sum(axis=1)
-            covered.append(np.mean((found.low <= real) & (real <= found.high)))
+            known = np.ones(len(cells), bool)
+            for is_unknown in found.unknown.values():
+                known &= ~is_unknown
+            totals += np.abs(np.array([found.values, *naive]) - real)[:, known].sum(axis=1)
+            covered.append(np.mean(((found.low <= real) & (real <= found.high))[known]))
     ratios = errors[:, 0] / errors[:, 1:].min(axis=1)
     return [*ratios.tolist(), float(np.mean(covered)), time.process_time() - began]
 

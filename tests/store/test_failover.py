@@ -102,7 +102,7 @@ def test_the_documented_users_work_in_a_cluster(tmp_path, cleanup):
 def test_a_url_of_the_wrong_kind_is_explained(tmp_path, cleanup):
     servers = cleanup.enter_context(WithSentinel(tmp_path))
     assert "refused sentinel_password" in str(failure(servers.url + "x"))
-    assert "has a primary 'other'" in str(failure(servers.url.replace("models", "other")))
+    assert "with a primary 'other'" in str(failure(servers.url.replace("models", "other")))
     single = f"redis+cluster://:{PASSWORD}@127.0.0.1:{servers.primary.port}"
     assert "is no cluster" in str(failure(single))
     sentinel = {"url": f"redis://:{SENTINEL_PASSWORD}@127.0.0.1:{servers.port}"}

@@ -119,7 +119,10 @@ class Connection:
         if isinstance(error, MasterNotFoundError):
             # Its text lists each Sentinel's settings.
             name = self._config.primary_name
-            return StoreUnavailableError(f"no Sentinel at {self.address} has a primary {name!r}")
+            cause = "; a certificate was not trusted" if "CERTIFICATE" in text else ""
+            return StoreUnavailableError(
+                f"no Sentinel at {self.address} answers with a primary {name!r}{cause}"
+            )
         if isinstance(error, exceptions.AskError):
             return StoreError(f"{server} is part of a cluster: start its URL with redis+cluster://")
         if "cluster mode is not enabled" in text.lower() or "cluster support disabled" in text:

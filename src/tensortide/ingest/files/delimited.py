@@ -1,8 +1,9 @@
-"""CSV and its relatives. Every cell is read as text, so that ids stay as they are written."""
+"""CSV and its relatives. Ids are read as text, so that they stay as they are written."""
 
 import csv
 import re
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import polars as pl
@@ -73,30 +74,52 @@ def read_delimited(
     fields: Sequence[str],
     options: FileOptions,
     trimmed: Collection[str] = (),
+    numbers: Collection[str] = (),
 ) -> Iterator[FileRows]:
-    """The `trimmed` fields come without space around their cells, and are null if blank."""
+    """The `trimmed` fields come without space around their cells, and are null if blank.
+
+    Those in `numbers` are parsed as integers for as long as that works, which saves a third.
+    """
     advice = "" if options.columns else ". If the file has no header, name them with --columns"
     places = find_columns(fields, layout.names, advice)
     width, first_line = len(layout.names), layout.skipped_lines + 1
     quotes = options.quotes and _is_csv(layout)
+    integers = _integer_places(content.head, layout, options, places, numbers)
     for block in content.blocks(layout.skipped_lines, quotes, width):
         if block.isspace():
             first_line += block.count(b"\n")
             continue
         # A separator inside a cell that is not quoted shifts the cells that follow it.
-        cells = _cells(block, layout, quotes, sorted({*places.values(), width}))
+        read = partial(_cells, block, layout, quotes, sorted({*places.values(), width}))
+        try:
+            cells = read(integers)
+        except InputError:
+            cells = read(integers := set())
         frame = pl.DataFrame({field: cells[str(place)] for field, place in places.items()})
         too_long = cells[str(width)].ne("").arg_true().to_numpy()
         faults = [Fault("", f"it has more than {width} cells", too_long)]
         if all(column.has_nulls() for column in frame[:, 1:]) and _blank(frame).any():
             blank = _blank(_cells(block, layout, quotes, list(range(width + 1))))
             faults.append(Fault("", "", blank.arg_true().to_numpy()))
-        for field in set(fields).intersection(trimmed):
+        for field in set(fields).intersection(trimmed).difference(numbers):
             frame = frame.with_columns(frame[field].str.strip_chars().replace("", None))
         if layout.null:
             frame = pl.DataFrame([column.set(column == layout.null, None) for column in frame])
         yield FileRows(frame, first_line, faults, point_is_decimal=layout.separator != ";")
         first_line += len(frame)
+
+
+def _integer_places(
+    head: list[str],
+    layout: TextLayout,
+    options: FileOptions,
+    places: dict[str, int],
+    numbers: Collection[str],
+) -> set[int]:
+    """The columns of numbers whose first cell is an integer."""
+    first = _split("".join(head[layout.skipped_lines :][:1]), layout.separator, options)
+    as_text = {place for field, place in places.items() if field not in numbers}
+    return {n for n in set(places.values()) - as_text if "".join(first[n : n + 1]).isdecimal()}
 
 
 def _marked_layout(lines: list[str]) -> TextLayout | None:
@@ -109,7 +132,7 @@ def _marked_layout(lines: list[str]) -> TextLayout | None:
 
 
 def _blank(frame: pl.DataFrame) -> pl.Series:
-    is_blank = pl.all_horizontal(pl.all().str.strip_chars().fill_null("") == "")
+    is_blank = pl.all_horizontal(pl.all().cast(pl.String).str.strip_chars().fill_null("") == "")
     return frame.select(is_blank).to_series()
 
 
@@ -129,12 +152,20 @@ def _split(line: str, separator: str, options: FileOptions) -> list[str]:
         return line.split(separator)
 
 
-def _cells(block: bytes, layout: TextLayout, quotes: bool, places: list[int]) -> pl.DataFrame:
+def _cells(
+    block: bytes,
+    layout: TextLayout,
+    quotes: bool,
+    places: list[int],
+    integers: Collection[int] = (),
+) -> pl.DataFrame:
     """One row per line. The columns are called by their places; one more than the layout names
     may be asked for."""
     try:
         return (
-            _scan(block, layout, quotes).select(pl.nth(n).alias(str(n)) for n in places).collect()
+            _scan(block, layout, quotes, integers)
+            .select(pl.nth(n).alias(str(n)) for n in places)
+            .collect()
         )
     except (pl.exceptions.PolarsError, OSError) as error:
         if "utf" in str(error).lower():
@@ -145,7 +176,9 @@ def _cells(block: bytes, layout: TextLayout, quotes: bool, places: list[int]) ->
         ) from None
 
 
-def _scan(block: bytes, layout: TextLayout, quotes: bool) -> pl.LazyFrame:
+def _scan(
+    block: bytes, layout: TextLayout, quotes: bool, integers: Collection[int]
+) -> pl.LazyFrame:
     width, separator = len(layout.names), layout.separator
     if _is_csv(layout):
         return pl.scan_csv(
@@ -153,7 +186,9 @@ def _scan(block: bytes, layout: TextLayout, quotes: bool) -> pl.LazyFrame:
             has_header=False,
             separator=separator,
             quote_char='"' if quotes else None,
-            schema={f"column_{n}": pl.String for n in range(width + 1)},
+            schema={
+                f"column_{n}": pl.Int64 if n in integers else pl.String for n in range(width + 1)
+            },
             truncate_ragged_lines=True,
             missing_columns="insert",
             extra_columns="ignore",

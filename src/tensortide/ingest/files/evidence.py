@@ -31,4 +31,4 @@ def first_example(column: pl.Series, texts: pl.Series, lines: Lines) -> str:
     """The first of `texts`, with its column and line."""
     row = column.index_of(texts[0]) or 0
     line = lines + row if isinstance(lines, int) else lines[row]
-    return f"{texts[0]!r} (column {column.name!r}, line {line:,})"
+    return f"{str(texts[0])!r} (column {column.name!r}, line {line:,})"

@@ -149,7 +149,9 @@ class EventFile:
         if not self._options.columns and json_text.is_json(content.head):
             return json_text.read_json(content, fields, plan)
         layout = find_layout(content.head, fields, self._options)
-        return read_delimited(content, layout, fields, self._options, plan.computed_from)
+        return read_delimited(
+            content, layout, fields, self._options, plan.computed_from, plan.numbers
+        )
 
     def _tensor(self, content: Content) -> tensor_text.TensorText | None:
         is_text = content.format == "text"

@@ -48,7 +48,8 @@ class StreamingCP(Decomposition):
         rank: The number of components.
         loss: How the distance between the model and the data is measured.
         missing: Whether a cell that is not given is "zero" or "unknown".
-        solver: "auto", or one of the published algorithms "dtd" and "online-gcp".
+        solver: "auto"; "implicit" for clicks or purchases; or one of the published algorithms
+            "dtd" and "online-gcp".
         forgetting: DTD's weight of the previous model against the batch.
         max_iters: The most sweeps over one batch.
         tol: The change of the loss below which the sweeps stop.

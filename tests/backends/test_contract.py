@@ -7,6 +7,7 @@ from support.reference_passes import REFERENCES, reference_sums, reference_updat
 from tensortide.backends.passes import (
     PASSES,
     EStep,
+    ImplicitUpdate,
     LeastSquaresUpdate,
     PosteriorUpdate,
     SampledEntries,
@@ -75,6 +76,18 @@ def test_least_squares(backend, order, dtype):
     plan = np.zeros((4, case.width, case.width))
     plan[:, :RANK, :RANK] = case.rng.random((4, RANK, RANK)) / 10
     step = LeastSquaresUpdate(plan, RANK)
+    case.check_sums(0, step)
+    for mode in (order - 1, 0):
+        case.check_update(mode, step)
+    case.check_rows()
+
+
+@pytest.mark.parametrize(("order", "dtype"), SHAPES)
+def test_implicit(backend, order, dtype):
+    case = Case(backend, order, dtype)
+    step = ImplicitUpdate(
+        np.eye(case.width) + np.pad(np.ones((RANK, RANK)), (0, case.width - RANK))
+    )
     case.check_sums(0, step)
     for mode in (order - 1, 0):
         case.check_update(mode, step)

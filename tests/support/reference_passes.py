@@ -7,7 +7,13 @@ mode's new rows and its summary.
 
 import numpy as np
 
-from tensortide.backends.passes import EStep, LeastSquaresUpdate, PosteriorUpdate, SampledEntries
+from tensortide.backends.passes import (
+    EStep,
+    ImplicitUpdate,
+    LeastSquaresUpdate,
+    PosteriorUpdate,
+    SampledEntries,
+)
 from tensortide.kernels.losses import BERNOULLI_LOGIT, GAMMA, GAUSSIAN, POISSON
 from tensortide.kernels.mttkrp import RUN
 from tensortide.kernels.poisson_em import SPREAD
@@ -138,7 +144,21 @@ def _normalised(rows):
     return rows / rows.sum(axis=1, keepdims=True)
 
 
+def implicit_terms(step, slices, x, others, own):
+    z = others.prod(axis=0)
+    blocks = np.arange(z.shape[1]) // 8
+    upper = x[:, None, None] * z[:, :, None] * z[:, None] * (blocks[:, None] <= blocks)
+    return np.column_stack([upper.reshape(len(z), -1), x[:, None] * z])
+
+
+def implicit_finish(step, sums, own, prior):
+    upper, targets = np.split(sums.reshape(len(sums), -1, len(step.gram)), [-1], axis=1)
+    systems = step.gram + np.triu(upper) + np.triu(upper, 1).mT
+    return np.linalg.solve(systems, targets.mT)[:, :, 0], np.zeros(1)
+
+
 REFERENCES = {
+    ImplicitUpdate: (implicit_terms, implicit_finish),
     LeastSquaresUpdate: (least_squares_terms, least_squares_finish),
     EStep: (e_step_terms, e_step_finish),
     SampledEntries: (sampled_terms, None),

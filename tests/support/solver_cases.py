@@ -16,6 +16,7 @@ _FEW_SAMPLES = {"gradient_nonzeros": 100, "gradient_zeros": 100}
 _ONLINE_GCP = {"solver": "online-gcp", "gcp": _FEW_SAMPLES}
 SOLVER_CASES = {
     "dtd": {"solver": "dtd"},
+    "implicit": {"solver": "implicit"},
     "gaussian": {},
     "poisson": {"loss": "poisson"},
     "bernoulli-odds": {"loss": "bernoulli-odds"},
@@ -46,6 +47,9 @@ def cells(step, users=IDS, items=IDS):
 
 def means(model, coords):
     users, items, steps = coords.T
+    if model.settings.solver == "implicit":
+        # It fits whether a cell has entries, not their values.
+        return (users % 2 == items % 2).astype(float)
     levels = np.where(users % 2 == items % 2, 0.75 + 0.15 * np.sin(steps + 2 * (users % 2)), 0.05)
     return levels if "bernoulli" in model.settings.loss else 10 * levels
 
@@ -55,6 +59,8 @@ def window(model, step, users=IDS, items=IDS):
     settings, rng = model.settings, np.random.default_rng(step)
     coords = cells(step, users, items)
     mean = means(model, coords)
+    if settings.solver == "implicit":
+        mean = 3 * mean
     if settings.needs_every_cell:
         return coords, mean * rng.uniform(0.8, 1.2, len(mean))
     values = rng.random(len(mean)) < mean if "bernoulli" in settings.loss else rng.poisson(mean)

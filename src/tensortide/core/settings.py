@@ -58,7 +58,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     rank: Annotated[int, Meta(ge=1, le=MAX_RANK)] = 16
     loss: Loss = "gaussian"
     missing: Missing = "zero"
-    solver: Literal["auto", "dtd", "online-gcp"] = "auto"
+    solver: Literal["auto", "dtd", "online-gcp", "implicit"] = "auto"
     forgetting: Annotated[float, Meta(gt=0, le=1)] = 0.8
     half_life: _Positive | None = None
     max_iters: Annotated[int, Meta(ge=1)] | None = None
@@ -68,8 +68,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     gcp: GcpSettings | None = None
 
     def __post_init__(self) -> None:
-        if self.solver == "dtd" and (self.loss, self.missing) != ("gaussian", "zero"):
-            raise InputError('solver "dtd" needs loss "gaussian" and missing "zero"')
+        is_plain = (self.loss, self.missing) == ("gaussian", "zero")
+        if self.solver in ("dtd", "implicit") and not is_plain:
+            raise InputError(f'solver "{self.solver}" needs loss "gaussian" and missing "zero"')
         if self.solver == "dtd" and self.half_life is not None:
             raise InputError('solver "dtd" has no half_life; it forgets by `forgetting`')
         if self.solver != "online-gcp" and self.gcp is not None:

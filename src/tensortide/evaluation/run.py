@@ -6,12 +6,14 @@ from typing import get_args
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from tensortide.config.root import Config
 from tensortide.core.losses import LOSSES, Domain
 from tensortide.errors import InputError
 from tensortide.evaluation.baselines import Baselines
 from tensortide.evaluation.questions import Questions, given_cells, known_cells
+from tensortide.evaluation.rankings import RankingJudge, RankingScores
 from tensortide.evaluation.scores import SCORES, Kind, kind_of, score
 from tensortide.evaluation.seasonal import SeasonalBaselines
 from tensortide.forecast.cells import Blends
@@ -44,6 +46,8 @@ class Evaluation(msgspec.Struct):
     best: str
     models: list[Result]
     baselines: list[Result]
+    rankings: RankingScores | None
+    """None unless two modes are recorded, and a known id of one recurs."""
 
 
 def strictest(configs: Sequence[Config]) -> Config:
@@ -77,12 +81,14 @@ def evaluate(
     _, values, weights = map(np.concatenate, zip(*questions.values(), strict=True))
     kind = kind_of(values, missing, [config.settings.loss for config in configs])
 
-    models = []
+    models, judge = [], RankingJudge(shared, windows, sorted(questions))
     for config in configs:
         rank, loss = config.settings.rank, config.settings.loss
-        scores = score(
-            kind, values, _predict_then_learn(config, windows, questions, advance), weights
+        # Rankings do not depend on the rank or the loss, so only the first model learns them.
+        predictions = _predict_then_learn(
+            config, windows, questions, None if models else judge, advance
         )
+        scores = score(kind, values, predictions, weights)
         models.append(Result(f"{loss}, rank {rank}", scores, rank, loss))
     baselines = [
         Result(name, score(kind, values, np.concatenate(parts), weights))
@@ -90,7 +96,15 @@ def evaluate(
     ]
     best = min(baselines + models, key=lambda result: result.scores[SCORES[kind][0]] or 0)
     return Evaluation(
-        kind, len(windows), len(questions), scored, unscored, best.name, models, baselines
+        kind,
+        len(windows),
+        len(questions),
+        scored,
+        unscored,
+        best.name,
+        models,
+        baselines,
+        judge.scores(),
     )
 
 
@@ -122,8 +136,11 @@ def _predict_then_learn(
     config: Config,
     windows: list[Window],
     questions: dict[int, Questions],
+    judge: RankingJudge | None,
     advance: Callable[[int], None],
 ) -> np.ndarray:
+    if judge is None:
+        config = replace(config, events=replace(config.events, seen=[]))
     stream = Stream(config, keep_all=True)
     predictions: list[np.ndarray] = []
     blends: Blends = {}
@@ -132,6 +149,8 @@ def _predict_then_learn(
             if len(predictions) % _WINDOWS_PER_BLEND == 0:
                 blends.clear()
             predictions.append(_predict(View(stream.state), questions[step].ids, window, blends))
+        if judge:
+            judge.meet(step, stream.state)
         stream.apply(window)
         advance(window.events)
     return np.concatenate(predictions)

@@ -1,9 +1,9 @@
 """Confidence-weighted least squares for implicit feedback.
 
-A cell with an entry has the target 1 and the weight 1 + c, and every other cell the target 0 and
-the weight 1. With z the product of a cell's rows in the other modes, a row solves
+Every cell is pulled to 0 with the weight 1, and one with an entry also to 1, with its confidence c.
+With z the product of a cell's rows in the other modes, a row solves
 
-    (G + Σ c z zᵀ) row = Σ (1 + c) z,
+    (G + Σ c z zᵀ) row = Σ c z,
 
 where the sums are over its entries and G, the Gram of all z plus a ridge, stands for all cells.
 """
@@ -18,6 +18,8 @@ from tensortide.kernels.rows import Lanes
 from tensortide.kernels.vectors import LANE, load, prefetch_ahead, product, store, widen, zeros
 from tensortide.state.history import COUNT, LAST
 
+_START_SPREAD = 0.3
+
 
 @kernel
 def weighted_sums(
@@ -28,7 +30,7 @@ def weighted_sums(
     others: tuple[np.ndarray, ...],
     lanes: Lanes,
 ) -> np.ndarray:
-    """For each slice, the upper blocks of Σ c z zᵀ, and below them Σ (1 + c) z."""
+    """For each slice, the upper blocks of Σ c z zᵀ, and below them Σ c z."""
     width, dtype = others[0].shape[1], others[0].dtype
     sums = np.zeros((len(starts), (width + 1) * width))
     tile, weighted = np.empty((TILE, width), dtype), np.empty((TILE, width), dtype)
@@ -41,7 +43,7 @@ def weighted_sums(
                 prefetch_ahead(others, indices, first + e, lanes)
                 z = product(others, indices, first + e, lanes)
                 scaled = z * confidences[first + e]
-                target += z + scaled
+                target += scaled
                 store(tile, e, 0, z)
                 store(weighted, e, 0, scaled)
             store(sums, i, width * width, load(sums, i, width * width, lanes) + widen(target))
@@ -89,6 +91,7 @@ def confidences(
     newest: int,
     weight: float,
     half_life: float,
+    fades_slowly: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The bounds, partners and confidences of the latest `most` merged entries of each row."""
     kept = np.zeros(len(bounds), np.int64)
@@ -102,8 +105,9 @@ def confidences(
             e = bounds[i + 1] - kept[i + 1] + j
             for column in range(partners):
                 indices[j, column] = entries[e, column]
-            fading = 1 + age(entries[e, partners + LAST], newest) / half_life
-            found[j] = weight * np.sqrt(numbers[e, partners + COUNT]) / (fading * share)
+            halvings = min(age(entries[e, partners + LAST], newest) / half_life, 40.0)
+            fading = 1 / (1 + halvings) if fades_slowly else np.exp2(-halvings)
+            found[j] = weight * np.sqrt(numbers[e, partners + COUNT]) * fading / share
     return kept, indices, found
 
 
@@ -126,9 +130,9 @@ def number_rows(
 
 
 @kernel
-def start_rows(own: np.ndarray, rows: np.ndarray, rank: int, scale: float, key: int) -> None:
+def start_rows(own: np.ndarray, rows: np.ndarray, rank: int, mean: float, key: int) -> None:
     """Give random entries to those of the first len(rows) that are zero."""
     for i, row in enumerate(rows):
         if own[i, 0] == 0 and not own[i].any():
             for r in range(rank):
-                own[i, r] = scale * (uniform(mix(key, row), r) - 0.5)
+                own[i, r] = mean + _START_SPREAD * (uniform(mix(key, row), r) - 0.5)

@@ -1,11 +1,10 @@
 """Learning the blends, by predicting a sample of a window before it is learnt."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from tensortide.core.positions import in_ranges
 from tensortide.ranking.features import (
+    BROAD_TASTE,
     CONTEXT,
     CONTEXT_FEATURES,
     ITEM_FEATURES,
@@ -18,10 +17,10 @@ from tensortide.ranking.features import (
     sum_by_owner,
 )
 from tensortide.ranking.softmax import Choices, updated
+from tensortide.solvers.implicit.history import Grouped
 from tensortide.state import State
 from tensortide.state.history import LENGTH, Histories, entry_places, merge_entries
 from tensortide.state.schema.ranking import BLEND, CONTEXTS, side_keys
-from tensortide.tensor.entries import Block
 
 _RIVALS = 128
 _UNIFORM_SHARE = 0.25
@@ -32,25 +31,14 @@ _USER_COST = 100
 _LATEST_CELLS, _SAMPLED_CELLS = 2048, 1024
 _CELLS_IN_MEAN, _CELLS_IN_CONTEXT = 20_000, 2000
 _KNOWN_AS_NEWCOMER = 0.1
+_STRESSED = (NEW, REPEAT, NEWCOMER)
 _ABSENT = np.float32(-1e4)
-
-
-class Cells(NamedTuple):
-    """A window's entries, by user."""
-
-    block: Block
-    rows: tuple[np.ndarray, ...]
-    """The rows of each mode's slices."""
-    mode: int
-
-    def rows_of(self, mode: int, entries: np.ndarray | slice) -> np.ndarray:
-        return self.rows[mode][self.block.indices[entries, mode - (mode > self.mode)]]
 
 
 class Lesson:
     """One update of the blends that rank one mode given another."""
 
-    def __init__(self, state: State, features: Features, cells: Cells, seed: list[int]) -> None:
+    def __init__(self, state: State, features: Features, cells: Grouped, seed: list[int]) -> None:
         self._state, self._features, self._cells = state, features, cells
         self._modes = user_mode, item_mode = features.user_mode, features.item_mode
         self._user_keys, self._item_keys = side_keys(*self._modes), side_keys(item_mode, user_mode)
@@ -151,6 +139,7 @@ class Lesson:
             )
 
         tastes = sum_by_owner(past.bounds, features.of_tastes(past), to_own, np.arange(len(to_own)))
+        tastes = np.vstack([tastes, np.tensordot(BROAD_TASTE, tastes, 1) @ features.bands])
         options = np.empty((ITEM_FEATURES + len(tastes), *offsets.shape), np.float32)
         options[:ITEM_FEATURES, :, : len(rivals)] = of_rivals[:, None]
         options[:ITEM_FEATURES, :, len(rivals) :] = of_taken.reshape(ITEM_FEATURES, count, -1)
@@ -228,6 +217,9 @@ class Lesson:
     def _update(self, part: int, choices: Choices) -> None:
         key = BLEND.at(mode=self._modes[1], other=self._modes[0], part=part)
         prior = prior_weights(part, len(choices.features))
+        if part in _STRESSED:
+            weights = self._features.weights(part, len(prior))
+            choices = choices.stressing_the_best(weights, offsets_count=part != REPEAT)
         key.set(self._state, updated(key.find(self._state), prior, choices))
 
     def _note_items(self) -> None:

@@ -11,6 +11,7 @@ from that and from the pair's own past.
 """
 
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -25,11 +26,14 @@ KINDS_TOLD_APART = 31
 NEW, REPEAT, NEWCOMER, CONTEXT = range(4)
 """The blends. That of context mode n is number CONTEXT + n."""
 
-ITEM_FEATURES, TASTE_FEATURES, CONTEXT_FEATURES = 10, 8, 3
+_BAND_EDGES = (0, 1, 5, 14)
+ITEM_FEATURES, WEIGHINGS, CONTEXT_FEATURES = 10, 8, 3
+TASTE_FEATURES = WEIGHINGS + len(_BAND_EDGES) - 1
+BROAD_TASTE = np.array([1, 1, 0, 0, 1, 0, 0, 0], np.float32)
+"""The sum of weighings whose part in each of `Features.bands` is a further feature."""
 
 _WEIGHED_KINDS = 4
 _FEW = 0.3
-_WHITENING = 0.0
 _LEAST_SQUARE = 0.02
 _CONTEXT_SHRINKAGE = 30
 _PRIOR_WEIGHTS = {
@@ -48,6 +52,8 @@ class Features:
         self._keys, progress = side_keys(item_mode, user_mode), PROGRESS.get(state)
         self._activity = self._keys.activity.get(state)
         self.newest, self.items = progress.newest, self._activity.size
+        self._gram = self._keys.gram.get(state)
+        self._short = float(_LEAST_SQUARE * self._gram.trace() / self.items + 1e-12)
         count, total, squares = progress.value_sums
         self.mean_value = total / max(count, 1)
         self._value_scale = (max(squares / max(count, 1) - self.mean_value**2, 0) + 1e-4) ** -0.5
@@ -82,9 +88,18 @@ class Features:
 
     def directions(self, rows: np.ndarray) -> np.ndarray:
         """(rows, rank), of length 1 at most."""
-        vectors = self._keys.vectors.get(self._state).read(rows) @ self._whitening
-        vectors *= ((np.einsum("ij,ij->i", vectors, vectors) + _LEAST_SQUARE) ** -0.5)[:, None]
+        vectors = self._keys.vectors.get(self._state).read(rows)
+        vectors *= ((np.einsum("ij,ij->i", vectors, vectors) + self._short) ** -0.5)[:, None]
         return vectors
+
+    @cached_property
+    def bands(self) -> np.ndarray:
+        """(bands, rank, rank): projections on the strongest component, the next few, and so on.
+
+        How many components are more than noise differs among streams, so each band has a weight.
+        """
+        axes = np.linalg.eigh(self._gram)[1][:, ::-1].astype(np.float32)
+        return np.stack([axes[:, a:b] @ axes[:, a:b].T for a, b in pairwise(_BAND_EDGES)])
 
     def of_tastes(self, past: Histories) -> np.ndarray:
         """(features, entries): ways to weigh a user's items, from all alike to the latest alone."""
@@ -159,14 +174,6 @@ class Features:
         standard = np.clip((values - self.mean_value) * self._value_scale, -3, 3)
         # A migrated entry has no value.
         return np.where(np.isnan(standard), 0, standard)
-
-    @cached_property
-    def _whitening(self) -> np.ndarray:
-        """Gives every component the same say, or popularity would be most of each direction."""
-        values, vectors = np.linalg.eigh(self._keys.gram.get(self._state))
-        scales = (values + 1e-2 * values.mean() + 1e-12) ** -_WHITENING
-        scales /= np.sqrt((values * scales**2).sum() / self.items + 1e-30)
-        return ((vectors * scales) @ vectors.T).astype(np.float32)
 
 
 def prior_weights(part: int, count: int) -> np.ndarray:

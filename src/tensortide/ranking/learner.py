@@ -7,14 +7,13 @@ import numpy as np
 from tensortide.backends.batch import Batch
 from tensortide.backends.blocks import BlockSolver, solve_block
 from tensortide.kernels.row_histories import add_activity
-from tensortide.ranking.blending import Cells, Lesson
+from tensortide.ranking.blending import Lesson
 from tensortide.ranking.features import HALF_LIVES, RANK, Features, kind_bits, scaled_values
-from tensortide.solvers.implicit.history import HistoryWriter, Lists
-from tensortide.solvers.implicit.sweeps import RIDGE, Schedule, Sweeps
+from tensortide.solvers.implicit.history import Grouped, HistoryWriter, Lists
+from tensortide.solvers.implicit.sweeps import Schedule, Sweeps
 from tensortide.state import State
-from tensortide.state.history import LAST, make_entries
+from tensortide.state.history import LAST
 from tensortide.state.schema.ranking import PROGRESS, Progress, side_keys
-from tensortide.tensor.entries import group_by_slice
 
 # Work is counted in entries of histories. Each is a fixed amount for a window and one for a cell.
 _SOLVING_WORK = (100_000, 8)
@@ -48,7 +47,7 @@ class RankingLearner:
             return
         state, rows, entries = self._state, batch.rows, batch.fetch()
         entries = entries._replace(values=scaled_values(entries.values).astype(np.float32))
-        cells = {mode: Cells(group_by_slice(entries, mode), rows, mode) for mode in self._modes}
+        cells = {mode: Grouped.of(entries, mode) for mode in self._modes}
         sizes = {mode: int(rows[mode][-1]) + 1 for mode in self._modes}
         for (mode, _), history in self._histories.items():
             sizes[mode] = max(sizes[mode], history.slots.size)
@@ -76,13 +75,13 @@ class RankingLearner:
                 self._record(cells[n], cells[m], sizes[n], positions, progress.newest)
                 for n, m in ((a, b), (b, a))
             ]
-            schedule = Schedule(progress.newest, half_life, share * work)
+            schedule = Schedule(progress.newest, half_life, True, sums[0], share * work)
             self._factorise(
                 (a, b), new, [sizes[a], sizes[b]], schedule, batch.block_solver or solve_block
             )
 
     def _blend(
-        self, users: Cells, item_mode: int, is_coming: np.ndarray, share: float, position: int
+        self, users: Grouped, item_mode: int, is_coming: np.ndarray, share: float, position: int
     ) -> None:
         """Small windows save up for a lesson, which has a fixed cost too."""
         state, key = self._state, side_keys(item_mode, users.mode).credit
@@ -95,25 +94,18 @@ class RankingLearner:
         key.set(state, credit)
 
     def _record(
-        self, own: Cells, other: Cells, size: int, positions: np.ndarray, newest: int
+        self, own: Grouped, other: Grouped, size: int, positions: np.ndarray, newest: int
     ) -> Lists:
         """Count the cells of one side, and return the entries for its histories."""
-        block, every = own.block, slice(None)
         further = [n for n in self._modes if n not in (own.mode, other.mode)]
-        entries = make_entries(
-            [own.rows_of(other.mode, every)],
-            positions[block.indices[:, -1]],
-            block.values,
-            [kind_bits(own.rows_of(mode, every)) for mode in further],
-        )
-        new = Lists(own.rows[own.mode], block.starts.astype(int), block.stops.astype(int), entries)
+        new = own.lists([other.mode], positions, [kind_bits(own.rows_of(n)) for n in further])
         # A user who takes a hundred items at once says less about each.
         weights = (other.block.stops - other.block.starts) ** -_DAMPING
-        weights = weights[block.indices[:, other.mode - (other.mode > own.mode)]]
+        weights = weights.take(own.slices_of(other.mode))
         activity = side_keys(own.mode, other.mode).activity.get(self._state)
         activity.grow(size)
         add_activity(
-            activity.data, *new[:3], entries[:, 1 + LAST].copy(), weights, HALF_LIVES, newest
+            activity.data, *new[:3], new.entries[:, 1 + LAST].copy(), weights, HALF_LIVES, newest
         )
         activity.mark(new.rows)
         return new
@@ -139,7 +131,7 @@ class RankingLearner:
         )
         sweeps.start(RANK, self._seed)
         for _ in range(_FIRST_SWEEPS if is_first else _SWEEPS):
-            sweeps.sweep(RIDGE, solve)
+            sweeps.sweep(solve)
         sweeps.add_to_histories()
         for side, key in enumerate(keys):
             tables[side].write(*sweeps.solved(side))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensortide.ranking.features import (
+    BROAD_TASTE,
     CONTEXT,
     CONTEXT_FEATURES,
     ITEM_FEATURES,
@@ -16,6 +17,7 @@ from tensortide.ranking.features import (
     RANK,
     REPEAT,
     TASTE_FEATURES,
+    WEIGHINGS,
     Features,
     sum_by_owner,
 )
@@ -37,7 +39,9 @@ class Scorer:
     def __init__(self, features: Features) -> None:
         self.features, count = features, features.items
         weights = features.weights(NEW, ITEM_FEATURES + TASTE_FEATURES)
-        self._taste_weights = weights[ITEM_FEATURES:]
+        of_weighings, of_bands = np.split(weights[ITEM_FEATURES:], [WEIGHINGS])
+        self._taste_weights = np.stack([of_weighings, BROAD_TASTE])
+        self._bands = np.tensordot(of_bands, features.bands, 1)
         of_items = np.stack([weights[:ITEM_FEATURES], features.weights(NEWCOMER, ITEM_FEATURES)])
         self.priors = np.empty((2, count), np.float32)
         """For users with a history, and for those without."""
@@ -56,7 +60,8 @@ class Scorer:
         `contexts` has, by mode, a row for each owner or -1.
         """
         weights = self._taste_weights @ self.features.of_tastes(past)
-        tastes = own = sum_by_owner(past.bounds, weights[None], self.directions, past.partners)[0]
+        plain, broad = sum_by_owner(past.bounds, weights, self.directions, past.partners)
+        tastes = own = plain + broad @ self._bands
         for mode, rows in contexts.items():
             weight = self.features.weights(CONTEXT + mode, CONTEXT_FEATURES)[0]
             tastes = tastes + weight * self.features.context_tastes(mode, rows)

@@ -12,6 +12,9 @@ _PULL_TO_PRIOR = 0.5
 _MOST_STEPS, _MOST_HALVINGS = 4, 8
 # Per choice. Below this gain the loss is close to its quadratic, and one step is enough.
 _SMALL_GAIN = 0.25
+_STRESSED_SHARE = 0.2
+_LEAST_STRESS = 5.0
+_STRESS_GAIN = 2.0
 
 
 class Choices(NamedTuple):
@@ -36,6 +39,23 @@ class Choices(NamedTuple):
         shares = np.exp(np.maximum(scores - highest.repeat(sizes), -30))
         totals = np.add.reduceat(shares, self.bounds[:-1])
         return scores, shares / totals.repeat(sizes), highest + np.log(totals)
+
+    def stressing_the_best(self, weights: np.ndarray, offsets_count: bool) -> "Choices":
+        """The same lesson, but mostly about the options that these weights put near the top.
+
+        An option counts, whether chosen or not, in proportion to its probability, up to a cap.
+        `offsets_count` says that an offset is the log of how many like options one stands for.
+        """
+        if not len(taken := self.chosen.nonzero()[0]):
+            return self
+        scores, _, normalisers = self.probabilities(weights)
+        logs = scores - normalisers.repeat(np.diff(self.bounds)) - offsets_count * self.offsets
+        ranked = taken[logs[taken].argsort()]
+        below = self.chosen[ranked].cumsum()
+        cap = logs[ranked[below.searchsorted((1 - _STRESSED_SHARE) * below[-1])]]
+        stress = np.clip(logs - cap, -_LEAST_STRESS, 0)
+        chosen = self.chosen * np.exp(stress)
+        return self._replace(offsets=self.offsets + stress, chosen=chosen * _STRESS_GAIN)
 
 
 def updated(blend: np.ndarray | None, prior: np.ndarray, choices: Choices) -> np.ndarray:

@@ -46,6 +46,13 @@ def _dtd(settings: Settings, state: State) -> Solver:
     return Dtd(settings, state)
 
 
+@_register("implicit", lambda s: s.solver == "implicit", Settings(solver="implicit"))
+def _implicit(settings: Settings, state: State) -> Solver:
+    from tensortide.solvers.implicit.solver import Implicit
+
+    return Implicit(settings, state)
+
+
 @_register("every-cell", lambda s: s.needs_every_cell, Settings(loss="gamma"))
 def _every_cell(settings: Settings, state: State) -> Solver:
     from tensortide.solvers.every_cell import EveryCellGuard

@@ -81,3 +81,10 @@ def _print(evaluation: "Evaluation") -> None:
     )
     if evaluation.unscored_entries:
         typer.echo(f"{evaluation.unscored_entries:,} more had a new id and are not scored.")
+    if found := evaluation.rankings:
+        typer.echo()
+        print_table(
+            [found.ranked, "", "cases", "NDCG", "recall", "coverage"],
+            (msgspec.structs.astuple(row) for row in found.results),
+            f"The top {found.k} for each {found.given}; more is better",
+        )

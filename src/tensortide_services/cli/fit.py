@@ -30,7 +30,7 @@ def fit(
             "Default: gaussian with --value, poisson without."
         ),
     ] = None,
-    solver: Annotated[str | None, _model("auto, dtd or online-gcp. Default: auto.")] = None,
+    solver: Annotated[str | None, _model("auto (default), implicit, dtd or online-gcp.")] = None,
     half_life: Annotated[float | None, _model("Windows until old data counts half.")] = None,
     forgetting: Annotated[float | None, _model("DTD's weight of the past. Default: 0.8.")] = None,
     max_iters: Annotated[int | None, _model("The most sweeps over one window.")] = None,

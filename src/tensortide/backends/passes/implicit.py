@@ -21,6 +21,5 @@ class ImplicitUpdate:
     def finish(
         self, slices: np.ndarray, sums: np.ndarray, own: np.ndarray, prior: np.ndarray
     ) -> np.ndarray:
-        """The summary is the sum of the rows' inner products with their right-hand sides."""
         implicit.solve_rows(self.gram, slices, sums, own)
-        return np.array([np.vdot(own[slices], sums[:, -len(self.gram) :])])
+        return np.zeros(1)

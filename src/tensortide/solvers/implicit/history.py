@@ -7,8 +7,9 @@ import numpy as np
 from tensortide.core.positions import in_ranges
 from tensortide.kernels import row_histories
 from tensortide.state import State
-from tensortide.state.history import CAPACITY, KINDS, LENGTH, MERGED, SIZES
+from tensortide.state.history import CAPACITY, KINDS, LENGTH, MERGED, SIZES, make_entries
 from tensortide.state.keys import ArrayKey, TableKey
+from tensortide.tensor.entries import Block, Entries, group_by_slice
 
 
 class Lists(NamedTuple):
@@ -21,6 +22,32 @@ class Lists(NamedTuple):
 
     def pick(self, chosen: np.ndarray) -> "Lists":
         return Lists(self.rows[chosen], self.starts[chosen], self.stops[chosen], self.entries)
+
+
+class Grouped(NamedTuple):
+    """A batch's entries, by the slices of one mode."""
+
+    block: Block
+    rows: tuple[np.ndarray, ...]
+    """The rows of each mode's slices."""
+    mode: int
+
+    @classmethod
+    def of(cls, entries: Entries, mode: int) -> "Grouped":
+        return cls(group_by_slice(entries, mode), entries.rows, mode)
+
+    def slices_of(self, mode: int) -> np.ndarray:
+        return self.block.indices[:, mode - (mode > self.mode)]
+
+    def rows_of(self, mode: int, entries: np.ndarray | slice = slice(None)) -> np.ndarray:
+        return self.rows[mode].take(self.slices_of(mode)[entries])
+
+    def lists(self, partners: list[int], positions: np.ndarray, kinds: list[np.ndarray]) -> Lists:
+        """As entries of histories. `positions` has that of each time slice."""
+        _, starts, stops, indices, values = self.block
+        rows = [self.rows_of(mode) for mode in partners]
+        entries = make_entries(rows, positions.take(indices[:, -1]), values, kinds)
+        return Lists(self.rows[self.mode], starts.astype(np.int64), stops.astype(np.int64), entries)
 
 
 class HistoryWriter:

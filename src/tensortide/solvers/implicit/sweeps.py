@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensortide.backends.blocks import BlockSolver, solve_block
+from tensortide.backends.blocks import BlockSolver
 from tensortide.backends.passes.implicit import ImplicitUpdate
 from tensortide.kernels import dense, implicit
 from tensortide.solvers.implicit.history import HistoryWriter, Lists
@@ -17,10 +17,9 @@ from tensortide.state.history import LENGTH, MERGED
 from tensortide.tensor.entries import Block
 
 CONFIDENCE = 15.0
-RIDGE = 60.0
+_RIDGE = 60.0
 _NEW_SHARE = 1 / 8
 _ENTRIES_PER_ROW = 256
-_START_SCALE = 0.3
 # Solving a row costs as much as summing over this many entries.
 _ROW_COST = 100
 
@@ -28,7 +27,11 @@ _ROW_COST = 100
 class Schedule(NamedTuple):
     newest: int
     half_life: float
-    """The age at which an entry's confidence is halved. At three times that, it is a quarter."""
+    """The age at which an entry's confidence is halved."""
+    fades_slowly: bool
+    """Whether it then takes three half-lives to fall to a quarter, and seven to an eighth."""
+    cells: float
+    """How many the stream has had."""
     work: float
     """What the solves of one mode may cost in a sweep, in entries."""
 
@@ -49,6 +52,8 @@ class Sweeps:
         grams: Sequence[np.ndarray],
     ) -> None:
         self._histories, self._sizes, self._newest = histories, sizes, schedule.newest
+        # The whole ridge would leave nothing of a small stream.
+        self._ridge = min(_RIDGE, (schedule.cells + 1) ** 0.5 / 2)
         self._rest: list[Lists] = []
         self._merged: list[Lists] = []
         self._blocks: list[Block] = []
@@ -69,15 +74,16 @@ class Sweeps:
         """Give random values to the new rows of all modes but the first, which is solved first."""
         for mode in range(1, len(self.rows)):
             rows, values = self.solved(mode)
-            implicit.start_rows(values, rows, rank, _START_SCALE, seed ^ mode)
+            # A product of three or more small rows would shrink to zero, and stay there.
+            implicit.start_rows(values, rows, rank, float(mode > 1), seed ^ mode)
             self.grams[mode] = self._fixed[mode] + self._own_gram(mode)
 
-    def sweep(self, ridge: float, run: BlockSolver = solve_block) -> None:
+    def sweep(self, run: BlockSolver) -> None:
         for mode, block in enumerate(self._blocks):
             if len(block.slices):
                 others = [n for n in range(len(self.rows)) if n != mode]
                 gram = np.multiply.reduce([self.grams[n] for n in others])
-                gram.flat[:: len(gram) + 1] += ridge
+                gram.flat[:: len(gram) + 1] += self._ridge
                 run(
                     ImplicitUpdate(gram),
                     block,
@@ -109,6 +115,7 @@ class Sweeps:
             schedule.newest,
             CONFIDENCE,
             schedule.half_life,
+            schedule.fades_slowly,
         )
         slices = np.arange(len(merged.rows))
         self._rest.append(new.pick(~is_due))

@@ -1,0 +1,135 @@
+"""The solver "implicit": the ids' rows from their histories, and each time row from its step."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from tensortide.backends.batch import Batch
+from tensortide.backends.interface import Backend
+from tensortide.backends.passes import ImplicitUpdate
+from tensortide.core.settings import Settings
+from tensortide.errors import InputError
+from tensortide.kernels.implicit import solve_rows
+from tensortide.kernels.threads import spans
+from tensortide.solvers.ages import Ages
+from tensortide.solvers.implicit.history import Grouped, HistoryWriter
+from tensortide.solvers.implicit.sweeps import CONFIDENCE, Schedule, Sweeps
+from tensortide.solvers.interface import Progress
+from tensortide.solvers.lazy_factor import LazyFactor
+from tensortide.state import State
+from tensortide.state.history import COUNT, VALUE
+from tensortide.state.schema.implicit import CELLS, ENTRIES, FREE, GRAM, SLOTS
+from tensortide.state.schema.model import BATCHES, ORDER
+from tensortide.tensor.entries import Block, Entries, gather_entries
+from tensortide.tensor.entry_functions import entry_function
+
+_SWEEPS, _FIRST_SWEEPS = 2, 10
+# Each slice's sums are a matrix, so a pass takes only so many of their elements at once.
+_SUMS_AT_ONCE = 2**21
+_TIME_RIDGE = 1e-3
+
+
+class Implicit:
+    def __init__(self, settings: Settings, state: State) -> None:
+        self.settings, self.state, order = settings, state, ORDER.get(state)
+        if order < 3:
+            raise InputError('solver "implicit" needs two or more modes besides time')
+        self._factors = [LazyFactor(state, n, settings.rank, settings.dtype) for n in range(order)]
+        self._ages, self._histories = Ages(state, settings.half_life), []
+        for mode in range(order - 1):
+            keys = SLOTS.at(mode=mode), ENTRIES.at(mode=mode), FREE.at(mode=mode)
+            # A model that starts over still has the parts of its earlier life.
+            if not BATCHES.get(state):
+                for key in keys:
+                    key.remove(state)
+                GRAM.at(mode=mode).set(state, np.zeros((self._factors[0].width,) * 2))
+                CELLS.set(state, 0)
+            self._histories.append(HistoryWriter(state, keys, order - 2))
+
+    def fit(self, entries: Batch, shape: tuple[int, ...], backend: Backend) -> Progress:
+        settings, state, rank = self.settings, self.state, self.settings.rank
+        local, cells = entries.fetch(), CELLS.get(state) + entries.nnz
+        sweeps = self._prepare(local, shape, cells)
+        sweeps.start(rank, settings.seed)
+        for _ in range(settings.max_iters or (_SWEEPS if BATCHES.get(state) else _FIRST_SWEEPS)):
+            sweeps.sweep(partial(_run_on, backend))
+        steps, explained = self._fit_steps(entries, sweeps, backend)
+
+        sweeps.add_to_histories()
+        changes = [*map(sweeps.solved, range(len(self._histories))), (entries.rows[-1], steps)]
+        for factor, size, change in zip(self._factors, shape, changes, strict=True):
+            factor.advance(size, np.eye(factor.width), *change, np.ones(factor.width))
+        for mode, gram in enumerate(sweeps.grams):
+            GRAM.at(mode=mode).set(state, gram)
+        CELLS.set(state, cells)
+        empty_loss = float(_confidences(local).sum(dtype=np.float64))
+        loss = max(empty_loss - explained, 0.0)
+        return Progress([loss], 1 - math.sqrt(loss / empty_loss) if empty_loss else 1.0)
+
+    def retire(self, first: int) -> None:
+        self._factors[-1].drop_before(first)
+
+    def _prepare(self, entries: Entries, shape: tuple[int, ...], cells: int) -> Sweeps:
+        modes, positions = range(len(self._histories)), self._ages.positions(entries.rows[-1])
+        new = [
+            Grouped.of(entries, n).lists([m for m in modes if m != n], positions, []) for n in modes
+        ]
+        for lists in new:
+            numbers = lists.entries.view(np.float32)[:, len(modes) - 1 :]
+            numbers[:, COUNT] = np.maximum(numbers[:, VALUE], 0)
+        half_life = float(self.settings.half_life or math.inf)
+        schedule = Schedule(self._ages.now(shape[-1]), half_life, False, cells, math.inf)
+        grams = [GRAM.at(mode=mode).get(self.state) for mode in modes]
+        return Sweeps(
+            self._histories,
+            new,
+            shape,
+            schedule,
+            lambda n, rows: self._factors[n].read(rows),
+            grams,
+        )
+
+    def _fit_steps(
+        self, entries: Batch, sweeps: Sweeps, backend: Backend
+    ) -> tuple[np.ndarray, float]:
+        """The batch's time rows, and by how much they lower its loss from that of zeros."""
+        time, gram = len(self._histories), np.multiply.reduce(sweeps.grams)
+        gram.flat[:: len(gram) + 1] += _TIME_RIDGE * gram.trace() / self.settings.rank + 1e-12
+        workspace = entries.revalued(_confidences).open(backend)
+        for mode, touched in enumerate(entries.rows):
+            rows = self._factors[mode].read(touched)
+            if mode < time:
+                solved, values = sweeps.solved(mode)
+                rows[touched.searchsorted(solved)] = values
+            workspace.set_rows(mode, rows)
+        sums, steps = workspace.sums(time, ImplicitUpdate(gram)), rows.copy()
+        targets = sums[:, -len(gram) :].copy()
+        # A step's earlier entries are gone, so late ones move it from where those left it.
+        sums[:, -len(gram) :] += steps @ gram
+        solve_rows(gram, np.arange(len(steps)), sums, steps)
+        return steps, float(np.vdot(targets, steps))
+
+
+@entry_function
+def _confidences(entries: Entries) -> np.ndarray:
+    return CONFIDENCE * np.sqrt(np.maximum(entries.values, 0))
+
+
+def _run_on(
+    backend: Backend,
+    update: ImplicitUpdate,
+    block: Block,
+    others: tuple[np.ndarray, ...],
+    own: np.ndarray,
+) -> None:
+    for piece in spans(len(block.slices), max(1, _SUMS_AT_ONCE // update.gram.size)):
+        starts, stops = block.starts[piece], block.stops[piece]
+        held = slice(starts[0], stops[-1])
+        coords = np.column_stack([block.slices[piece].repeat(stops - starts), block.indices[held]])
+        entries = gather_entries(coords, block.values[held], "sum", own.dtype)
+        workspace = backend.open(entries)
+        for mode, (factor, rows) in enumerate(zip((own, *others), entries.rows, strict=True)):
+            workspace.set_rows(mode, factor.take(rows, axis=0))
+        workspace.update(0, update)
+        own[piece] = workspace.rows(0)

@@ -106,3 +106,18 @@ def test_bad_requests_name_their_cause(evaluate, steps, options, message):
 def test_counts_of_ids_that_never_return_are_refused(evaluate):
     with pytest.raises(InputError, match="new id"):
         evaluate([[0, 0, 0], [1, 1, 1]], [1, 1])
+
+
+def test_rankings_are_scored_beside_popularity_and_own_counts(evaluate):
+    groups, rng = np.arange(60) % 3, np.random.default_rng(0)
+    coords = np.argwhere(rng.random((60, 60, 12)) < 0.1 * (groups[:, None] == groups)[..., None])
+    found = evaluate(coords, np.ones(len(coords)), "--rank", "3,4", "--json")["rankings"]
+    assert (found["given"], found["ranked"], found["k"]) == ("user", "item", 10)
+    results = {(row["among"], row["name"]): row for row in found["results"]}
+    assert results["all", "top"]["cases"] == len({(u, t) for u, _, t in coords.tolist() if t >= 6})
+    # A user has 20 items, all equally likely, so a list can expect to hold half of their next.
+    for name, recall in ("top", 1 / 2), ("own counts", 1 / 2), ("popularity", 1 / 6):
+        assert results["all", name]["recall"] == pytest.approx(recall, abs=0.07)
+    assert results["new", "top"]["ndcg"] > 2 * results["new", "popularity"]["ndcg"]
+    assert results["all", "top"]["coverage"] > results["all", "popularity"]["coverage"]
+    assert "own counts" in evaluate(coords, np.ones(len(coords)), "--rank", "3")

@@ -81,7 +81,8 @@ def evaluate(
     _, values, weights = map(np.concatenate, zip(*questions.values(), strict=True))
     kind = kind_of(values, missing, [config.settings.loss for config in configs])
 
-    models, judge = [], RankingJudge(shared, windows, sorted(questions))
+    models: list[Result] = []
+    judge = RankingJudge(shared, windows, sorted(questions))
     for config in configs:
         rank, loss = config.settings.rank, config.settings.loss
         # Rankings do not depend on the rank or the loss, so only the first model learns them.

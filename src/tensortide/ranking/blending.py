@@ -31,7 +31,6 @@ _USER_COST = 100
 _LATEST_CELLS, _SAMPLED_CELLS = 2048, 1024
 _CELLS_IN_MEAN, _CELLS_IN_CONTEXT = 20_000, 2000
 _KNOWN_AS_NEWCOMER = 0.1
-_STRESSED = (NEW, REPEAT, NEWCOMER)
 _ABSENT = np.float32(-1e4)
 
 
@@ -217,9 +216,9 @@ class Lesson:
     def _update(self, part: int, choices: Choices) -> None:
         key = BLEND.at(mode=self._modes[1], other=self._modes[0], part=part)
         prior = prior_weights(part, len(choices.features))
-        if part in _STRESSED:
+        if part in (NEW, NEWCOMER):
             weights = self._features.weights(part, len(prior))
-            choices = choices.stressing_the_best(weights, offsets_count=part != REPEAT)
+            choices = choices.stressing_the_best(weights)
         key.set(self._state, updated(key.find(self._state), prior, choices))
 
     def _note_items(self) -> None:

@@ -18,7 +18,9 @@ from tensortide.state.schema.ranking import PROGRESS, Progress, side_keys
 # Work is counted in entries of histories. Each is a fixed amount for a window and one for a cell.
 _SOLVING_WORK = (100_000, 8)
 _BLENDING_WORK = (1500, 3)
-_LEAST_LESSON, _MOST_LESSON = 8000, 100_000
+_LEAST_LESSON = 8000
+# A young stream has the most to learn, so it starts with this much. None saves up more.
+_FIRST_CREDIT = 200_000
 _BACKWARD_SHARE = 0.15
 _SWEEPS, _FIRST_SWEEPS = 1, 4
 _HALF_LIFE_SHARE = 0.15
@@ -85,12 +87,13 @@ class RankingLearner:
     ) -> None:
         """Small windows save up for a lesson, which has a fixed cost too."""
         state, key = self._state, side_keys(item_mode, users.mode).credit
-        earned = share * (_BLENDING_WORK[0] + _BLENDING_WORK[1] * len(users.block.values))
-        credit = min(key.get(state, _LEAST_LESSON) + int(earned), _MOST_LESSON)
+        earned = int(share * (_BLENDING_WORK[0] + _BLENDING_WORK[1] * len(users.block.values)))
+        credit = min(key.get(state, int(share * _FIRST_CREDIT)) + earned, _FIRST_CREDIT)
         if credit >= _LEAST_LESSON:
             features = Features(state, users.mode, item_mode, self._modes)
             lesson = Lesson(state, features, users, [self._seed, position % 2**64])
-            credit -= max(lesson.learn(is_coming, credit), _LEAST_LESSON)
+            work = min(max(earned, _LEAST_LESSON), credit)
+            credit -= max(lesson.learn(is_coming, work), _LEAST_LESSON)
         key.set(state, credit)
 
     def _record(

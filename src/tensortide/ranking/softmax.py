@@ -40,16 +40,16 @@ class Choices(NamedTuple):
         totals = np.add.reduceat(shares, self.bounds[:-1])
         return scores, shares / totals.repeat(sizes), highest + np.log(totals)
 
-    def stressing_the_best(self, weights: np.ndarray, offsets_count: bool) -> "Choices":
+    def stressing_the_best(self, weights: np.ndarray) -> "Choices":
         """The same lesson, but mostly about the options that these weights put near the top.
 
         An option counts, whether chosen or not, in proportion to its probability, up to a cap.
-        `offsets_count` says that an offset is the log of how many like options one stands for.
+        An offset must be the log of how many like options one stands for.
         """
         if not len(taken := self.chosen.nonzero()[0]):
             return self
         scores, _, normalisers = self.probabilities(weights)
-        logs = scores - normalisers.repeat(np.diff(self.bounds)) - offsets_count * self.offsets
+        logs = scores - normalisers.repeat(np.diff(self.bounds)) - self.offsets
         ranked = taken[logs[taken].argsort()]
         below = self.chosen[ranked].cumsum()
         cap = logs[ranked[below.searchsorted((1 - _STRESSED_SHARE) * below[-1])]]

@@ -1,6 +1,6 @@
 """Real streams of users and items, and the cases on which their rankings are scored."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,7 +8,9 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_matrix
 
-K, ITEMS, USERS_PER_WINDOW = 10, 3000, 400
+from tensortide.evaluation.rankings import ndcg
+
+ITEMS, USERS_PER_WINDOW = 3000, 400
 TESTED_WINDOWS, TUNING_WINDOWS, FEWEST_USERS = 10, 3, 20
 DEVELOPMENT = ("online-retail", "movietweetings", "tmall", "amazon-grocery")
 HELD_OUT = ("complete-journey", "movielens-100k", "lastfm-tags", "college-messages")
@@ -65,12 +67,9 @@ class Interactions:
         return found
 
 
-def ndcg(lists: list[np.ndarray], cases: Cases) -> list[float]:
-    gains = 1 / np.log2(np.arange(K) + 2)
-    return [
-        float(gains[: len(best)] @ np.isin(best, wanted) / gains[: len(wanted)].sum())
-        for best, wanted in zip(lists, cases.wanted, strict=True)
-    ]
+def gains(lists: Iterable[np.ndarray], cases: Cases) -> list[float]:
+    """Each case's NDCG."""
+    return [ndcg(best, wanted) for best, wanted in zip(lists, cases.wanted, strict=True)]
 
 
 def _read(folders: list[Path], name: str) -> pl.DataFrame:

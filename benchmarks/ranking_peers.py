@@ -9,11 +9,12 @@ import numpy as np
 from scipy.linalg import inv
 from scipy.sparse import csr_matrix
 
-from benchmarks.interactions import TASKS, Interactions, K, ndcg
+from benchmarks.interactions import TASKS, Interactions, gains
+from tensortide.evaluation.rankings import K
 
 Setting = tuple[str, tuple[float, ...]]
 """A peer's name, and values for its settings."""
-Scorer = Callable[[np.ndarray], np.ndarray]
+Recommender = Callable[[np.ndarray], np.ndarray]
 """From users, the score of every item."""
 
 POPULARITY = "recent popularity"
@@ -39,7 +40,7 @@ def peer_scores(data: Interactions) -> dict[str, dict[str, float]]:
 def _scores(
     data: Interactions, steps: list[int], only: set[Setting] | None
 ) -> dict[str, dict[Setting, float]]:
-    gains: dict[str, dict[Setting, list[float]]] = defaultdict(lambda: defaultdict(list))
+    found: dict[str, dict[Setting, list[float]]] = defaultdict(lambda: defaultdict(list))
     for step in steps:
         seen, cases = data.counts(step), data.cases(step)
         for setting, scorer in _scorers(data, step, lambda s: only is None or s in only):
@@ -48,8 +49,8 @@ def _scores(
                     scores = np.array(scorer(users))
                     if task == "new items":
                         scores[seen[users].nonzero()] = -np.inf
-                    gains[task][setting] += ndcg(list(_best(scores)), cases[task])
-    return {task: {s: float(np.mean(g)) for s, g in by.items()} for task, by in gains.items()}
+                    found[task][setting] += gains(_best(scores), cases[task])
+    return {task: {s: float(np.mean(g)) for s, g in by.items()} for task, by in found.items()}
 
 
 def _best(scores: np.ndarray) -> np.ndarray:
@@ -59,7 +60,7 @@ def _best(scores: np.ndarray) -> np.ndarray:
 
 def _scorers(
     data: Interactions, step: int, is_wanted: Callable[[Setting], bool]
-) -> Iterator[tuple[Setting, Scorer]]:
+) -> Iterator[tuple[Setting, Recommender]]:
     """A scorer holds only until the next is asked for."""
     from implicit.als import AlternatingLeastSquares
     from implicit.nearest_neighbours import BM25Recommender, CosineRecommender

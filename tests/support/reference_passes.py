@@ -154,7 +154,8 @@ def implicit_terms(step, slices, x, others, own):
 def implicit_finish(step, sums, own, prior):
     upper, targets = np.split(sums.reshape(len(sums), -1, len(step.gram)), [-1], axis=1)
     systems = step.gram + np.triu(upper) + np.triu(upper, 1).mT
-    return np.linalg.solve(systems, targets.mT)[:, :, 0], np.zeros(1)
+    rows = np.linalg.solve(systems, targets.mT)[:, :, 0]
+    return rows, np.array([np.vdot(rows, targets)])
 
 
 REFERENCES = {

@@ -4,10 +4,10 @@ import numpy as np
 
 from tensortide.query.view import View
 from tensortide.ranking.features import Features
-from tensortide.ranking.scoring import Scorer
+from tensortide.ranking.scoring import ItemScorer
 from tensortide.state.history import Histories, entry_places, merge_entries
 from tensortide.state.schema.events import EVENTS
-from tensortide.state.schema.ranking import BLEND, PROGRESS, SLOTS, VECTORS, side_keys
+from tensortide.state.schema.ranking import BLEND, EXTENT, SLOTS, VECTORS, side_keys
 
 RANKING_PARTS = (SLOTS.part, VECTORS.part, BLEND.part)
 """What the names of all parts that rankings read start with."""
@@ -15,7 +15,7 @@ RANKING_PARTS = (SLOTS.part, VECTORS.part, BLEND.part)
 
 def recorded_modes(view: View) -> list[int]:
     def compute() -> list[int]:
-        return EVENTS.get(view.state).seen_modes if PROGRESS.exists(view.state) else []
+        return EVENTS.get(view.state).seen_modes if EXTENT.exists(view.state) else []
 
     return view.cached("recorded", compute)
 
@@ -43,8 +43,8 @@ class Pair:
         )
 
     @property
-    def scorer(self) -> Scorer:
-        return self.view.cached(("scorer", self._modes), lambda: Scorer(self.features))
+    def scorer(self) -> ItemScorer:
+        return self.view.cached(("scorer", self._modes), lambda: ItemScorer(self.features))
 
     def slots(self, users: np.ndarray) -> np.ndarray:
         """Row -1 has an empty one."""

@@ -17,7 +17,7 @@ import numpy as np
 
 from tensortide.state import State
 from tensortide.state.history import Histories, ages_of, make_entries, merge_entries
-from tensortide.state.schema.ranking import BLEND, CONTEXTS, PROGRESS, side_keys
+from tensortide.state.schema.ranking import BLEND, CONTEXTS, EXTENT, side_keys
 
 RANK = 32
 HALF_LIVES = np.array([0.5, 2, 8, 48, 400, np.inf])
@@ -49,12 +49,12 @@ class Features:
     def __init__(self, state: State, user_mode: int, item_mode: int, recorded: list[int]) -> None:
         self._recorded = recorded
         self._state, self.user_mode, self.item_mode = state, user_mode, item_mode
-        self._keys, progress = side_keys(item_mode, user_mode), PROGRESS.get(state)
+        self._keys, extent = side_keys(item_mode, user_mode), EXTENT.get(state)
         self._activity = self._keys.activity.get(state)
-        self.newest, self.items = progress.newest, self._activity.size
+        self.newest, self.items = extent.newest, self._activity.size
         self._gram = self._keys.gram.get(state)
         self._short = float(_LEAST_SQUARE * self._gram.trace() / self.items + 1e-12)
-        count, total, squares = progress.value_sums
+        count, total, squares = extent.value_sums
         self.mean_value = total / max(count, 1)
         self._value_scale = (max(squares / max(count, 1) - self.mean_value**2, 0) + 1e-4) ** -0.5
 

@@ -10,10 +10,10 @@ from tensortide.kernels.row_histories import add_activity
 from tensortide.ranking.blending import Lesson
 from tensortide.ranking.features import HALF_LIVES, RANK, Features, kind_bits, scaled_values
 from tensortide.solvers.implicit.history import Grouped, HistoryWriter, Lists
-from tensortide.solvers.implicit.sweeps import Schedule, Sweeps
+from tensortide.solvers.implicit.sweeps import HistorySweeps, Schedule
 from tensortide.state import State
 from tensortide.state.history import LAST
-from tensortide.state.schema.ranking import PROGRESS, Progress, side_keys
+from tensortide.state.schema.ranking import EXTENT, Extent, side_keys
 
 # Work is counted in entries of histories. Each is a fixed amount for a window and one for a cell.
 _SOLVING_WORK = (100_000, 8)
@@ -58,26 +58,26 @@ class RankingLearner:
         shares = (ids / ids.sum()).tolist()
 
         low, high = int(positions.min()), int(positions.max())
-        before = PROGRESS.get(state, None)
+        before = EXTENT.get(state, None)
         if before and high > before.newest:
             for (a, b), share in zip(self._pairs, shares, strict=True):
                 self._blend(cells[a], b, positions > before.newest, share, high)
                 self._blend(cells[b], a, positions > before.newest, share * _BACKWARD_SHARE, high)
-        before = before or Progress(low, high, [0.0] * 3)
+        before = before or Extent(low, high, [0.0] * 3)
         values = entries.values.astype(np.float64)
         count, total, squares = before.value_sums
         sums = [count + len(values), total + values.sum(), squares + np.square(values).sum()]
-        progress = Progress(min(low, before.first), max(high, before.newest), sums)
-        PROGRESS.set(state, progress)
+        extent = Extent(min(low, before.first), max(high, before.newest), sums)
+        EXTENT.set(state, extent)
 
-        half_life = _HALF_LIFE_SHARE * (progress.newest - progress.first + 1)
+        half_life = _HALF_LIFE_SHARE * (extent.newest - extent.first + 1)
         work = _SOLVING_WORK[0] + _SOLVING_WORK[1] * len(values)
         for (a, b), share in zip(self._pairs, shares, strict=True):
             new = [
-                self._record(cells[n], cells[m], sizes[n], positions, progress.newest)
+                self._record(cells[n], cells[m], sizes[n], positions, extent.newest)
                 for n, m in ((a, b), (b, a))
             ]
-            schedule = Schedule(progress.newest, half_life, True, sums[0], share * work)
+            schedule = Schedule(extent.newest, half_life, True, sums[0], share * work)
             self._factorise(
                 (a, b), new, [sizes[a], sizes[b]], schedule, batch.block_solver or solve_block
             )
@@ -129,7 +129,7 @@ class RankingLearner:
             table.grow(size)
         histories = [self._histories[side] for side in sides]
         grams = [key.gram.get(self._state) for key in keys]
-        sweeps = Sweeps(
+        sweeps = HistorySweeps(
             histories, new, sizes, schedule, lambda n, rows: tables[n].read(rows), grams
         )
         sweeps.start(RANK, self._seed)

@@ -33,7 +33,7 @@ class Filters(NamedTuple):
     denied: np.ndarray = np.arange(0)
 
 
-class Scorer:
+class ItemScorer:
     """One version's items, ready to be ranked. It reads the state, which must not move on."""
 
     def __init__(self, features: Features) -> None:

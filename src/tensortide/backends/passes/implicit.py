@@ -21,5 +21,6 @@ class ImplicitUpdate:
     def finish(
         self, slices: np.ndarray, sums: np.ndarray, own: np.ndarray, prior: np.ndarray
     ) -> np.ndarray:
+        """The summary is how far the rows lower the loss from that of zeros."""
         implicit.solve_rows(self.gram, slices, sums, own)
-        return np.zeros(1)
+        return np.array([np.vdot(own[slices], sums[:, -len(self.gram) :])])

@@ -14,7 +14,7 @@ from tensortide.kernels.implicit import solve_rows
 from tensortide.kernels.threads import spans
 from tensortide.solvers.ages import Ages
 from tensortide.solvers.implicit.history import Grouped, HistoryWriter
-from tensortide.solvers.implicit.sweeps import CONFIDENCE, Schedule, Sweeps
+from tensortide.solvers.implicit.sweeps import CONFIDENCE, HistorySweeps, Schedule
 from tensortide.solvers.interface import Progress
 from tensortide.solvers.lazy_factor import LazyFactor
 from tensortide.state import State
@@ -70,7 +70,7 @@ class Implicit:
     def retire(self, first: int) -> None:
         self._factors[-1].drop_before(first)
 
-    def _prepare(self, entries: Entries, shape: tuple[int, ...], cells: int) -> Sweeps:
+    def _prepare(self, entries: Entries, shape: tuple[int, ...], cells: int) -> HistorySweeps:
         modes, positions = range(len(self._histories)), self._ages.positions(entries.rows[-1])
         new = [
             Grouped.of(entries, n).lists([m for m in modes if m != n], positions, []) for n in modes
@@ -81,7 +81,7 @@ class Implicit:
         half_life = float(self.settings.half_life or math.inf)
         schedule = Schedule(self._ages.now(shape[-1]), half_life, False, cells, math.inf)
         grams = [GRAM.at(mode=mode).get(self.state) for mode in modes]
-        return Sweeps(
+        return HistorySweeps(
             self._histories,
             new,
             shape,
@@ -91,7 +91,7 @@ class Implicit:
         )
 
     def _fit_steps(
-        self, entries: Batch, sweeps: Sweeps, backend: Backend
+        self, entries: Batch, sweeps: HistorySweeps, backend: Backend
     ) -> tuple[np.ndarray, float]:
         """The batch's time rows, and by how much they lower its loss from that of zeros."""
         time, gram = len(self._histories), np.multiply.reduce(sweeps.grams)
@@ -122,7 +122,9 @@ def _run_on(
     block: Block,
     others: tuple[np.ndarray, ...],
     own: np.ndarray,
-) -> None:
+) -> float:
+    """A `BlockSolver` that computes on the backend."""
+    summary = 0.0
     for piece in spans(len(block.slices), max(1, _SUMS_AT_ONCE // update.gram.size)):
         starts, stops = block.starts[piece], block.stops[piece]
         held = slice(starts[0], stops[-1])
@@ -131,5 +133,6 @@ def _run_on(
         workspace = backend.open(entries)
         for mode, (factor, rows) in enumerate(zip((own, *others), entries.rows, strict=True)):
             workspace.set_rows(mode, factor.take(rows, axis=0))
-        workspace.update(0, update)
+        summary += float(workspace.update(0, update)[0])
         own[piece] = workspace.rows(0)
+    return summary

@@ -36,7 +36,7 @@ class Schedule(NamedTuple):
     """What the solves of one mode may cost in a sweep, in entries."""
 
 
-class Sweeps:
+class HistorySweeps:
     """One batch. Nothing is stored before `add_to_histories`.
 
     `new` has each mode's new entries, and `read(mode, rows)` gives a padded copy of its rows.

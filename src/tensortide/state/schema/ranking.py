@@ -11,7 +11,7 @@ import msgspec
 from tensortide.state.keys import ArrayKey, Rows, TableKey, ValueKey
 
 
-class Progress(msgspec.Struct):
+class Extent(msgspec.Struct):
     first: int
     """The calendar position of the earliest window that was learnt."""
     newest: int
@@ -19,7 +19,7 @@ class Progress(msgspec.Struct):
     """The number of cells, and the sums of their values and squares, on the histories' scale."""
 
 
-PROGRESS = ValueKey("ranking", Progress)
+EXTENT = ValueKey("ranking", Extent)
 """Absent before the first window."""
 
 SLOTS = TableKey("history/{mode}-{other}/slots", Rows.OF_MODE)

@@ -137,3 +137,23 @@ def test_rounds_may_be_repeated_but_not_missed():
         stream.apply(window)
     stream.apply(index_shards(Indexer(config), Repeating(shards), 3)[0])
     np.testing.assert_equal(stream.model.factors, expected.model.factors)
+
+
+@pytest.mark.parametrize("name", ["dtd", "ratings"])
+def test_an_outlier_and_rows_that_were_erased_are_treated_as_in_one_process(name):
+    config = CONFIGS[name]
+    local, sharded, local_rows, sharded_rows = (
+        kind(config) for kind in (Stream, Stream, Indexer, Indexer)
+    )
+    for day in range(3):
+        events = day_of_events(config, day)
+        events.values[events.times.argmax()] = 1e12
+        local.apply(local_rows.index(events))
+        sharded.apply(
+            index_on_shards(sharded_rows, events, plan_routing(3, "mtp", None), config)[0]
+        )
+        assert len(local.model.outliers) == 1
+        assert sharded.model.outliers.tolist() == local.model.outliers.tolist()
+        for stream in local, sharded:
+            stream.erase_rows(0, np.array([3, 7]))
+    assert max(map(distance, sharded.model.factors, local.model.factors)) < 1e-4

@@ -85,7 +85,7 @@ def test_a_window_that_the_model_refuses_leaves_no_trace(monkeypatch):
     traffic = Traffic().run(20)
     before = copy.deepcopy(traffic.state)
 
-    def diverge(entries):
+    def diverge(*_):
         raise DivergedError
 
     monkeypatch.setattr(traffic.stream.model, "fit_entries", diverge)

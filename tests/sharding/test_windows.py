@@ -8,6 +8,7 @@ from support.shards import RecordingTransport, forward, index_on_shards
 from support.solver_cases import distance
 from tensortide.backends.cpu import CpuBackend
 from tensortide.errors import InputError, ShardLost
+from tensortide.ingest.events.batch import concatenate
 from tensortide.ingest.events.indexer import Indexer
 from tensortide.sharding import blocks, shard, shard_passes
 from tensortide.sharding.coordinator import index_shards
@@ -146,8 +147,8 @@ def test_an_outlier_and_rows_that_were_erased_are_treated_as_in_one_process(name
         kind(config) for kind in (Stream, Stream, Indexer, Indexer)
     )
     for day in range(3):
-        events = day_of_events(config, day)
-        events.values[events.times.argmax()] = 1e12
+        overflow = decode(config, [("ü5", 2, DAY * (11 + day) - 1, 1e12)])
+        events = concatenate([day_of_events(config, day), overflow])
         local.apply(local_rows.index(events))
         sharded.apply(
             index_on_shards(sharded_rows, events, plan_routing(3, "mtp", None), config)[0]

@@ -4,6 +4,7 @@ from itertools import permutations
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from support.solver_cases import (
     CASES,
@@ -20,7 +21,9 @@ from support.solver_cases import (
 from tensortide import StreamingCP
 from tensortide.core.settings import GcpSettings, Settings
 from tensortide.state.compatibility import _FIXED_SETTINGS
+from tensortide.state.schema.gcp import RESERVOIR
 from tensortide.state.schema.model import SETTINGS
+from tensortide.state.schema.solvers import AGED_GRAM
 
 # A restart goes from each value to each other one. None and 0 switch a setting off.
 VALUES = {
@@ -89,3 +92,20 @@ def test_a_model_goes_on_under_a_changed_setting(case, name, old, new):
     if (name, new) != ("gcp.history_size", 0):
         assert change_at_once < 0.35
         assert distance(model.predict(past), learnt) < 0.3
+
+
+def restarted(model, **settings):
+    SETTINGS.set(model.state, replace(model.settings, **settings))
+    return StreamingCP.from_state(model.state)
+
+
+def test_a_half_life_that_comes_back_weighs_the_steps_in_between():
+    model = feed(restarted(trained("gaussian", half_life=5.0), half_life=None), [STEPS, STEPS + 1])
+    times = restarted(model, half_life=5.0).factors[-1]
+    weights = 0.5 ** (np.arange(len(times))[::-1] / 5)
+    np.testing.assert_allclose(AGED_GRAM.get(model.state)[:2, :2], times.T * weights @ times, 1e-4)
+
+
+def test_a_history_size_of_0_leaves_no_history():
+    model = restarted(trained("online-gcp"), gcp=GcpSettings(history_size=0))
+    assert not len(RESERVOIR.get(model.state))

@@ -24,4 +24,9 @@ def run_service(
     from tensortide.config.root import load_config
     from tensortide_services.runtime.service import Service
 
-    raise typer.Exit(Service(name, load_config(config)).run(session, host, port))
+    settings = load_config(config)
+    if name != "worker":
+        from tensortide.ingest.events.records import RecordReader
+
+        RecordReader(settings)  # Refuses a wrong expression now, and not once the servers answer.
+    raise typer.Exit(Service(name, settings).run(session, host, port))

@@ -84,3 +84,14 @@ def test_fit_evaluate_and_produce_take_the_mapping_as_options(cli, kafka, name, 
     cli("produce", *arguments, "--config", config)
     sent = list(map(json.loads, consume(kafka, name, 7)))
     assert {"user": "u7", "item": "s3", "at": "2020-01-03T00:00:00Z"} in sent
+
+
+def test_a_service_refuses_a_wrong_expression_before_it_connects(cli, kafka, redis_url, tmp_path):
+    config = tmp_path / "config.toml"
+    config.write_text(
+        f'name = "shop"\nkafka."bootstrap.servers" = "{kafka.servers}"\nredis.url = "{redis_url}"\n'
+        'events = {modes = ["user"], time = "at", window = "1d", where = "op = "}\n'
+    )
+    result = cli("partitioner", "--config", config, check=False)
+    assert result.returncode == 1
+    assert result.stderr.startswith("error: [events] where = 'op = ': ")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from tests.support.deployment import DEFAULTS, ROLES, Deployment
+from tests.support.deployment import DEFAULTS, ROLES, Deployment, ServiceProcess
 
 from benchmarks.workloads import zipf_indices
 from tensortide_services.dev.mock_cluster import MockCluster
@@ -16,6 +16,7 @@ from tensortide_services.dev.redis_server import RedisServer
 
 _DEFAULT_MODEL = dict.fromkeys(DEFAULTS["model"])
 _ROWS_PER_BATCH = 8192
+_CLOSERS = 4
 
 
 @contextmanager
@@ -33,6 +34,7 @@ def deployed(partitions: int, model: dict, **tables: dict) -> Iterator[Deploymen
         with Deployment(
             Path(folder), "bench", kafka.servers, redis.url, model=model, **tables
         ) as deployment:
+            deployment.process_kind = ServiceProcess
             yield deployment
 
 
@@ -46,16 +48,16 @@ class Feed:
         self._closed = 0
 
     def send(self, windows: int, events: int, arrow: bool = False) -> None:
-        """Then one event of the next window goes to each partition, which closes these."""
+        """Then a few events of the next window go to each partition, which close these."""
         frame = self._frame(np.arange(windows).repeat(events))
-        messages = _arrow(frame) if arrow else frame.write_ndjson().encode().splitlines()
+        messages = arrow_batches(frame) if arrow else frame.write_ndjson().encode().splitlines()
         self._windows += windows
         self._closed = self._sent + len(frame)
-        self._sent = self._closed + self._partitions
-        closers = self._frame(np.zeros(self._partitions, int)).to_dicts()
-        for number, closer in enumerate(closers):
+        self._sent = self._closed + _CLOSERS * self._partitions
+        for number in range(self._partitions):
+            closers = self._frame(np.zeros(_CLOSERS, int)).to_dicts()
             partition = (self._turn + number) % self._partitions
-            self._deployment.send([*messages[number :: self._partitions], closer], partition)
+            self._deployment.send([*messages[number :: self._partitions], *closers], partition)
         self._turn += len(messages)
         self._deployment.flush()
 
@@ -63,10 +65,16 @@ class Feed:
         self._deployment.wait_for_events(self._closed)
 
     def _frame(self, windows: np.ndarray) -> pl.DataFrame:
-        users, items = (zipf_indices(self._rng, size, len(windows)) for size in self._ids)
-        times = 1_700_000_005 + 10 * (self._windows + windows)
-        frame = pl.DataFrame({"user": users, "item": items, "t": times})
-        return frame.with_columns(user=pl.format("u{}", "user"), item=pl.format("i{}", "item"))
+        return zipf_events(self._rng, self._ids, self._windows + windows)
+
+
+def zipf_events(
+    rng: np.random.Generator, ids: tuple[int, int], windows: np.ndarray
+) -> pl.DataFrame:
+    """One event in the middle of each of these windows."""
+    users, items = (zipf_indices(rng, size, len(windows)) for size in ids)
+    frame = pl.DataFrame({"user": users, "item": items, "t": 1_700_000_005 + 10 * windows})
+    return frame.with_columns(user=pl.format("u{}", "user"), item=pl.format("i{}", "item"))
 
 
 def by_role(deployment: Deployment, metric: str) -> dict[str, np.ndarray]:
@@ -77,7 +85,7 @@ def by_role(deployment: Deployment, metric: str) -> dict[str, np.ndarray]:
     }
 
 
-def _arrow(frame: pl.DataFrame) -> list[bytes]:
+def arrow_batches(frame: pl.DataFrame) -> list[bytes]:
     batches = []
     for piece in frame.iter_slices(_ROWS_PER_BATCH):
         piece.write_ipc_stream(batch := io.BytesIO(), compat_level=pl.CompatLevel.oldest())

@@ -62,7 +62,7 @@ tests:
       - alertname: TensortideNoWorkers
         eval_time: 9m
         exp_alerts:
-          - exp_labels: {model: none, severity: critical}
+          - exp_labels: {model: none, severity: warning}
             exp_annotations:
               summary: none has no workers
               runbook: docs/runbook.md#tensortidenoworkers

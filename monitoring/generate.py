@@ -90,7 +90,7 @@ PIPELINE = [
         "What has not reached the model yet, by where it waits.",
         "short",
         {
-            "messages not read": gauge(Metric.LAG_MESSAGES),
+            "messages not read": f"sum({series(Metric.LAG_MESSAGES)})",
             "events in open windows": gauge(Metric.OPEN_EVENTS),
             "windows not committed": gauge(Metric.WINDOWS_IN_FLIGHT),
         },
@@ -131,7 +131,7 @@ PIPELINE = [
         "suffix: /s",
         {
             "restarts from the commit": rate(Metric.RESTARTS_TOTAL),
-            "requests repeated": rate(Metric.RESENT_REQUESTS_TOTAL),
+            "epochs": rate(Metric.EPOCHS_TOTAL),
             "unreadable internal messages": rate(Metric.BAD_MESSAGES_TOTAL),
         },
     ),

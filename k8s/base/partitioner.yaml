@@ -19,8 +19,8 @@ spec:
             - --metrics-host=0.0.0.0
             - --metrics-port=9464
           resources:
-            requests: {cpu: "1", memory: 1Gi}
-            limits: {cpu: "2", memory: 10Gi}
+            requests: {cpu: "1", memory: 512Mi}
+            limits: {cpu: "2", memory: 1Gi}
 ---
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler

@@ -21,8 +21,8 @@ spec:
 
         - alert: TensortideLagGrowing
           expr: |
-            max by (model) (tensortide_lag_messages) > 1000
-            and max by (model) (deriv(tensortide_lag_messages[10m])) > 0
+            sum by (model) (tensortide_lag_messages) > 1000
+            and sum by (model) (deriv(tensortide_lag_messages[10m])) > 0
           for: 15m
           labels:
             severity: warning
@@ -47,7 +47,7 @@ spec:
           expr: max by (model) (tensortide_workers) == 0
           for: 5m
           labels:
-            severity: critical
+            severity: warning
           annotations:
             summary: "{{ $labels.model }} has no workers"
             runbook: docs/runbook.md#tensortidenoworkers

@@ -3,42 +3,69 @@ import random
 import shutil
 import statistics
 import tempfile
+import traceback
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from benchmarks.timing import print_table
-from tests.faults.kinds import KINDS
+from tests.faults.kinds import KINDS, NEED_THE_TEST_CLUSTER
 from tests.faults.run import Run
 
 # A run has to fit in what the test cluster keeps.
-_FAULTS_PER_RUN = 2 * len(KINDS)
+_FAULTS_PER_RUN = len(KINDS)
+
+
+def run_faults(kinds, seed, servers):
+    """Each fault's recovery time, and the run's totals."""
+    folder = Path(tempfile.mkdtemp(prefix="tensortide-faults-"))
+    print(f"seed {seed}: if it fails, its logs stay in {folder}", flush=True)
+    recoveries = []
+    with Run(folder, seed, servers) as run:
+        run.begin()
+        for kind in kinds:
+            print(f"seed {seed}: {kind}", flush=True)
+            recoveries.append(run.strike(kind))
+        totals = run.check()
+    shutil.rmtree(folder)
+    return recoveries, totals
 
 
 def main():
     parser = argparse.ArgumentParser(description="Break the pipeline, and check what it gives.")
-    parser.add_argument("--faults", type=int, default=len(KINDS))
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--faults", type=int, default=2 * len(KINDS))
+    parser.add_argument("--seed", type=int, default=0, help="of the first run; each has the next")
     parser.add_argument("--kind", action="append", choices=KINDS, help="only these kinds")
+    parser.add_argument("--jobs", type=int, default=1, help="runs at once; they mostly wait")
+    parser.add_argument("--kafka", help="a real cluster's address, whose brokers are left alone")
     options = parser.parse_args()
 
-    kinds, rng, plan = options.kind or list(KINDS), random.Random(options.seed), []
+    kinds = [k for k in options.kind or KINDS if not (options.kafka and k in NEED_THE_TEST_CLUSTER)]
+    rng, plan = random.Random(options.seed), []
     while len(plan) < options.faults:
         plan += rng.sample(kinds, len(kinds))
     del plan[options.faults :]
+    plans = [
+        plan[first : first + _FAULTS_PER_RUN] for first in range(0, len(plan), _FAULTS_PER_RUN)
+    ]
 
-    recoveries, totals = defaultdict(list), np.zeros(4, int)
-    for number, first in enumerate(range(0, len(plan), _FAULTS_PER_RUN)):
-        folder = Path(tempfile.mkdtemp(prefix="tensortide-faults-"))
-        print(f"run {number}; if it fails, its logs stay in {folder}", flush=True)
-        with Run(folder, options.seed + number) as run:
-            run.begin()
-            for kind in plan[first : first + _FAULTS_PER_RUN]:
-                print(f"  {kind}: ", end="", flush=True)
-                recoveries[kind].append(run.strike(kind))
-                print(f"{recoveries[kind][-1]:.2f} s", flush=True)
-            totals += run.check()
-        shutil.rmtree(folder)
+    recoveries, totals, failures = defaultdict(list), np.zeros(4, int), []
+    with ThreadPoolExecutor(options.jobs) as pool:
+        runs = [
+            pool.submit(run_faults, each, seed, options.kafka)
+            for seed, each in enumerate(plans, options.seed)
+        ]
+        for seed, (each, run) in enumerate(zip(plans, runs, strict=True), options.seed):
+            if error := run.exception():
+                print(
+                    f"seed {seed} FAILED:", *traceback.format_exception(error), sep="\n", flush=True
+                )
+                failures.append(seed)
+                continue
+            totals += run.result()[1]
+            for kind, seconds in zip(each, run.result()[0], strict=True):
+                recoveries[kind].append(seconds)
 
     print_table(
         "Seconds from the end of a fault's cause until the model is current",
@@ -49,10 +76,12 @@ def main():
             if (times := recoveries[kind])
         ],
     )
+    if failures:
+        raise SystemExit(f"the runs with seeds {failures} failed")
     applied, rejected, repeated, versions = totals
     print(
         f"\n{len(plan)} faults: {applied} events applied and {rejected} rejected, each once; "
-        f"{repeated} dead letters written again; all {versions} versions read were right"
+        f"{repeated} dead letters written again; all {versions} versions compared were right"
     )
 
 

@@ -6,9 +6,11 @@ from functools import partial
 
 from redis import Redis
 
-from tensortide_services.dev.mock_cluster import ALL_BROKERS
+from tensortide_services.dev.mock_cluster import ALL_BROKERS, MockCluster
 
 BROKERS = 3
+_ONE = {"partitioner": "a partitioner", "worker": "a worker", "aggregator": "the aggregator"}
+_SHARED = ("partitioner", "worker")
 
 
 def kill(run, role):
@@ -26,16 +28,28 @@ def terminate(run, role):
 def pause(run, role):
     process = run.pick(role)
     process.signal(signal.SIGSTOP)
-    time.sleep(run.rng.uniform(0.1, 4))
+    time.sleep(run.rng.uniform(0.1, 3.5))
     process.signal(signal.SIGCONT)
 
 
-def change_workers(run):
-    workers = run.services.running["worker"]
-    if len(workers) == 1 or (len(workers) == 2 and run.rng.random() < 0.5):
-        run.start_in_mid_stream("worker", "serving partitions")
+def add_or_remove(run, role):
+    running = run.services.running[role]
+    if len(running) == 1 or (len(running) == 2 and run.rng.random() < 0.5):
+        sign = "serving partitions" if role == "worker" else "at work from"
+        run.start_in_mid_stream(role, sign)
     else:
-        run.services.forget(run.pick("worker")).kill()
+        run.services.forget(run.pick(role)).kill()
+
+
+def lose_all(run, role):
+    count = len(run.services.running[role])
+    for process in list(run.services.running[role]):
+        run.services.forget(process).kill()
+    run.feed(1)
+    if role == "worker":
+        run.catch_up()
+    for _ in range(count):
+        run.services.start(role)
 
 
 def run_two(run, role):
@@ -96,18 +110,54 @@ def fill_redis(run):
 def solve_slowly(run, role):
     request = run.services.folder / f"slow-{role}"
     request.touch()
-    run.feed(1)
-    run.services.wait(lambda: not request.exists())
+    run.feed(2)
+    run.catch_up()
+    # A worker is not asked for a small window.
+    request.unlink(missing_ok=True)
+
+
+def fall_silent(run):
+    """For longer than the default idle timeout."""
+    time.sleep(0 if run.is_exact else 5.5)
+
+
+def backfill(run):
+    run.script.backfill()
+    if run.rng.random() < 0.5:
+        time.sleep(run.rng.uniform(0, 0.3))
+        kill(run, run.rng.choice([*run.services.running]))
+
+
+def replace_topic(run):
+    """The new topic outgrows the stored offsets of a short run, and nothing may read it unasked."""
+    services = run.services
+    run.check_topic()
+    partitioners = [services.forget(each) for each in list(services.running["partitioner"])]
+    if run.kafka:
+        roles = [role for role, processes in services.running.items() for _ in processes]
+        for process in partitioners + [services.forget(each) for each in services.processes]:
+            process.kill()
+        run.kafka = run.enter_context(MockCluster(BROKERS))
+        services.move_to(run.kafka.servers)
+        for role in roles:
+            services.start(role)
+    else:
+        services.delete_topic("events")
+        assert {process.wait() for process in partitioners} == {1}
+    run.script.replace_topic()
+    run.feed(3)
+    refusing = services.forget(services.start("partitioner"))
+    assert refusing.wait(240) == 1 and "there is a gap" in refusing.output
+    for _ in partitioners:
+        services.start("partitioner", "--skip-gap")
 
 
 KINDS = {
-    **{f"kill the {role}": partial(kill, role=role) for role in ("partitioner", "aggregator")},
-    "kill a worker": partial(kill, role="worker"),
-    **{f"pause the {role}": partial(pause, role=role) for role in ("partitioner", "aggregator")},
-    "pause a worker": partial(pause, role="worker"),
+    **{f"kill {one}": partial(kill, role=role) for role, one in _ONE.items()},
+    **{f"pause {one}": partial(pause, role=role) for role, one in _ONE.items()},
     "stop and start a service": lambda run: terminate(run, run.rng.choice([*run.services.running])),
-    "add or remove a worker": change_workers,
-    "two partitioners, then kill one": partial(run_two, role="partitioner"),
+    **{f"add or remove a {role}": partial(add_or_remove, role=role) for role in _SHARED},
+    **{f"lose all {role}s": partial(lose_all, role=role) for role in _SHARED},
     "two aggregators, then kill one": partial(run_two, role="aggregator"),
     "wake a replaced partitioner, then kill one": partial(wake_a_replaced_one, role="partitioner"),
     "wake a replaced aggregator, then kill one": partial(wake_a_replaced_one, role="aggregator"),
@@ -119,4 +169,10 @@ KINDS = {
     "fill Redis": fill_redis,
     "worker outlasts the poll interval": partial(solve_slowly, role="worker"),
     "aggregator outlasts the poll interval": partial(solve_slowly, role="aggregator"),
+    "silence": fall_silent,
+    "strays": lambda run: run.script.stray(),
+    "a backfill": backfill,
+    "an outlier": lambda run: run.script.outlier(),
+    "replace the topic": replace_topic,
 }
+NEED_THE_TEST_CLUSTER = ("one broker down", "all brokers down", "move leaders")

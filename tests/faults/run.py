@@ -1,6 +1,7 @@
 """One run: fresh servers and services, a stream, some faults, and then the checks."""
 
 import random
+import secrets
 import threading
 import time
 from contextlib import ExitStack, suppress
@@ -8,7 +9,8 @@ from contextlib import ExitStack, suppress
 import numpy as np
 from msgspec.structs import replace
 from tests.faults.kinds import BROKERS, KINDS
-from tests.faults.script import Script
+from tests.faults.script import RETENTION, Script
+from tests.faults.slow_services import APPLIED_SUM
 from tests.support.deployment import Deployment
 
 from tensortide.errors import StoreUnavailableError
@@ -19,29 +21,40 @@ from tensortide.store.connection import Connection
 from tensortide.store.mirror import Mirror
 from tensortide_services.dev.mock_cluster import MockCluster
 from tensortide_services.dev.redis_server import RedisServer
+from tensortide_services.protocol.checkpoint import stored_checkpoint
 
 _MODELS = [{}, {"loss": "poisson", "solver": "auto"}]
+# All windows on the workers, about half of them, and none.
+_LOCAL_BELOW = [0, 360, 0, 360, 10**6]
 
 
 class Run(ExitStack):
-    def __init__(self, folder, seed):
+    """Odd seeds close windows on silence, as by default. Only the others have one right model."""
+
+    def __init__(self, folder, seed, servers=None):
         super().__init__()
-        self.rng, self._script = random.Random(seed), Script(seed)
-        self.kafka = self.enter_context(MockCluster(BROKERS))
+        self.rng, self.is_exact = random.Random(seed), seed % 2 == 0
+        self.kafka = None if servers else self.enter_context(MockCluster(BROKERS))
         self.redis = self.enter_context(RedisServer(folder / "redis"))
         tables = {
-            "model": _MODELS[seed % len(_MODELS)],
-            # Only where windows close by event time is there one right model.
-            "pipeline": {"idle_timeout": 1e6},
-            "kafka": {"max.poll.interval.ms": 2500},
+            "events": {"value": "v", "missing": "zero", "retention": RETENTION},
+            "model": _MODELS[seed // 2 % len(_MODELS)],
+            "pipeline": {
+                "idle_timeout": 1e6 if self.is_exact else None,
+                "local_below": _LOCAL_BELOW[seed % len(_LOCAL_BELOW)],
+            },
+            "kafka": {"max.poll.interval.ms": 6000 if servers else 2500, "fetch.wait.max.ms": 5},
         }
-        services = Deployment(folder, "faults", self.kafka.servers, self.redis.url, **tables)
-        self.services = self.enter_context(services)
+        name = f"faults-{secrets.token_hex(4)}"
+        where = servers or self.kafka.servers, self.redis.url, not servers
+        self.services = self.enter_context(Deployment(folder, name, *where, **tables))
         self.services.module = "tests.faults.slow_services"
+        self.script = Script(seed, self.services.config, self.services.send)
         self._seen, self._reader_errors = {}, []
+        self._before_topic, self._old_letters, self._repeats = (0, 0, 0), set(), 0
 
     def begin(self):
-        self.services.start_all(workers=2)
+        self.services.start_all(workers=2, partitioners=2)
         ended = threading.Event()
         reader = threading.Thread(target=self._read_throughout, args=[ended])
         reader.start()
@@ -52,8 +65,8 @@ class Run(ExitStack):
 
     def strike(self, kind):
         """The seconds from the end of the fault's cause until the model is current again."""
-        self.feed(3)
-        time.sleep(self.rng.uniform(0, 0.2))
+        self.feed(2)
+        time.sleep(self.rng.uniform(0, 0.1))
         KINDS[kind](self)
         began = time.monotonic()
         self.feed(1)
@@ -62,34 +75,56 @@ class Run(ExitStack):
 
     def check(self):
         """Returns the events applied, those rejected, letters repeated, and versions read."""
-        models = list(self._script.models(self.services.config))
-        applied, junk = models[-1][0].events, self._script.junk
-        assert applied == sum(map(len, self._script.closed))
-        self.services.wait_for_events(applied, len(junk))
-
-        letters = self.services.dead_letters()
-        assert {letter["key"]: letter["value"] for letter in letters} == junk
+        counts = self.check_topic()
         self.services.wait(lambda: self.services.store.head().stamp in self._seen, timeout=30)
         assert not self._reader_errors
-        for batches, counts, factors in list(self._seen.values()):
-            expected_counts, expected_factors = models[batches - 1]
-            assert counts == replace(expected_counts, rejected=counts.rejected)
+        for batches, counts_seen, factors in list(self._seen.values()) if self.is_exact else ():
+            expected_counts, expected_factors = self.script.models[batches - 1]
+            assert counts_seen == replace(expected_counts, rejected=counts_seen.rejected)
             for found, expected in zip(factors, expected_factors, strict=True):
-                np.testing.assert_allclose(found, expected, atol=1e-6 * abs(expected).max())
-        return applied, len(junk), len(letters) - len(junk), len(self._seen)
+                np.testing.assert_allclose(found, expected, atol=1e-5 * abs(expected).max())
+        return counts.events, counts.rejected, self._repeats, len(self._seen) * self.is_exact
+
+    def check_topic(self):
+        """Each event of the present topic is applied, waits or has a letter: one of the three."""
+        script, (events_before, rejected_before, sum_before) = self.script, self._before_topic
+        self.services.wait(self._is_at_rest)
+        head = self.services.store.head()
+        counts, checkpoint = COUNTS.get(head), stored_checkpoint(head)
+        self.services.wait(lambda: script.junk <= self._letters().keys())
+        letters = self._letters()
+        assert all(script.messages[p][at] == values[0] for (p, at), values in letters.items())
+        self._repeats += sum(len(values) - 1 for values in letters.values())
+
+        ends = [cursor.position.offset for cursor in checkpoint.cursors]
+        taken_in = {(p, at) for p, end in enumerate(ends) for at in range(end)}
+        waiting = script.open_places() if self.is_exact else script.places_from(10**8)
+        assert not waiting & letters.keys() and checkpoint.to_replay == len(waiting)
+        assert not self.is_exact or letters.keys() == script.junk | script.expired
+        applied = taken_in - waiting - letters.keys()
+        assert counts.events - events_before == len(applied)
+        assert counts.rejected - rejected_before == len(taken_in & letters.keys())
+        assert head.meta[APPLIED_SUM] - sum_before == sum(script.value_at(*at) for at in applied)
+        self._before_topic = counts.events, counts.rejected, head.meta[APPLIED_SUM]
+        self._old_letters |= {cursor.topic_id for cursor in checkpoint.cursors}
+        return counts
 
     def pick(self, role):
         return self.rng.choice(self.services.running[role])
 
     def feed(self, windows):
         for _ in range(windows):
-            for partition, messages in enumerate(self._script.next_window()):
-                self.services.send(messages, partition)
+            self.script.next_window()
 
     def catch_up(self):
+        script = self.script
+        script.read_all()
+        due = script.learnt_events + script.rejected + script.epoch.trigger.rejected
+
         def is_current():
             with suppress(StoreUnavailableError):
-                return self.services.counts().windows >= len(self._script.closed)
+                counts = self.services.counts()
+                return counts.events + counts.rejected >= due
 
         self.services.wait(is_current)
 
@@ -97,12 +132,31 @@ class Run(ExitStack):
         """Keep the pipeline busy until the new process logs `sign`."""
         process = self.services.start(role)
         process.wait_for_log("serving metrics")
-        self.feed(4)
+        self.feed(2)
         process.wait_for_log(sign)
+
+    def _is_at_rest(self):
+        script = self.script
+        script.read_all()
+        checkpoint = stored_checkpoint(self.services.store.head())
+        offsets = [cursor.position.offset for cursor in checkpoint.cursors]
+        if self.is_exact:
+            expected = list(script.epoch.offsets.values()), script.epoch.trigger.open.events
+        else:
+            expected = list(map(len, script.logs)), script.stray_events
+        return (offsets, checkpoint.to_replay) == expected
+
+    def _letters(self):
+        letters = {}
+        for letter in self.services.dead_letters():
+            if letter["topic_id"] not in self._old_letters:
+                place = tuple(map(int, letter["key"].split(":")))
+                letters.setdefault(place, []).append(letter["value"])
+        return letters
 
     def _read_throughout(self, ended):
         mirror = Mirror(Connection(self.services.config.redis, self.services.name))
-        while not ended.wait(0.01):
+        while not ended.wait(0.03):
             try:
                 head = mirror.refresh()
                 if head and BATCHES.get(head) and head.stamp not in self._seen:

@@ -1,14 +1,17 @@
-"""The `tensortide` command, with a solve that takes long whenever the harness asks for one."""
+"""The `tensortide` command, whose model also stores the sum of the values that it has learnt,
+and whose solves take long whenever the harness asks for that."""
 
 import sys
 import time
 from pathlib import Path
 
+from tensortide.backends.summaries import slice_totals
+from tensortide.sharding.shard import Shard
 from tensortide.stream import Stream
 from tensortide_services.cli.app import main
-from tensortide_services.worker.executor import Executor
 
 SLOW_SECONDS = 3.5
+APPLIED_SUM = "applied_sum"
 
 
 def slowed(method):
@@ -25,6 +28,16 @@ def slowed(method):
     return wrapper
 
 
+def summed(apply):
+    def wrapper(stream, window):
+        total = int(slice_totals(window.entries)[-1].sum())
+        progress = apply(stream, window)
+        stream.state.meta[APPLIED_SUM] = stream.state.meta.get(APPLIED_SUM, 0) + total
+        return progress
+
+    return wrapper
+
+
 if __name__ == "__main__":
-    Stream.apply, Executor.answer = slowed(Stream.apply), slowed(Executor.answer)
+    Stream.apply, Shard.answer = slowed(summed(Stream.apply)), slowed(Shard.answer)
     main()

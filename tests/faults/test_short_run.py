@@ -11,7 +11,8 @@ import pytest
         (
             0,
             [
-                "kill the partitioner",
+                "kill a partitioner",
+                "a backfill",
                 "wake a replaced aggregator, then kill one",
                 "fill Redis",
                 "move leaders",
@@ -22,6 +23,8 @@ import pytest
             1,
             [
                 "add or remove a worker",
+                "strays",
+                "replace the topic",
                 "wake a replaced partitioner, then kill one",
                 "all brokers down",
                 "worker outlasts the poll interval",

@@ -28,7 +28,7 @@ def test_bad_events_become_dead_letters_and_the_stream_goes_on(deploy):
         1: (b'{"user": "a", "item"', "not JSON"),
         2: (None, "tombstone"),
         3: (b'{"user": "a", "t": 100, "v": 1}', "'item' is missing"),
-        4: (b'{"user": "a", "item": "x", "t": 100, "v": NaN}', "not JSON"),
+        4: (b'{"user": "a", "item": "x", "t": 100, "v": NaN}', "'v'"),
         5: (b'{"user": "a", "item": "x", "t": 100, "v": 1e300}', "'v'"),
         6: (b'{"user": "a", "item": "x", "t": "2400-01-01T00:00:00Z", "v": 1}', "more than a day"),
         7: (json.dumps(event(100, "a" * 2000, v=1)).encode(), "'user'"),
@@ -105,7 +105,7 @@ def test_a_stream_that_falls_silent_raises_the_anomaly_score(deploy):
 @pytest.mark.parametrize(
     ("window", "idle_timeout", "ahead"),
     [
-        pytest.param("100y", None, 0, id="by default, one that is still running"),
+        pytest.param("100y", None, 0, id="one that is still running"),
         pytest.param("10s", 1, 36_000, id="one that has not begun"),
     ],
 )
@@ -128,19 +128,18 @@ def test_a_wrong_field_name_is_named_and_can_be_mended(deploy):
     assert partitioner.metric("dead_letters_total", field="usr", reason="missing") == 50
     assert partitioner.output.count("'usr' is missing") == 1
 
-    for process in deployment.processes:
-        deployment.forget(process).stop()
+    deployment.stop_all()
     deployment.configure(events={"modes": ["user", "item"]})
     deployment.start_all()
     deployment.wait_for_events(50)
 
 
 def test_a_time_format_that_cannot_be_used_stops_the_partitioner(deploy):
-    deployment = deploy(events={"time_format": "%Y-%m-%d %H"})
+    deployment = deploy(events={"time_format": "%Y-%m-%d %Z"})
     deployment.send([event("2020-01-01 10")])
     partitioner = deployment.forget(deployment.start("partitioner"))
     assert partitioner.wait() == 1
-    assert "time_format '%Y-%m-%d %H'" in partitioner.output
+    assert "time_format '%Y-%m-%d %Z'" in partitioner.output
 
 
 def test_waiting_events_that_a_restart_cannot_read_do_not_vanish(deploy):
@@ -148,13 +147,14 @@ def test_waiting_events_that_a_restart_cannot_read_do_not_vanish(deploy):
     deployment.send([event("1960-01-01T00:00:00Z"), event("2020-01-01T00:00:00Z")])
     deployment.start_all()
     deployment.wait_for_events(1)
-    deployment.forget(deployment.running["partitioner"][0]).stop()
+    deployment.stop_all()
 
     deployment.configure(events={"time_format": "%d/%m/%Y"})
+    deployment.start("aggregator")
     deployment.send([None])
     stopped = deployment.forget(deployment.start("partitioner"))
     assert stopped.wait() == 1
-    assert "1 that were waiting in open windows can no longer be read" in stopped.output
+    assert "1 were waiting in open windows, and 0 can be read now" in stopped.output
 
 
 def test_a_window_that_overflows_is_dead_lettered_and_never_committed(deploy):

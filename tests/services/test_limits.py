@@ -1,4 +1,5 @@
 import signal
+import time
 
 import polars as pl
 
@@ -26,14 +27,16 @@ def test_a_slow_aggregator_slows_the_reading_and_an_overfull_window_loses_nothin
     deployment = deploy(partitions=1, pipeline={"local_below": 10**6, "max_open_events": 30_000})
     deployment.start_all()
     partitioner, aggregator = deployment.processes
+    partitioner.wait_for_log("at work from")
     aggregator.signal(signal.SIGSTOP)
-    times = [*range(0, 2000, 10), *[2005] * 80_000]
-    deployment.send({"user": n % 9, "item": 1, "t": time} for n, time in enumerate(times))
+    times = [*range(0, 200, 10), *[205] * 100_000]
+    deployment.send({"user": n % 9, "item": 1, "t": t} for n, t in enumerate(times))
     deployment.flush()
-    deployment.wait(lambda: partitioner.metric("windows_in_flight") == 128)
-    deployment.wait(lambda: partitioner.metric("lag_messages") > 50_000)
+    deployment.wait(lambda: partitioner.metric("events_read_total") > 15_000)
+    time.sleep(0.5)
+    assert partitioner.metric("events_read_total") < 70_000
 
     aggregator.signal(signal.SIGCONT)
     counts = deployment.wait_for_events(len(times))
-    assert counts.windows == 201
+    assert counts.windows == 21
     assert counts.late >= 30_000

@@ -25,7 +25,6 @@ def test_services_wait_for_what_is_down_and_say_so(deploy, mock_kafka, start_red
             wait_for_readiness(deployment, process, f"waiting for {awaited}")
         mend()
     deployment.send([EVENT])
-    wait_for_readiness(deployment, both[1], "waiting for the workers")
     worker = deployment.start("worker")
     deployment.wait_for_events(1)
     for process in deployment.processes:

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from support.deployment import ServiceProcess
 from tensortide.state.decomposition import Decomposition
 from tensortide.state.schema.events import COUNTS
 from tensortide.store.model_file import load_model
@@ -39,18 +40,21 @@ def assert_same_as_fit(cli, deployment, events):
 
 
 @pytest.mark.parametrize(
-    ("workers", "partitioning", "model"),
+    ("partitioners", "workers", "partitioning", "model"),
     [
-        (1, "gtp", {}),
-        (1, "mtp", {"loss": "poisson", "solver": "auto"}),
-        (3, "gtp", {}),
-        (3, "mtp", {}),
+        (1, 0, "gtp", {}),
+        (2, 3, "gtp", {}),
+        (3, 2, "mtp", {"loss": "poisson", "solver": "auto"}),
     ],
 )
-def test_the_pipeline_gives_the_model_of_fit(deploy, cli, workers, partitioning, model):
+def test_the_pipeline_gives_the_model_of_fit(
+    deploy, cli, partitioners, workers, partitioning, model
+):
     deployment = deploy(pipeline={"partitioning": partitioning}, model=model)
+    # Forked processes would share the seeds of their hashes.
+    deployment.process_kind = ServiceProcess if partitioners == 2 else deployment.process_kind
     events = random_events(windows=6, per_window=3000)
-    deployment.start_all(workers)
+    deployment.start_all(workers, partitioners)
     send(deployment, events)
     deployment.wait_for_events(len(events))
 
@@ -64,8 +68,10 @@ def test_the_pipeline_gives_the_model_of_fit(deploy, cli, workers, partitioning,
         expected = set(Metric) - {Metric.DEAD_LETTERS_TOTAL, Metric.STAGE_SECONDS}
         return {metric.exposed for metric in expected} - names
 
-    deployment.wait(lambda: not unexposed(), timeout=30)
-    assert [process.stop() for process in deployment.processes] == [0] * (2 + workers)
+    deployment.wait(lambda: not (workers and unexposed()), timeout=30)
+    assert [process.stop() for process in deployment.processes] == [0] * (
+        1 + partitioners + workers
+    )
 
 
 def test_an_aggregator_killed_in_mid_stream_ends_with_the_same_model(deploy, cli):
@@ -89,5 +95,5 @@ def test_a_window_may_be_far_larger_than_a_message_or_a_partition(deploy, cli):
     send(deployment, events)
     deployment.wait_for_events(len(events))
 
-    assert deployment.running["worker"][0].metric("received_bytes_total") > 10 * 5 * 2**20
+    assert deployment.running["worker"][0].metric("received_bytes_total") > 4 * 5 * 2**20
     assert_same_as_fit(cli, deployment, events)

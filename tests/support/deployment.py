@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import signal
 import sys
 from collections import defaultdict
 from contextlib import ExitStack, closing
@@ -18,6 +19,8 @@ from tensortide.store.redis_store import RedisStore
 from tensortide_services.dev.process import Process, wait_until
 from tensortide_services.kafka.clients import new_admin
 from tensortide_services.kafka.cluster import ensure_topics
+
+from .forked import ForkedChild
 
 ROLES = ("partitioner", "worker", "aggregator")
 DEFAULTS = {
@@ -65,6 +68,15 @@ class ServiceProcess(Process):
         wait_until(lambda: text in self.output, running=[self])
 
 
+class ForkedService(ServiceProcess):
+    _spawn = ForkedChild
+
+    def kill(self):
+        # It may not have joined the guard's process group yet.
+        self.signal(signal.SIGKILL)
+        super().kill()
+
+
 class Deployment(ExitStack):
     """`tables` are merged into DEFAULTS; a value of None removes a key."""
 
@@ -72,6 +84,7 @@ class Deployment(ExitStack):
         super().__init__()
         self.folder, self.name, self.servers = folder, name, servers
         self.module = "tensortide_services"
+        self.process_kind = ForkedService
         self.running = defaultdict(list)
         self._numbers = itertools.count()
         kafka = {"bootstrap.servers": servers, **(_QUICK_FAILOVER if quick_failover else {})}
@@ -92,20 +105,30 @@ class Deployment(ExitStack):
         self.path.write_text("\n".join(lines))
         self.config = load_config(self.path)
 
+    def stop_all(self):
+        for process in self.processes:
+            self.forget(process).stop()
+
+    def move_to(self, servers):
+        """Use another Kafka cluster, or one whose topics were made anew, from now on."""
+        self.servers, self._producer = servers, None
+        self.configure(kafka={"bootstrap.servers": servers})
+
     def start(self, role, *arguments):
         command = [sys.executable, "-m", self.module, role, "--config", self.path, *arguments]
         log = self.folder / f"{role}-{next(self._numbers)}.log"
-        process = self.enter_context(ServiceProcess(command, log, {"OPENBLAS_NUM_THREADS": "1"}))
+        process = self.enter_context(self.process_kind(command, log, {"OPENBLAS_NUM_THREADS": "1"}))
         self.running[role].append(process)
         return process
 
-    def start_all(self, workers=0):
-        """Returns once the aggregator knows every worker."""
-        self.start("partitioner")
+    def start_all(self, workers=0, partitioners=1):
+        """Returns once the aggregator knows every worker, and each partitioner has a share."""
+        readers = [self.start("partitioner") for _ in range(partitioners)]
         aggregator = self.start("aggregator")
         for _ in range(workers):
             self.start("worker")
         self.wait(lambda: aggregator.metric("workers") == workers)
+        self.wait(lambda: all(p.metric("source_partitions") for p in readers))
         self.wait(lambda: all(p.get("/readyz")[0] == 200 for p in self.processes))
 
     @property
@@ -122,7 +145,7 @@ class Deployment(ExitStack):
     def wait(self, condition, timeout=240):
         return wait_until(condition, timeout, self.processes)
 
-    def send(self, events, partition=0):
+    def send(self, events, partition=0, topic=None):
         """Dicts as JSON; bytes and None as they are. Does not wait for delivery."""
         if self._producer is None:
             ensure_topics(new_admin(self.config), self.config)
@@ -132,11 +155,19 @@ class Deployment(ExitStack):
             self.callback(self._producer.purge)
         for event in events:
             value = json.dumps(event).encode() if isinstance(event, dict) else event
-            self._producer.produce(f"{self.name}.events", value, partition=partition)
+            self._producer.produce(
+                topic or self.config.source_topics[0], value, partition=partition
+            )
         self._producer.poll(0)
 
     def flush(self):
         assert self._producer.flush(60) == 0
+
+    def delete_topic(self, suffix):
+        """On a real cluster. Whoever needs the topic next creates it."""
+        topic, admin = f"{self.name}.{suffix}", new_admin(self.config)
+        admin.delete_topics([topic])[topic].result()
+        self._producer = None
 
     def counts(self):
         head = self.store.head()

@@ -8,6 +8,7 @@ import numpy as np
 from tensortide.state import State
 from tensortide.state.schema.events import COUNTS, EVENTS, WINDOWS, mode_names
 from tensortide.state.schema.model import FACTOR, SETTINGS
+from tensortide.state.schema.pipeline import CHECKPOINT, Checkpoint, Waiting
 from tensortide.store.layout import Catalog
 
 PARTS = (WINDOWS.part,)
@@ -38,13 +39,18 @@ class Status(msgspec.Struct):
     """The arguments of `StreamingCP`, by name."""
     time: dict[str, Any]
     """The window, timezone and time_format of [events]."""
+    waiting: Waiting | None = None
+    """How many `events` the services have read and not learnt, their `oldest_window`, and the
+    `reason` why it is open."""
+    gap: str | None = None
+    """What Kafka has lost, if that has stopped the services."""
 
 
 def find_status(state: State, catalog: Catalog, version: int | None) -> Status:
     """`catalog` has the sizes of all tables, which `state` need not hold."""
     names, events, counts = mode_names(state), EVENTS.get(state, None), COUNTS.get(state, None)
     shape = [catalog.size(FACTOR.at(mode=mode)) for mode in range(len(names))]
-    latest = None
+    latest, checkpoint = None, CHECKPOINT.get(state, Checkpoint(""))
     if events and catalog.size(WINDOWS):
         latest = events.calendar().label(int(np.max(WINDOWS.get(state).data)))
     return Status(
@@ -58,4 +64,6 @@ def find_status(state: State, catalog: Catalog, version: int | None) -> Status:
         shape=shape,
         settings=msgspec.to_builtins(SETTINGS.get(state)),
         time={key: getattr(events, key) for key in _STEPS} if events else dict(_STEPS),
+        waiting=checkpoint.waiting,
+        gap=checkpoint.loss,
     )

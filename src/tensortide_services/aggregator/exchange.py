@@ -1,109 +1,92 @@
-"""The aggregator's end of Kafka: manifests come in while rounds go to the workers and back."""
+"""The aggregator's end of Kafka: reports come in while rounds go to the workers and back."""
 
 import time
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+
+import msgspec
 
 from tensortide_services.aggregator.worker_registry import WorkerRegistry
 from tensortide_services.kafka.cluster import Cluster
-from tensortide_services.protocol.manifest import Manifest
-from tensortide_services.protocol.work import CacheMiss, Heartbeat, PassRequest, PassResult, Shard
+from tensortide_services.protocol.reports import LogChanged, Reports, SkipGap
+from tensortide_services.protocol.work import (
+    Answer,
+    Broadcast,
+    Fetch,
+    Heartbeat,
+    Reminder,
+    Round,
+)
 from tensortide_services.runtime.inbox import Inbox
 from tensortide_services.runtime.metrics import Metric
 from tensortide_services.runtime.outbox import Outbox
-from tensortide_services.runtime.service import Service
+from tensortide_services.runtime.service import Restart, Service
+from tensortide_services.runtime.throttle import Throttle
 
-_FIRST_TIMEOUT, _LONGEST_TIMEOUT = 1.0, 16.0
-
-
-@dataclass
-class _PendingRequest:
-    partition: int
-    request: PassRequest
-    holder: str | None
-    since: float
-    timeout: float = _FIRST_TIMEOUT
-    has_sent_shard: bool = False
+FromPartitioner = Reports | LogChanged | SkipGap
+_REMINDER_SECONDS = 2.0
+_WORTH_BROADCASTING = 2**17
 
 
 class Exchange:
     def __init__(self, service: Service, cluster: Cluster, resources: ExitStack) -> None:
-        self._service, topics = service, cluster.topics
-        inbox = Inbox(service, cluster, "aggregator", Manifest | PassResult | CacheMiss | Heartbeat)
-        self._inbox = resources.enter_context(closing(inbox))
-        self._outbox = resources.enter_context(closing(Outbox(service, topics.work, "workers")))
-        self._inbox.read_all_of(topics.windows, topics.partials)
-        self._registry = WorkerRegistry()
-        self._manifests: deque[tuple[float, Manifest]] = deque()
-        self.partitions: list[int] = []
-        self.is_idle = False
-        service.metrics(Metric.WORKERS).set_function(lambda: len(self.partitions))
+        keep, topics = resources.enter_context, cluster.topics
+        self._service, self._can_broadcast = service, cluster.brokers.keeps_messages
+        kinds = FromPartitioner | Answer | Heartbeat
+        self._inbox = keep(closing(Inbox(service, cluster, "aggregator", kinds)))
+        self._inbox.read_new_of(topics.partials)
+        self._outbox = keep(closing(Outbox(service, cluster, topics.work, "workers")))
+        self._broadcasts = keep(closing(Outbox(service, cluster, topics.windows, "reader")))
+        session_ms = int(service.config.kafka.get("session.timeout.ms", 6000))
+        self.registry = WorkerRegistry(session_ms / 1000)
+        self.on_message: Callable[[FromPartitioner], None] = lambda _: None
+        self._listened = time.monotonic()
+        service.metrics(Metric.WORKERS).set_function(lambda: len(self.registry.workers))
 
-    def next_manifest(self, seconds: float) -> Manifest | None:
-        self._listen(0 if self._manifests else seconds)
-        self.is_idle = not self._manifests
-        if self.is_idle:
-            return None
-        arrived, manifest = self._manifests.popleft()
-        self._service.metrics(Metric.STAGE_SECONDS, "queue").observe(time.monotonic() - arrived)
-        return manifest
-
-    def _listen(self, seconds: float) -> list[PassResult | CacheMiss]:
+    def listen(self, seconds: float) -> list[Answer]:
         self._service.tick()
-        replies = []
-        for _, message in self._inbox.receive(seconds if self._outbox.pump() else 0.002):
-            if isinstance(message, Manifest):
-                self._manifests.append((time.monotonic(), message))
-            elif isinstance(message, Heartbeat):
-                self._registry.note(message)
+        self._broadcasts.pump()
+        messages = self._inbox.receive(seconds if self._outbox.pump() else min(seconds, 0.002))
+        self.registry.advance(time.monotonic() - self._listened)
+        self._listened, answers = time.monotonic(), []
+        for _, message in messages:
+            if isinstance(message, Heartbeat):
+                self.registry.note(message)
+            elif isinstance(message, Answer):
+                answers.append(message)
             else:
-                replies.append(message)
-        self.partitions = self._registry.partitions()
-        return replies
+                self.on_message(message)
+        return answers
 
-    def live_partitions(self) -> list[int]:
-        with self._service.expecting("the workers"):
-            while not self.partitions:
-                self._listen(0.1)
-        return self.partitions
+    def send(self, partition: int, message: msgspec.Struct) -> None:
+        self._outbox.send(partition, message)
 
-    def send_shard(self, partition: int, shard: Shard) -> None:
-        self._outbox.send(partition, shard)
+    def share(self, request_id: str, shared: bytes, workers: int) -> bytes | None:
+        """Send it once for all if that is cheaper. Otherwise returns it, for each request."""
+        if not self._can_broadcast or (workers - 1) * len(shared) < _WORTH_BROADCASTING:
+            return shared
+        self._broadcasts.send(0, Broadcast(request_id, shared))
+        return None
 
     def ask(
-        self, requests: dict[int, PassRequest], shard_of: Callable[[int], Shard]
-    ) -> list[PassResult]:
-        """Send each partition its request, repeatedly if need be. Answers are in their order."""
-        waiting, answers = {}, {}
+        self, workers: dict[int, str], request_id: str, requests: Mapping[int, Round | Fetch]
+    ) -> dict[int, list[bytes]]:
+        """Each partition's answer. What a lost worker held is gone, so then the session ends."""
+        waiting, answers, reminders = set(requests), {}, Throttle(_REMINDER_SECONDS)
+        reminders.postpone()
         with self._service.metrics.timing("round"), self._service.expecting("the workers"):
             for partition, request in requests.items():
-                self._outbox.send(partition, request)
-                holder = self._registry.holder(partition)
-                waiting[request.id] = _PendingRequest(partition, request, holder, time.monotonic())
+                self.send(partition, request)
             while waiting:
-                for reply in self._listen(0.1):
-                    if (pending := waiting.get(reply.id)) is None:
+                for answer in self.listen(0.1):
+                    if answer.id != request_id or answer.partition not in waiting:
                         continue
-                    if isinstance(reply, PassResult):
-                        answers[reply.id] = reply
-                        del waiting[reply.id]
-                    elif not pending.has_sent_shard:
-                        pending.has_sent_shard = True
-                        self.send_shard(pending.partition, shard_of(pending.partition))
-                        self._outbox.send(pending.partition, pending.request)
-                for pending in waiting.values():
-                    self._repeat_if_due(pending)
-        return [answers[request.id] for request in requests.values()]
-
-    def _repeat_if_due(self, pending: _PendingRequest) -> None:
-        now, holder = time.monotonic(), self._registry.holder(pending.partition)
-        if self._outbox.is_backed_up(pending.partition):
-            pending.since = now
-        elif holder != pending.holder or now > pending.since + pending.timeout:
-            longer = min(2 * pending.timeout, _LONGEST_TIMEOUT)
-            pending.timeout = longer if holder == pending.holder else _FIRST_TIMEOUT
-            pending.holder, pending.since, pending.has_sent_shard = holder, now, False
-            self._outbox.send(pending.partition, pending.request)
-            self._service.metrics(Metric.RESENT_REQUESTS_TOTAL).inc()
+                    if answer.parts is None:
+                        raise Restart("a worker lacks its part of the window")
+                    answers[answer.partition] = answer.parts
+                    waiting.remove(answer.partition)
+                if waiting and not self.registry.still_hold(workers):
+                    raise Restart("the workers have changed in mid-window")
+                for partition in waiting if reminders.is_due() else ():
+                    self.send(partition, Reminder(request_id))
+        return answers

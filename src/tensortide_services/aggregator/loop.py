@@ -1,118 +1,274 @@
-"""The aggregator's loop: apply each manifest that builds on the model, and commit."""
+"""The aggregator's loop: begin an epoch from the last commit, learn what closes, and commit."""
 
 import logging
 import secrets
 import time
 from contextlib import ExitStack, closing
 
-import msgspec
+import numpy as np
+from msgspec.structs import replace
 
-from tensortide.errors import DivergedError, InputError
-from tensortide.state.schema.pipeline import CHECKPOINT, Checkpoint, Refusal
+from tensortide.state import State
+from tensortide.state.schema.pipeline import CHECKPOINT, WAITING, Checkpoint
 from tensortide.store.redis_store import RedisStore
 from tensortide.stream import Stream
-from tensortide_services.aggregator.backend import WorkerBackend
-from tensortide_services.aggregator.exchange import Exchange
+from tensortide_services.aggregator.epoch import Epoch
+from tensortide_services.aggregator.exchange import Exchange, FromPartitioner
+from tensortide_services.aggregator.learner import BatchLearner
+from tensortide_services.aggregator.rejector import Rejector
 from tensortide_services.aggregator.reporter import Reporter
+from tensortide_services.aggregator.resume import gap_message, has_the_topics, rewritten
+from tensortide_services.aggregator.source_topics import SourceTopics
+from tensortide_services.aggregator.waiting_log import WaitingLog
 from tensortide_services.kafka.cluster import Cluster
+from tensortide_services.kafka.sources import kafka_identity, source_logs
 from tensortide_services.protocol.checkpoint import can_continue, stored_checkpoint, stored_commit
-from tensortide_services.protocol.manifest import Manifest, fingerprint
-from tensortide_services.runtime.lease import AggregatorStatus, take_lead
+from tensortide_services.protocol.ranges import Range
+from tensortide_services.protocol.reports import (
+    LogChanged,
+    Origin,
+    Pace,
+    Plan,
+    Reports,
+    SkipGap,
+    fingerprint,
+)
+from tensortide_services.protocol.work import Release
+from tensortide_services.runtime.lease import Lease
+from tensortide_services.runtime.metrics import Metric
 from tensortide_services.runtime.service import Restart, Service
+from tensortide_services.runtime.throttle import Throttle
 
 log = logging.getLogger(__name__)
 
 # In a backlog, the windows of this long share one commit.
-_SECONDS_BETWEEN_COMMITS = 0.05
+_SECONDS_BETWEEN_COMMITS = 0.1
+# With no window to commit, what has been read and rejected is stored this often.
+_SECONDS_BETWEEN_CHECKPOINTS = 1.0
 _SECONDS_BETWEEN_CHECKS = 0.5
+_SECONDS_OF_GAP = 5
+_GAP = "a partitioner with --skip-gap"
 
 
 def run_aggregator(service: Service, cluster: Cluster, resources: ExitStack) -> None:
-    config = service.config
-    store, lease = take_lead(service, resources)
-    exchange = Exchange(service, cluster, resources)
-    lease.status = lambda: AggregatorStatus(exchange.is_idle, exchange.partitions)
-    state = store.claim()
-    stream = Stream(config, state if state and can_continue(config, state) else None)
-    reporter = resources.enter_context(closing(Reporter(service, cluster.topics.anomalies, stream)))
-    reporter.after_commit(store.version)
-    aggregator = Aggregator(service, exchange, store, stream, reporter)
+    config, admin = service.config, service.admin
+    store = resources.enter_context(closing(RedisStore(config.redis, config.name)))
+    # Before the lease, so that wrong settings do not disturb a process that is at work.
+    if head := store.head():
+        can_continue(config, head)
+    is_at_home = has_the_topics(
+        stored_checkpoint(head), cluster.id, source_logs(admin, cluster, config)
+    )
+    lease = Lease(service, store.connection, kafka_identity(admin, cluster), is_at_home)
+    resources.enter_context(lease.held())
+    aggregator = Aggregator(service, cluster, resources, store, lease, store.claim())
     log.info("at work from version %d", store.version)
     service.health.started = True
     while True:
-        aggregator.turn()
+        aggregator.run_epoch()
 
 
 class Aggregator:
     def __init__(
         self,
         service: Service,
-        exchange: Exchange,
+        cluster: Cluster,
+        resources: ExitStack,
         store: RedisStore,
-        stream: Stream,
-        reporter: Reporter,
+        lease: Lease,
+        stored: State | None,
     ) -> None:
-        self._service, self._exchange, self._store = service, exchange, store
-        self._stream, self._reporter = stream, reporter
-        self._backend = stream.model.backend = WorkerBackend(exchange, service.config.pipeline)
-        self._settings = fingerprint(service.config)
-        self._checkpoint = self._committed = stored_checkpoint(stream.state)
-        self._last_contact = time.monotonic()
+        config, topics, keep = service.config, cluster.topics, resources.enter_context
+        self._service, self._cluster, self._store, self._lease = service, cluster, store, lease
+        self._stream = Stream(config, stored if stored and can_continue(config, stored) else None)
+        self._committed = stored_checkpoint(self._stream.state)
+        self._sources, self._exchange = (
+            SourceTopics(service, cluster),
+            Exchange(service, cluster, resources),
+        )
+        self._reporter = keep(closing(Reporter(service, topics.anomalies, self._stream)))
+        self._rejector = keep(closing(Rejector(service, topics.dead_letters, store, lease.confirm)))
+        self._learner = BatchLearner(
+            service, self._stream, self._exchange, self._rejector, self._reporter
+        )
+        self._reporter.after_commit(store.version)
+        self._epoch: Epoch | None = None
+        self._gap: str | None = None
+        self._is_skipping = self._has_replayed = False
+        self._rewritten: dict[int, int] = {}
+        self._checks, self._waiting_log = Throttle(_SECONDS_BETWEEN_CHECKS), WaitingLog()
+        self._exchange.on_message, lease.pace = self._hear, self._pace
 
-    def turn(self) -> None:
-        is_saved = self._checkpoint is self._committed
-        manifest = self._exchange.next_manifest(0.1 if is_saved else 0)
-        if manifest and self._fits(manifest):
-            self._apply(manifest)
-        elapsed = time.monotonic() - self._last_contact
-        if self._checkpoint is not self._committed:
-            if manifest is None or elapsed > _SECONDS_BETWEEN_COMMITS:
-                self._commit()
-        elif elapsed > _SECONDS_BETWEEN_CHECKS:
-            self._check_redis()
+    def run_epoch(self) -> None:
+        if not (epoch := self._begin_epoch()):
+            return
+        while epoch.trigger.is_replaying and self._goes_on(epoch):
+            self._listen(epoch, 0.1)
+        if not epoch.trigger.is_replaying and self._accepts_replay(epoch):
+            self._learn_until_end(epoch)
+        if epoch.ended:
+            log.info("replaying from the last commit: %s", epoch.ended)
 
-    def _fits(self, manifest: Manifest) -> bool:
-        """Repeats, and the manifests of a partitioner that was replaced, build on other commits."""
-        if manifest.parent != self._checkpoint.commit:
+    def _begin_epoch(self) -> Epoch | None:
+        last, self._epoch, self._has_replayed = self._epoch, None, False
+        self._record_losses()
+        resumption = self._sources.resume(self._committed, self._waited(), self._store.version > 0)
+        losses = {n: cursor for n, cursor in enumerate(resumption.cursors) if cursor.loss}
+        if any(self._committed.cursors[n].loss != cursor.loss for n, cursor in losses.items()):
+            cursors = [losses.get(n, cursor) for n, cursor in enumerate(self._committed.cursors)]
+            self._commit(replace(self._committed, commit=secrets.token_hex(8), cursors=cursors))
+        if resumption.gaps and not self._is_skipping:
+            self._stop_at_gap(resumption.gaps)
+            return None
+        for gap in dict.fromkeys(resumption.gaps):
+            log.warning("skipping a gap: %s", gap)
+        self._gap = None
+        self._service.health.found(_GAP)
+
+        config, router = self._service.config, self._learner.router
+        is_inherited = self._committed.is_inherited or bool(resumption.gaps)
+        start = replace(self._committed, cluster=self._cluster.id, is_inherited=is_inherited)
+        self._epoch = epoch = Epoch(config, start, resumption, self._learner.is_learnt)
+        self._reporter.cursors = epoch.cursors
+        workers = self._exchange.registry.workers
+        router.begin_epoch(workers, last.pieces if last else list)
+        for partition in workers:
+            self._exchange.send(partition, Release(epoch.id, []))
+        cursors_read = {source: epoch.cursors[source] for source in resumption.sources}
+        routed = router.routing, list(router.workers)
+        self._lease.publish(
+            Plan(epoch.id, fingerprint(config), cursors_read, resumption.waiting, *routed)
+        )
+        self._service.metrics(Metric.EPOCHS_TOTAL).inc()
+        return epoch
+
+    def _accepts_replay(self, epoch: Epoch) -> bool:
+        """Rejects before the checkpoint get no new letter, so missing events would vanish."""
+        waited, found = self._committed.to_replay, epoch.trigger.replayed
+        if self._is_skipping:
+            self._commit_epoch(epoch)
+        elif found != waited:
+            self._epoch = None
+            self._stop_at_gap(
+                [
+                    f"{waited:,} were waiting in open windows, and {found:,} can be read now. If "
+                    "the topic was not compacted, change [events] or [schema_registry] back until "
+                    "those windows have closed"
+                ]
+            )
             return False
-        if manifest.settings != self._settings:
-            self._service.health.wait_for("the partitioner", "its [events] or [model] differ")
-            return False
-        self._service.health.found("the partitioner")
+        self._is_skipping, self._has_replayed = False, True
         return True
 
-    def _apply(self, manifest: Manifest) -> None:
-        if window := manifest.window:
-            shards = self._backend.with_sent_shards(window.entries.fetch(), manifest.layout)
-            try:
-                with self._service.metrics.timing("solve"), shards:
-                    progress = self._stream.apply(window)
-            except (DivergedError, InputError) as error:
-                return self._refuse(Refusal(manifest.checkpoint.closed, str(error)))
-            self._reporter.note_window(progress)
-        self._stream.count_rejected(manifest.rejected)
-        self._move_to(manifest.checkpoint)
+    def _learn_until_end(self, epoch: Epoch) -> None:
+        backlog, idle = Throttle(_SECONDS_BETWEEN_COMMITS), Throttle(_SECONDS_BETWEEN_CHECKPOINTS)
+        offsets, learnt = epoch.offsets, 0
+        while True:
+            goes_on = self._goes_on(epoch)
+            batch = epoch.trigger.next_batch() if goes_on else None
+            if batch:
+                learnt += 1
+                self._note_in_flight(learnt + epoch.trigger.due_batches)
+                self._learner.learn(batch, epoch.id)
+            if learnt:
+                is_due = not batch or backlog.is_due()
+            else:
+                is_due = (not goes_on or idle.is_due()) and self._has_news(epoch, offsets)
+            if is_due:
+                self._commit_epoch(epoch)
+                offsets, learnt = epoch.offsets, 0
+                backlog.postpone()
+                self._note_in_flight(epoch.trigger.due_batches)
+            if not goes_on:
+                return
+            self._listen(epoch, 0 if batch else 0.1)
 
-    def _refuse(self, refusal: Refusal) -> None:
-        """Commit a checkpoint unknown to the partitioner, from which it reads the refusal."""
-        log.error("refused a window, whose events become dead letters: %s", refusal.reason)
-        commit = secrets.token_hex(8)
-        self._move_to(msgspec.structs.replace(self._checkpoint, commit=commit, refusal=refusal))
+    def _has_news(self, epoch: Epoch, offsets: dict[int, int]) -> bool:
+        return epoch.offsets != offsets or epoch.waiting() != self._committed.waiting
 
-    def _move_to(self, checkpoint: Checkpoint) -> None:
-        self._checkpoint = checkpoint
+    def _goes_on(self, epoch: Epoch) -> bool:
+        can_replay = epoch.trigger.open.events <= self._cluster.brokers.replayable_events
+        workers = self._exchange.registry.workers
+        epoch.ended = epoch.ended or self._learner.router.why_change(workers, can_replay)
+        return not epoch.ended
+
+    def _listen(self, epoch: Epoch, seconds: float) -> None:
+        self._exchange.listen(seconds)
+        if not self._checks.is_due():
+            return
+        self._check_redis()
+        if self._sources.have_changed():
+            raise Restart("the source topics have changed")
+        self._service.metrics(Metric.OPEN_EVENTS).set(epoch.waiting_events)
+        self._reporter.lateness = epoch.trigger.lateness
+        self._reporter.refresh()
+        self._waiting_log.note(self._committed.waiting, time.monotonic())
+
+    def _hear(self, message: FromPartitioner) -> None:
+        epoch = self._epoch
+        if isinstance(message, SkipGap):
+            self._is_skipping |= message.gap == self._gap
+        elif epoch and isinstance(message, Reports):
+            epoch.add(message, time.time(), self._learner.router.note_reported)
+        elif epoch and isinstance(message, LogChanged) and message.epoch == epoch.id:
+            epoch.ended = "a source partition is not as it was"
+            if message.rewritten_offset is not None:
+                self._rewritten[message.source] = message.rewritten_offset
+
+    def _pace(self) -> Pace:
+        """The lease's thread calls this."""
+        epoch, committed = self._epoch, self._committed
+        if epoch is None:
+            return Pace(self._lease.kafka, gap=self._gap)
+        origin: Origin = "inherited" if committed.is_inherited else "topics"
+        origin = origin if self._store.version else "none"
+        return Pace(
+            self._lease.kafka, epoch.id, time.time(), epoch.offsets, origin, not self._has_replayed
+        )
+
+    def _stop_at_gap(self, gaps: list[str]) -> None:
+        """For a while, after which the next epoch looks again."""
+        self._gap, deadline = gap_message(gaps), time.monotonic() + _SECONDS_OF_GAP
+        self._service.health.wait_for(_GAP, self._gap)
+        while not self._is_skipping and time.monotonic() < deadline:
+            self._exchange.listen(0.2)
+            self._check_redis()
+
+    def _record_losses(self) -> None:
+        if self._rewritten:
+            cursors = list(self._committed.cursors)
+            for source, offset in self._rewritten.items():
+                cursors[source] = rewritten(cursors[source], offset)
+            self._commit(replace(self._committed, commit=secrets.token_hex(8), cursors=cursors))
+            self._rewritten.clear()
+
+    def _waited(self) -> list[Range]:
+        rows = WAITING.find(self._stream.state)
+        return [] if rows is None else list(map(Range._make, rows.tolist()))
+
+    def _commit_epoch(self, epoch: Epoch) -> None:
+        # A partitioner would read a topic that was made anew at the offsets of the old one.
+        if self._sources.have_changed():
+            raise Restart("the source topics have changed")
+        self._rejector.flush(epoch.cursors)
+        self._stream.count_rejected(epoch.trigger.rejected)
+        epoch.trigger.rejected = 0
+        rows = np.array(epoch.trigger.open.ranges, np.int64).reshape(-1, len(Range._fields))
+        WAITING.set(self._stream.state, rows)
+        self._commit(epoch.checkpoint())
+
+    def _commit(self, checkpoint: Checkpoint) -> None:
         CHECKPOINT.set(self._stream.state, checkpoint)
-
-    def _commit(self) -> None:
         with self._service.metrics.timing("commit"):
             self._reporter.before_commit()
             self._store.commit(self._stream.state)
-        self._committed, self._last_contact = self._checkpoint, time.monotonic()
+        self._committed = checkpoint
         self._reporter.after_commit(self._store.version)
 
     def _check_redis(self) -> None:
         """With nothing to commit, only looking shows that Redis has lost a commit."""
         if stored_commit(self._service.config, self._store.head()) != self._committed.commit:
             raise Restart("Redis no longer holds this aggregator's last commit")
-        self._last_contact = time.monotonic()
-        self._reporter.refresh()
+
+    def _note_in_flight(self, batches: int) -> None:
+        self._service.metrics(Metric.WINDOWS_IN_FLIGHT).set(batches)

@@ -10,7 +10,7 @@ from tensortide.query.components import component_weights
 from tensortide.solvers.interface import Progress
 from tensortide.state.schema.events import COUNTS, WINDOWS
 from tensortide.state.schema.model import BATCHES
-from tensortide.state.schema.pipeline import APPLIED_AT
+from tensortide.state.schema.pipeline import APPLIED_AT, Cursor
 from tensortide.stream import Stream
 from tensortide_services.kafka.topics import Topic
 from tensortide_services.kafka.writer import Writer
@@ -30,6 +30,9 @@ class Reporter:
         self._time_rows = WINDOWS.get(stream.state).size
         self._counts = COUNTS.get(stream.state)
         self._score = 0.0
+        self.cursors: list[Cursor] = []
+        self.lateness = 0
+        """For how long a window stays open past its end, in the calendar's unit."""
         self._weighed_batches, self._weights_due = 0, 0.0
 
     def note_window(self, progress: Progress) -> None:
@@ -94,5 +97,5 @@ class Reporter:
         """Event time is taken to have run on with the clock since the newest window came."""
         pipeline = self._service.config.pipeline
         waited = time.time() - APPLIED_AT.get(self._stream.state)
-        overdue = waited - pipeline.lateness - pipeline.idle_seconds
+        overdue = waited - self.lateness / SECOND - pipeline.idle_timeout
         return self._stream.scorer.silence(self._calendar.end(newest) + int(overdue * SECOND))

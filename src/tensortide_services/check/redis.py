@@ -12,6 +12,7 @@ from tensortide.errors import TensortideError
 from tensortide.state.schema.events import COUNTS
 from tensortide.store.redis_store import RedisStore
 from tensortide_services.check.finding import Finding
+from tensortide_services.check.pipeline import check_pipeline
 from tensortide_services.protocol.checkpoint import can_continue
 
 _OLDEST_MAJOR = 7
@@ -28,6 +29,7 @@ def check_redis(config: Config) -> Iterator[Finding]:
                 yield Finding("ok", "Model", f"version {head.version}, of {events:,} events")
             else:
                 yield Finding("ok", "Model", f"none named {config.name!r} yet")
+            yield from check_pipeline(store.connection, head)
     except TensortideError as error:
         yield Finding("error", "Redis", str(error))
 

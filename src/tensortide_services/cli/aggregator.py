@@ -17,7 +17,7 @@ app = typer.Typer()
 def aggregator(
     config: ServiceConfig, metrics_port: MetricsPort = 0, metrics_host: MetricsHost = LOOPBACK
 ) -> None:
-    """Run the service that learns each window and commits the model to Redis."""
+    """Run the service that closes and learns each window, and commits the model to Redis."""
     from tensortide_services.aggregator.loop import run_aggregator
 
     run_service("aggregator", run_aggregator, config, metrics_host, metrics_port)

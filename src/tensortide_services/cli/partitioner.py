@@ -25,12 +25,12 @@ def partitioner(
         bool, typer.Option("--skip-gap", help="Go on although Kafka has lost unapplied events.")
     ] = False,
 ) -> None:
-    """Run the service that reads events and closes windows."""
-    from tensortide_services.partitioner.loop import run_partitioner
+    """Run a service that reads and decodes events. Any number may share the topics."""
+    from tensortide_services.partitioner.loop import GapPermit, run_partitioner
 
     run_service(
         "partitioner",
-        partial(run_partitioner, skip_gap=skip_gap),
+        partial(run_partitioner, permit=GapPermit(skip_gap)),
         config,
         metrics_host,
         metrics_port,

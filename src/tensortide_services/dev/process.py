@@ -28,6 +28,8 @@ class Process:
     It has a process group of its own, so Ctrl-C reaches only the parent, which decides what to do.
     """
 
+    _spawn: Callable[..., "subprocess.Popen[bytes]"] = subprocess.Popen
+
     def __init__(
         self, command: Sequence[str | Path], log: Path, env: Changes | None = None
     ) -> None:
@@ -35,7 +37,7 @@ class Process:
         variables = {**os.environ, **(env or {})}
         self._guard = subprocess.Popen(_GUARD, stdin=subprocess.PIPE, process_group=0)
         with log.open("ab") as output:
-            self._child = subprocess.Popen(
+            self._child = self._spawn(
                 command,
                 stdin=subprocess.DEVNULL,
                 stdout=output,

@@ -1,12 +1,15 @@
 """Whatever differs between real brokers and those of librdkafka's test cluster."""
 
+import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, TopicCollection
 from confluent_kafka.admin import AclOperation, AdminClient, ConfigResource
 
 from tensortide.config.root import Config
 from tensortide_services.kafka.creation import create_safely
+from tensortide_services.kafka.credit import Credit
 from tensortide_services.kafka.topics import Topic
 from tensortide_services.kafka.writer import Writer
 
@@ -14,11 +17,21 @@ ADMIN_SECONDS = 5.0
 EVENT_LINGER_MS = 5
 
 
+class TopicIdentity(NamedTuple):
+    id: str
+    partitions: int
+
+
 class Brokers:
     """Those of Apache Kafka, and of anything that behaves like it."""
 
     fetch_wait_ms = 100
     """How long a fetch of internal messages waits for one to arrive."""
+    source_fetch_wait_ms = 100
+    keeps_messages = True
+    """Whether a message stays until its retention time has passed, however many follow it."""
+    replayable_events = math.inf
+    """How many events of open windows they can be trusted to give again."""
     warning: str | None = None
     """Why they are unfit for production."""
     stall_hint = ""
@@ -26,6 +39,17 @@ class Brokers:
 
     def event_writer(self, config: Config, while_waiting: Callable[[], None]) -> Writer:
         return Writer(config, while_waiting, linger_ms=EVENT_LINGER_MS)
+
+    def credit(self, config: Config, topic: Topic, receiver: str) -> Credit | None:
+        """The flow control that a sender of internal messages needs, if any."""
+        return None
+
+    def identify(self, admin: AdminClient, topics: list[str]) -> dict[str, TopicIdentity]:
+        answers = admin.describe_topics(TopicCollection(topics), request_timeout=ADMIN_SECONDS)
+        found = {topic: answers[topic].result() for topic in topics}
+        return {
+            name: TopicIdentity(str(t.topic_id), len(t.partitions)) for name, t in found.items()
+        }
 
     def topic_settings(self, admin: AdminClient, topic: Topic) -> dict[str, str]:
         resource = ConfigResource(ConfigResource.Type.TOPIC, topic.name)

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+from confluent_kafka import KafkaException
 from confluent_kafka.admin import AclOperation, AdminClient
 
 from tensortide.config.root import Config
-from tensortide_services.kafka.brokers import ADMIN_SECONDS, EVENT_LINGER_MS, Brokers
+from tensortide_services.kafka.brokers import ADMIN_SECONDS, EVENT_LINGER_MS, Brokers, TopicIdentity
 from tensortide_services.kafka.clients import new_consumer
 from tensortide_services.kafka.credit import Credit
 from tensortide_services.kafka.topics import Topic, required_topics
@@ -16,16 +17,33 @@ MOCK_CLUSTER_ID_PREFIX = "mockCluster"
 
 # It silently drops all but the last 5 MiB of a partition.
 _UNREAD_BYTES = 4 * 2**20
+# Of internal messages, so that four senders to a partition stay inside that.
+_UNREAD_BYTES_EACH = 1_210_000
 
 
 class MockBrokers(Brokers):
     # They sit out the whole wait even when a message arrives.
-    fetch_wait_ms = 1
+    fetch_wait_ms, source_fetch_wait_ms = 1, 10
+    keeps_messages = False
+    replayable_events = 50_000
     warning = "librdkafka's test cluster, which is no place for data"
     stall_hint = " (the test cluster needs a running partitioner)"
 
     def event_writer(self, config: Config, while_waiting: Callable[[], None]) -> Writer:
         return _FlowControlledWriter(config, while_waiting)
+
+    def credit(self, config: Config, topic: Topic, receiver: str) -> Credit | None:
+        return Credit(new_consumer(config, receiver), topic.name, _UNREAD_BYTES_EACH)
+
+    def identify(self, admin: AdminClient, topics: list[str]) -> dict[str, TopicIdentity]:
+        """They tell no topic ids, but cannot delete a topic either."""
+        identities = {}
+        for name in topics:
+            metadata = admin.list_topics(name, timeout=ADMIN_SECONDS)
+            if (topic := metadata.topics[name]).error:
+                raise KafkaException(topic.error)
+            identities[name] = TopicIdentity(f"{metadata.cluster_id}/{name}", len(topic.partitions))
+        return identities
 
     def topic_settings(self, admin: AdminClient, topic: Topic) -> dict[str, str]:
         return {}

@@ -1,14 +1,19 @@
-"""Where a topic's partitions begin and end, and reading a stretch of one."""
+"""Where a topic's partitions begin and end, and reading stretches of them."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from concurrent.futures import Future
 
-from confluent_kafka import IsolationLevel, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import (
+    Consumer,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Message,
+    TopicPartition,
+)
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
-from tensortide.config.root import Config
-from tensortide_services.kafka.clients import REQUEST_SECONDS, new_consumer
-from tensortide_services.kafka.topics import Topic
+from tensortide_services.kafka.clients import REQUEST_SECONDS
 
 EXACT_READING = {
     "auto.offset.reset": "error",
@@ -16,39 +21,40 @@ EXACT_READING = {
     "enable.partition.eof": True,
     "fetch.wait.max.ms": 10,
 }
-# A new client's first answer follows the handshakes and logins with two brokers.
-_FIRST_SECONDS = 10.0
 
 
-def held_offsets(admin: AdminClient, topic: Topic) -> list[range]:
-    firsts = _offsets(admin, topic, OffsetSpec.earliest())
-    return list(map(range, firsts, end_offsets(admin, topic)))
+def held_offsets(admin: AdminClient, topic: str, partitions: int) -> list[range]:
+    places = [TopicPartition(topic, partition) for partition in range(partitions)]
+    firsts, ends = _ask(admin, places, OffsetSpec.earliest()), ask_for_ends(admin, places)
+    return [range(a.result().offset, b.result().offset) for a, b in zip(firsts, ends, strict=True)]
 
 
-def end_offsets(admin: AdminClient, topic: Topic) -> list[int]:
-    return _offsets(admin, topic, OffsetSpec.latest())
-
-
-def has_commits(config: Config, group: str, topic: Topic) -> bool:
-    with closing(new_consumer(config, group)) as observer:
-        places = [TopicPartition(topic.name, partition) for partition in range(topic.partitions)]
-        return any(place.offset >= 0 for place in observer.committed(places, _FIRST_SECONDS))
+def ask_for_ends(admin: AdminClient, places: list[TopicPartition]) -> list[Future]:
+    """They lie past any open transaction, at which a consumer has to stop."""
+    return _ask(admin, places, OffsetSpec.latest())
 
 
 def read_range(
-    config: Config, topic: Topic, partition: int, offsets: range, while_reading: Callable[[], None]
-) -> Iterator[Message]:
+    consumer: Consumer,
+    topic: str,
+    partition: int,
+    offsets: range,
+    while_reading: Callable[[], None],
+) -> Iterator[list[Message]]:
+    """Some messages at a time. The consumer has the settings EXACT_READING."""
     if not offsets:
         return
-    consumer = new_consumer(config, "reader", EXACT_READING)
-    with closing(consumer):
-        consumer.assign([TopicPartition(topic.name, partition, offsets.start)])
+    consumer.assign([TopicPartition(topic, partition, offsets.start)])
+    try:
         while True:
             while_reading()
-            for message in consumer.consume(1000, 0.01):
-                if is_end(message) or (message.offset() or 0) >= offsets.stop:
-                    return
-                yield message
+            messages = consumer.consume(10_000, 0.01)
+            if wanted := [m for m in messages if not is_end(m) and m.offset() in offsets]:
+                yield wanted
+            if len(wanted) < len(messages) or (wanted and wanted[-1].offset() == offsets[-1]):
+                return
+    finally:
+        consumer.unassign()
 
 
 def is_end(message: Message) -> bool:
@@ -59,11 +65,10 @@ def is_end(message: Message) -> bool:
     return bool(error)
 
 
-def _offsets(admin: AdminClient, topic: Topic, which: OffsetSpec) -> list[int]:
-    places = [TopicPartition(topic.name, partition) for partition in range(topic.partitions)]
+def _ask(admin: AdminClient, places: list[TopicPartition], which: OffsetSpec) -> list[Future]:
     answers = admin.list_offsets(
         dict.fromkeys(places, which),
-        isolation_level=IsolationLevel.READ_COMMITTED,
+        isolation_level=IsolationLevel.READ_UNCOMMITTED,
         request_timeout=REQUEST_SECONDS,
     )
-    return [answers[place].result().offset for place in places]
+    return [answers[place] for place in places]

@@ -29,11 +29,11 @@ class Topics(NamedTuple):
     dead_letters: Topic
     anomalies: Topic
     windows: Topic
-    """Manifests, from the partitioner to the aggregator."""
+    """What a round has for all workers alike."""
     work: Topic
-    """Blocks and requests, to the workers."""
+    """Events and requests, to the workers."""
     partials: Topic
-    """Their answers, to the aggregator."""
+    """Their answers and the partitioners' reports, to the aggregator."""
 
 
 def all_topics(config: Config) -> list[Topic]:

@@ -1,39 +1,55 @@
-"""The partitioner's loop: read, close what is complete, and stay a little ahead of Redis."""
+"""The partitioner's loop: read the group's share of the sources as the aggregator's plan says."""
 
 import logging
-import secrets
 import time
 from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
 
-from tensortide.ingest.events.indexer import Indexer
-from tensortide.state.schema.events import WINDOWS
-from tensortide.state.schema.pipeline import Checkpoint
+from tensortide.errors import StoreUnavailableError, TensortideError
 from tensortide.store.redis_store import RedisStore
+from tensortide_services.kafka.clients import new_consumer
 from tensortide_services.kafka.cluster import Cluster
-from tensortide_services.kafka.offsets import has_commits, held_offsets
-from tensortide_services.partitioner.dead_letters import DeadLetters
-from tensortide_services.partitioner.in_flight import InFlight
-from tensortide_services.partitioner.publisher import Publisher, index_batch
-from tensortide_services.partitioner.reader import Reader
-from tensortide_services.partitioner.resume import check_replay, resume_cursors
-from tensortide_services.partitioner.trigger import Trigger
-from tensortide_services.partitioner.window_buffer import ClosedBatch, WindowBuffer
-from tensortide_services.protocol.checkpoint import can_continue, stored_checkpoint, stored_commit
-from tensortide_services.protocol.manifest import Manifest, fingerprint
-from tensortide_services.runtime.lease import AggregatorStatus, Lease, aggregator_status, take_lead
+from tensortide_services.kafka.offsets import EXACT_READING
+from tensortide_services.kafka.sources import kafka_identity
+from tensortide_services.partitioner.forwarder import Forwarder
+from tensortide_services.partitioner.membership import Membership, Place
+from tensortide_services.partitioner.reader import Reader, WrongLog
+from tensortide_services.partitioner.splitter import Splitter
+from tensortide_services.protocol.checkpoint import can_continue
+from tensortide_services.protocol.reports import LogChanged, Pace, Plan, SkipGap, fingerprint
+from tensortide_services.protocol.watermark import TimeRules
+from tensortide_services.runtime.dead_letters import DeadLetters
+from tensortide_services.runtime.lease import read_note
+from tensortide_services.runtime.message_decoder import MessageDecoder
 from tensortide_services.runtime.metrics import Metric
-from tensortide_services.runtime.overlap import Overlap
-from tensortide_services.runtime.service import Restart, Service
+from tensortide_services.runtime.service import Service
 from tensortide_services.runtime.throttle import Throttle
 
 log = logging.getLogger(__name__)
 
+_POLL_SECONDS = 0.05
+_AGGREGATOR = "the aggregator"
+
+
+@dataclass
+class GapPermit:
+    """Outlives sessions, and lapses once the model has been taken up."""
+
+    may_skip: bool
+    _ongoing_epoch: str | None = None
+
+    def note(self, pace: Pace) -> None:
+        # An epoch from before this process began has not looked for a gap since.
+        if self._ongoing_epoch is None:
+            self._ongoing_epoch = "" if pace.is_replaying else pace.epoch
+        self.may_skip &= pace.is_replaying or pace.epoch == self._ongoing_epoch
+
 
 def run_partitioner(
-    service: Service, cluster: Cluster, resources: ExitStack, skip_gap: bool
+    service: Service, cluster: Cluster, resources: ExitStack, permit: GapPermit
 ) -> None:
-    store, lease = take_lead(service, resources)
-    partitioner = Partitioner(service, cluster, resources, store, lease, skip_gap)
+    partitioner = Partitioner(service, cluster, resources, permit)
     service.health.started = True
     while True:
         service.tick()
@@ -42,102 +58,119 @@ def run_partitioner(
 
 class Partitioner:
     def __init__(
-        self,
-        service: Service,
-        cluster: Cluster,
-        resources: ExitStack,
-        store: RedisStore,
-        lease: Lease,
-        skip_gap: bool,
+        self, service: Service, cluster: Cluster, resources: ExitStack, permit: GapPermit
     ) -> None:
-        config, topics = service.config, cluster.topics
-        self._service, self._cluster, self._store = service, cluster, store
-        stored = store.load(("ids:", WINDOWS.part))
-        state = stored if stored and can_continue(config, stored) else None
-        self._settings, self._indexer = fingerprint(config), Indexer(config, state)
-        checkpoint = stored_checkpoint(state)
-        self._in_flight = InFlight(checkpoint)
-
-        held = held_offsets(service.admin, topics.events)
-        was_read = stored is None and has_commits(config, "partitioner", topics.events)
-        cursors = resume_cursors(checkpoint, cluster.id, held, was_read, skip_gap)
-        self._buffer = buffer = WindowBuffer(cursors, checkpoint.closed)
-        self._waited = 0 if skip_gap else checkpoint.waiting
-        self._dead_letters = resources.enter_context(closing(DeadLetters(service, topics, lease)))
-        reader = Reader(service, topics.events, buffer, self._dead_letters, Overlap(store))
-        self._reader = resources.enter_context(closing(reader))
-        self._publisher = Publisher(service, topics, resources)
-        self._trigger = Trigger(service, topics.events, buffer, reader)
-        self._status = AggregatorStatus()
-        self._checkpoints, self._resends = Throttle(0.5), Throttle(2.0)
-        self._lag_reports = Throttle(1.0)
-        self._busy_polls, self._idle_polls = Throttle(0.02), Throttle(0.25)
-        # Starting anywhere but at the checkpoint is a decision that has to be stored.
-        saved = [cursor.replay for cursor in checkpoint.cursors]
-        self._has_moved = any(reader.positions) and reader.positions != saved
-        log.info("at work from offsets %s", reader.positions)
+        config, keep = service.config, resources.enter_context
+        self._service, self._permit = service, permit
+        self._store = keep(closing(RedisStore(config.redis, config.name)))
+        # Before joining, so that wrong settings do not disturb those at work.
+        if head := self._store.head():
+            can_continue(config, head)
+        self._rules, self._decoder = TimeRules.of(config), MessageDecoder(service, self._store)
+        self._kafka, self._settings = kafka_identity(service.admin, cluster), fingerprint(config)
+        self._dead_letters = keep(closing(DeadLetters(service, cluster.topics.dead_letters)))
+        self._forwarder = Forwarder(service, cluster, resources)
+        reading = EXACT_READING | {"fetch.wait.max.ms": cluster.brokers.source_fetch_wait_ms}
+        self._consumer = keep(closing(new_consumer(config, "reader", reading)))
+        self._membership = keep(closing(Membership(config)))
+        keep(service.every(0, self._membership.poll))
+        self._pace, self._polls, self._skips = Pace(), Throttle(_POLL_SECONDS), Throttle(0.5)
+        self._plan: Plan | None = None
+        self._reader: Reader | None = None
+        self._reading: tuple[str, frozenset[Place]] = "", frozenset()
 
     def turn(self) -> None:
-        self._follow_redis()
-        if self._lag_reports.is_due():
-            self._service.metrics(Metric.WINDOWS_IN_FLIGHT).set(len(self._in_flight.manifests))
-            self._trigger.report_lag()
-        if not (self._publisher.pump() and self._in_flight.has_room):
-            time.sleep(0.005)
+        self._follow_aggregator()
+        plan, held = self._plan, self._membership.held
+        self._service.metrics(Metric.SOURCE_PARTITIONS).set(len(held))
+        if plan and held and self._reading != (plan.epoch, held):
+            self._begin(plan, held)
+        if not (plan and held and self._reader and self._reader.splitters):
+            self._service.metrics(Metric.LAG_MESSAGES).set(0)
+            time.sleep(_POLL_SECONDS)
             return
-        for batch in self._trigger.closed_batches(bool(self._in_flight.manifests)):
-            self._service.tick()
-            self._send(batch)
-            if not self._in_flight.has_room:
-                return
-        is_unsaved = self._dead_letters.uncounted or self._has_moved
-        if is_unsaved and not self._buffer.is_replaying and self._checkpoints.is_due():
-            self._send(None)
+        try:
+            self._read(plan, self._reader)
+        except WrongLog as fault:
+            self._forwarder.tell(LogChanged(plan.epoch, fault.source, fault.rewritten_offset))
+            # If the aggregator does not hear of it, a new reader ends the epoch all the same.
+            self._reading = "", frozenset()
+            self._service.sleep(1)
 
-    def _send(self, batch: ClosedBatch | None) -> None:
-        check_replay(self._waited, self._buffer.found_again)
-        metrics, parent, window, layout = self._service.metrics, self._in_flight.latest, None, None
-        if batch:
-            with metrics.timing("index"):
-                window = index_batch(batch, self._indexer, parent.refusal, self._dead_letters)
-        with metrics.timing("ship"):
-            if window:
-                layout = self._publisher.send_shards(window, self._status.partitions)
-            is_dealt_with = batch and parent.refusal and batch.name >= parent.refusal.batch
-            checkpoint = Checkpoint(
-                commit=secrets.token_hex(8),
-                cluster=self._cluster.id,
-                closed=self._buffer.closed,
-                cursors=self._buffer.cursors(),
-                refusal=None if is_dealt_with else parent.refusal,
-                waiting=self._buffer.waiting_events,
+    def _begin(self, plan: Plan, held: frozenset[Place]) -> None:
+        if self._reader:
+            self._reader.close()
+        self._forwarder.discard()
+        self._dead_letters.recall()
+        splitters = {
+            place: Splitter(
+                source,
+                cursor,
+                [each for each in plan.waiting if each.source == source],
+                self._dead_letters.dead_offsets(cursor),
+                self._rules,
+                partial(self._forwarder.add, plan, source),
             )
-            rejected = self._dead_letters.flush()
-            manifest = Manifest(parent.commit, checkpoint, self._settings, rejected, window, layout)
-            self._in_flight.add(manifest)
-            self._publisher.send_manifests([manifest])
-        self._has_moved = False
-        self._resends.postpone()
+            for source, cursor in plan.cursors.items()
+            if (place := (cursor.topic, cursor.partition)) in held
+        }
+        self._decoder.reload()
+        self._reader = Reader(
+            self._service, self._consumer, self._decoder, self._dead_letters, splitters
+        )
+        self._reading = plan.epoch, held
+        offsets = {f"{topic}:{n}": each.offset for (topic, n), each in splitters.items()}
+        log.info("at work from offsets %s", offsets)
 
-    def _follow_redis(self) -> None:
-        in_flight = self._in_flight
-        if not (self._busy_polls if in_flight.manifests else self._idle_polls).is_due():
+    def _read(self, plan: Plan, reader: Reader) -> None:
+        splitters, pace = reader.splitters, self._pace
+        taken_in = pace.offsets if pace.epoch == plan.epoch else {}
+        offsets = {p: taken_in[s.source] for p, s in splitters.items() if s.source in taken_in}
+        self._membership.commit_soon(offsets, pace.origin)
+        most = self._service.config.pipeline.max_open_events // (2 * len(plan.cursors))
+        reader.read({p for p, s in splitters.items() if s.has_room(offsets.get(p, 0), most)})
+        reader.confirm_ends(pace.clock)
+        if reports := [report for each in splitters.values() if (report := each.report())]:
+            with self._service.metrics.timing("ship"):
+                self._dead_letters.flush()
+                first = min(each.source for each in splitters.values())
+                self._forwarder.send(plan.epoch, reports, first, partial(self._is_current, plan))
+
+    def _is_current(self, plan: Plan) -> bool:
+        self._follow_aggregator()
+        return self._plan is plan
+
+    def _follow_aggregator(self) -> None:
+        if not self._polls.is_due():
             return
-        self._status = aggregator_status(self._store.connection)
-        before = in_flight.committed
-        if not in_flight.acknowledge(stored_commit(self._service.config, self._store.head())):
-            raise Restart("Redis holds a commit that this partitioner did not lead up to")
-        if in_flight.committed is not before or not in_flight.manifests:
-            self._commit_offsets()
-        # An aggregator with nothing to do has lost the manifests, in a restart for instance.
-        if in_flight.committed is not before or not self._status.idle or not self._publisher.pump():
-            self._resends.postpone()
-        elif self._resends.is_due():
-            self._publisher.send_manifests(in_flight.manifests)
+        try:
+            obstacle = self._take_up(read_note(self._store.connection, Pace))
+        except StoreUnavailableError as error:
+            return self._service.health.wait_for("Redis", str(error))
+        self._service.health.found("Redis")
+        if obstacle:
+            self._service.health.wait_for(_AGGREGATOR, obstacle)
+        else:
+            self._service.health.found(_AGGREGATOR)
 
-    def _commit_offsets(self) -> None:
-        """With nothing in flight, what was read counts as consumed: a window needs all of it."""
-        if not self._in_flight.manifests and not self._has_moved:
-            self._reader.commit_offsets(self._reader.positions)
-        elif cursors := self._in_flight.committed.cursors:
-            self._reader.commit_offsets([cursor.replay for cursor in cursors])
+    def _take_up(self, pace: Pace | None) -> str | None:
+        """Says what is in the way, if anything is."""
+        if pace is None:
+            return "none is at work"
+        if pace.kafka != self._kafka:
+            return "the one at work uses another Kafka"
+        if pace.gap and not self._permit.may_skip:
+            raise TensortideError(pace.gap)
+        if pace.gap and self._skips.is_due():
+            self._forwarder.tell(SkipGap(pace.gap))
+        self._pace = pace
+        self._permit.note(pace)
+        if not pace.epoch:
+            self._plan = None
+        elif self._plan is None or self._plan.epoch != pace.epoch:
+            plan = read_note(self._store.connection, Plan)
+            self._plan = plan if plan and plan.epoch == pace.epoch else None
+            if self._plan and self._plan.settings != self._settings:
+                self._plan = None
+                return "its [events] or [model] differ"
+        return None

@@ -1,170 +1,167 @@
-"""Reading the events topic into the buffer and the dead letters."""
+"""Reading this partitioner's sources during one epoch."""
 
-import time
-from collections import Counter
+from collections import defaultdict
+from concurrent.futures import Future
 from dataclasses import replace
 from itertools import filterfalse
-from operator import itemgetter
 
 import numpy as np
-from confluent_kafka import KafkaError, Message, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
-from tensortide.core.calendar import DAY, SECOND
-from tensortide.ingest.events.batch import Events
-from tensortide.ingest.events.decoder import Decoded, Decoder, Reject
-from tensortide_services.kafka.clients import new_consumer
-from tensortide_services.kafka.offsets import EXACT_READING, is_end
-from tensortide_services.kafka.schema_registry import RegistryUnavailableError, translator
-from tensortide_services.kafka.topics import Topic
-from tensortide_services.partitioner.dead_letters import DeadLetters
-from tensortide_services.partitioner.window_buffer import WindowBuffer, as_selection
+from tensortide_services.kafka.offsets import ask_for_ends, is_end
+from tensortide_services.partitioner.membership import Place
+from tensortide_services.partitioner.splitter import Splitter
+from tensortide_services.runtime.dead_letters import DeadLetters
+from tensortide_services.runtime.message_decoder import DecodedMessages, MessageDecoder
 from tensortide_services.runtime.metrics import Metric
-from tensortide_services.runtime.overlap import Overlap
-from tensortide_services.runtime.service import Restart, Service
+from tensortide_services.runtime.service import Service
 from tensortide_services.runtime.throttle import Throttle
 
-_MESSAGES_PER_READ = 20_000
-_GATHERING_SECONDS = 0.02
-_FAR_FUTURE = DAY
+_MESSAGES_PER_READ = 50_000
+_WAITING_SECONDS, _GATHERING_SECONDS = 0.05, 0.02
+_LOST_PLACE = KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION
+
+
+class WrongLog(Exception):
+    def __init__(self, source: int, rewritten_offset: int | None = None) -> None:
+        self.source, self.rewritten_offset = source, rewritten_offset
 
 
 class Reader:
     def __init__(
         self,
         service: Service,
-        topic: Topic,
-        buffer: WindowBuffer,
+        consumer: Consumer,
+        decoder: MessageDecoder,
         dead_letters: DeadLetters,
-        overlap: Overlap,
+        splitters: dict[Place, Splitter],
     ) -> None:
-        config = service.config
-        self._service, self._topic, self._buffer, self._dead_letters = (
-            service,
-            topic,
-            buffer,
-            dead_letters,
-        )
-        self._decoder = Decoder(config, translator(config))
-        self._overlap = overlap
-        self._calendar = self._decoder.calendar
-        unit = 1 if self._calendar.counts_steps else SECOND
-        self.lateness = int(config.pipeline.lateness * unit)
-        self.positions = [cursor.replay for cursor in buffer.cursors()]
-        self._consumer = new_consumer(config, "partitioner", EXACT_READING)
-        self._assigned: set[int] = set()
+        self._service, self._consumer, self._decoder = service, consumer, decoder
+        self._dead_letters, self.splitters = dead_letters, splitters
+        self._topics = {
+            topic: n for n, topic in enumerate(sorted({topic for topic, _ in splitters}))
+        }
+        self._fetching: dict[Place, int] = {}
+        """The offset that comes next from each assigned partition."""
         self._left_over: list[Message] = []
-        self._committed: list[int] = []
-        self._recommits = Throttle(2.0)
+        self._probes = Throttle(0.2)
+        self._asked: tuple[float, list[Future]] = 0.0, []
+        self._ends: dict[Place, tuple[int, float]] = {}
 
-    def read(self, seconds: float, paused: set[int]) -> set[int]:
-        """Take what has arrived, and return the partitions that gave an event."""
-        self._assign(set(range(self._topic.partitions)) - paused)
-        messages, self._left_over = self._left_over or self._fetch(seconds), []
-        ends = list(filter(Message.error, messages))
-        if ends:
+    def read(self, wanted: set[Place]) -> None:
+        """Give the splitters what has arrived for these partitions."""
+        self._assign(wanted)
+        messages, self._left_over = self._left_over or self._fetch(), []
+        if ends := list(filter(Message.error, messages)):
             messages = list(filterfalse(Message.error, messages))
-        active: set[int] = set()
         if messages:
             with self._service.metrics.timing("decode"):
-                decoded, taken = self._decode(list(map(Message.value, messages)))
-                active = self._take(messages[:taken], self._overlap.leave_out(decoded, messages))
-            if taken < len(messages):
-                self._left_over = messages[taken:] + ends
-                return active
+                decoded = self._decoder.decode_first(messages)
+            with self._service.metrics.timing("split"):
+                self._split(messages[: decoded.taken], decoded)
+            if decoded.taken < len(messages):
+                self._left_over = messages[decoded.taken :] + ends
+                return
         for end in ends:
-            if (error := end.error()) and error.code() == KafkaError._AUTO_OFFSET_RESET:
-                raise Restart(f"partition {end.partition()} no longer holds the next offset")
+            place, error = _place(end), end.error()
+            if error and error.code() in _LOST_PLACE:
+                raise WrongLog(self.splitters[place].source)
             if is_end(end):
-                self._advance(end.partition() or 0, end.offset() or 0)
-        return active
+                self._fetching[place] = max(self._fetching[place], end.offset() or 0)
+                self.splitters[place].advance(end.offset() or 0)
 
-    def commit_offsets(self, offsets: list[int]) -> None:
-        """Commit for the sake of lag monitors and of senders. Restarts go by Redis."""
-        if offsets != self._committed or self._recommits.is_due():
-            places = [TopicPartition(self._topic.name, *place) for place in enumerate(offsets)]
-            self._consumer.commit(offsets=places, asynchronous=True)
-            self._committed = list(offsets)
+    def confirm_ends(self, clock: float) -> None:
+        """Note which partitions have been read to where they ended after `clock` was seen."""
+        asked_at, answers = self._asked
+        if answers and all(answer.done() for answer in answers):
+            self._note_ends(asked_at, answers)
+            self._asked = asked_at, []
+        elif not answers and clock > asked_at and self._probes.is_due():
+            places = [TopicPartition(*place) for place in self.splitters]
+            self._asked = clock, ask_for_ends(self._service.admin, places)
+        for place, (end, moment) in list(self._ends.items()):
+            splitter = self.splitters[place]
+            if splitter.offset >= end and splitter.is_new(splitter.offset):
+                splitter.confirm_all_read(moment)
+                del self._ends[place]
 
     def close(self) -> None:
-        self._consumer.close()
+        self._assign(set())
 
-    def _fetch(self, seconds: float) -> list[Message]:
-        first = self._consumer.poll(seconds)
+    def _note_ends(self, moment: float, answers: list[Future]) -> None:
+        lag, health = 0, self._service.health
+        for (place, splitter), answer in zip(self.splitters.items(), answers, strict=True):
+            try:
+                end = answer.result().offset
+            except KafkaException as error:
+                return health.wait_for("the source topics", error.args[0].str())
+            self._ends.setdefault(place, (end, moment))
+            lag += max(0, end - splitter.offset)
+        health.found("the source topics")
+        self._service.metrics(Metric.LAG_MESSAGES).set(lag)
+
+    def _fetch(self) -> list[Message]:
+        first = self._consumer.poll(_WAITING_SECONDS)
         if first is None:
             return []
         return [first, *self._consumer.consume(_MESSAGES_PER_READ, _GATHERING_SECONDS)]
 
-    def _assign(self, wanted: set[int]) -> None:
-        name = self._topic.name
-        if dropped := self._assigned - wanted:
-            self._consumer.incremental_unassign([TopicPartition(name, p) for p in dropped])
-            self._left_over = [m for m in self._left_over if m.partition() not in dropped]
-        if added := wanted - self._assigned:
-            places = [TopicPartition(name, p, self.positions[p]) for p in added]
-            self._consumer.incremental_assign(places)
-        self._assigned = wanted
+    def _assign(self, wanted: set[Place]) -> None:
+        offsets = {place: self.splitters[place].offset for place in wanted}
+        if dropped := {place for place, at in self._fetching.items() if offsets.get(place) != at}:
+            self._consumer.incremental_unassign([TopicPartition(*place) for place in dropped])
+            self._left_over = [m for m in self._left_over if _place(m) not in dropped]
+        if added := wanted - (self._fetching.keys() - dropped):
+            self._consumer.incremental_assign([TopicPartition(*p, offsets[p]) for p in added])
+        self._fetching = offsets
 
-    def _advance(self, partition: int, offset: int) -> None:
-        self.positions[partition] = max(self.positions[partition], offset)
-        self._buffer.advance(partition, offset)
-
-    def _take(self, messages: list[Message], decoded: Decoded) -> set[int]:
-        partitions = np.fromiter(map(Message.partition, messages), np.int32, len(messages))
+    def _split(self, messages: list[Message], decoded: DecodedMessages) -> None:
+        events, metrics = decoded.events, self._service.metrics
         offsets = np.fromiter(map(Message.offset, messages), np.int64, len(messages))
-        events, rejects, _ = decoded
-        events, passed, future = self._check_times(events, messages)
-        refused = [(reject, reject.kind, 1) for reject in rejects] + [
-            (self._from_the_future(source, messages[source]), "future", count)
-            for source, count in Counter(future.tolist()).items()
-        ]
-        for reject, kind, count in refused:
-            partition, offset = int(partitions[reject.source]), int(offsets[reject.source])
-            if self._buffer.is_new(partition, offset):
-                self._dead_letters.send(partition, reject._replace(source=offset), kind, count)
+        origins = np.fromiter(map(Message.partition, messages), np.int64, len(messages))
+        if len(self._topics) > 1:
+            topics = map(self._topics.__getitem__, map(Message.topic, messages))  # type: ignore[arg-type]
+            origins = origins * len(self._topics) + np.fromiter(topics, np.int64, len(messages))
 
-        origins = partitions[events.sources]
+        rejected: dict[Place, list[int]] = defaultdict(list)
+        for reject, kind, count in decoded.refusals:
+            place, offset = _place(messages[reject.source]), offsets.item(reject.source)
+            if (splitter := self.splitters[place]).is_new(offset):
+                self._dead_letters.send(
+                    splitter.cursor, reject._replace(source=offset), kind, count
+                )
+                rejected[place] += [offset] * count
+
+        event_origins = origins[events.sources]
         events = replace(events, sources=offsets[events.sources])
-        active = set()
-        for partition in np.flatnonzero(np.bincount(partitions)).tolist():
-            if len(positions := np.flatnonzero(origins == partition)):
-                chosen = as_selection(positions)
-                active.add(partition)
-                self._buffer.add(partition, events[chosen], passed[chosen])
-            self._advance(partition, int(offsets[partitions == partition][-1]) + 1)
-        self._service.metrics(Metric.EVENTS_READ_TOTAL).inc(len(events))
-        return active
+        for origin in np.bincount(origins).nonzero()[0].tolist():
+            own, chosen = (origins == origin).nonzero()[0], _selection(event_origins == origin)
+            place, held = _place(messages[own[0]]), offsets[own]
+            splitter, stop = self.splitters[place], held.item(-1) + 1
 
-    def _decode(self, payloads: list[bytes | None]) -> tuple[Decoded, int]:
-        while True:
-            try:
-                decoded = self._decoder.decode_first(payloads)
-            except RegistryUnavailableError as error:
-                self._service.health.wait_for("the Schema Registry", str(error))
-                self._service.sleep(1)
-            else:
-                self._service.health.found("the Schema Registry")
-                return decoded
+            def identify(
+                offset: int, own: np.ndarray = own, held: np.ndarray = held
+            ) -> tuple[int, int, int]:
+                message = messages[own[held.searchsorted(offset)]]
+                return offset, message.leader_epoch() or 0, message.timestamp()[1]
 
-    def _check_times(
-        self, events: Events, messages: list[Message]
-    ) -> tuple[Events, np.ndarray, np.ndarray]:
-        """The believable events, the windows that they have passed, and the others' sources.
+            known = splitter.cursor.position.last_message
+            if known and known[0] in held and identify(known[0]) != known:
+                raise WrongLog(splitter.source, known[0])
+            times = decoded.believed_times[chosen]
+            splitter.add(events[chosen], times, np.sort(rejected[place]), stop, identify)
+            self._fetching[place] = stop
+        metrics(Metric.EVENTS_READ_TOTAL).inc(len(events))
+        metrics(Metric.EVENTS_FILTERED_TOTAL).inc(decoded.filtered)
 
-        Times are held against the message's timestamp, so that a replay judges them alike, and
-        one sender's fast clock moves no watermark.
-        """
-        if self._calendar.counts_steps:
-            return events, self._calendar.starts(events.times - self.lateness), events.sources[:0]
-        now = int(time.time() * 1000)
-        stamps = np.fromiter(map(itemgetter(1), map(Message.timestamp, messages)), np.int64)
-        sent = 1000 * np.where(stamps > 0, np.minimum(stamps, now), now)[events.sources]
-        is_future = events.times > sent + _FAR_FUTURE
-        future = events.sources[is_future]
-        if len(future):
-            events, sent = events[~is_future], sent[~is_future]
-        return events, self._calendar.starts(np.minimum(events.times, sent) - self.lateness), future
 
-    def _from_the_future(self, source: int, message: Message) -> Reject:
-        field = self._service.config.events.time
-        reason = f"field {field!r} is more than a day after the time at which it was sent"
-        return Reject(source, field, reason, message.value())
+def _place(message: Message) -> Place:
+    return message.topic() or "", message.partition() or 0
+
+
+def _selection(mask: np.ndarray) -> np.ndarray | slice:
+    """A slice if the positions have no gaps, which saves copying the events."""
+    positions = mask.nonzero()[0]
+    if len(positions) and positions[-1] - positions[0] + 1 == len(positions):
+        return slice(positions[0], positions[-1] + 1)
+    return positions

@@ -6,13 +6,24 @@ from tensortide.state.compatibility import check_compatible
 from tensortide.state.keys import HasMeta
 from tensortide.state.schema.events import COUNTS, EVENTS
 from tensortide.state.schema.model import BATCHES
-from tensortide.state.schema.pipeline import CHECKPOINT, Checkpoint
+from tensortide.state.schema.pipeline import CHECKPOINT, Checkpoint, Cursor
+
+OFFSET_BITS = 48
+"""An event's source is its offset, with the number of its cursor in the bits above these."""
+
+
+def place_of(cursors: list[Cursor], source: int) -> tuple[str, int, int]:
+    """The topic, partition and offset of an event."""
+    number, offset = divmod(source, 2**OFFSET_BITS)
+    cursor = cursors[number]
+    return cursor.topic, cursor.partition, offset
 
 
 def stored_checkpoint(model: HasMeta | None) -> Checkpoint:
     """A model that no service has written starts at the earliest events."""
     if model is None or not CHECKPOINT.exists(model):
-        return Checkpoint(f"origin-{COUNTS.get(model).events if model else 0}")
+        events = COUNTS.get(model).events if model else 0
+        return Checkpoint(f"origin-{events}", is_inherited=events > 0)
     return CHECKPOINT.get(model)
 
 

@@ -12,8 +12,8 @@ MESSAGE_BYTES = 900_000
 _MAGIC = b"tide"
 # The magic, the format version, the message's random id, the chunk's number and their count.
 _HEADER = struct.Struct("<4sH8sII")
-# Only senders that died or were replaced in mid-message leave more than two unfinished.
-_MOST_UNFINISHED = 4
+# One for each sender to a partition, and those that died in mid-message.
+_MOST_UNFINISHED = 256
 
 
 def split(message: bytes, chunk_bytes: int = MESSAGE_BYTES) -> list[bytes]:

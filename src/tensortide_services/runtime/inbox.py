@@ -6,17 +6,20 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
+from tensortide.errors import BadMessage
+from tensortide.sharding.codec import decode
 from tensortide_services.kafka.clients import new_consumer
 from tensortide_services.kafka.cluster import Cluster
+from tensortide_services.kafka.offsets import held_offsets
 from tensortide_services.kafka.topics import Topic
-from tensortide_services.protocol.chunks import BadMessage, Reassembler
-from tensortide_services.protocol.codec import decode
+from tensortide_services.protocol.chunks import Reassembler
 from tensortide_services.runtime.metrics import Metric
 from tensortide_services.runtime.service import Service
 from tensortide_services.runtime.throttle import Throttle
 
 log = logging.getLogger(__name__)
 
+_FETCH_BYTES = 2**23
 _ACKNOWLEDGE_BYTES = 2**18
 # Acknowledgements are repeated, since a lost one would leave the sender waiting.
 _ACKNOWLEDGE_SECONDS = 1.0
@@ -27,18 +30,21 @@ class Inbox:
 
     def __init__(self, service: Service, cluster: Cluster, group: str, kinds: Any) -> None:
         self._service, self._kinds = service, kinds
+        self._is_flow_controlled = not cluster.brokers.keeps_messages
         wait = service.config.kafka.get("fetch.wait.max.ms", cluster.brokers.fetch_wait_ms)
         needed = {"auto.offset.reset": "earliest", "fetch.wait.max.ms": wait}
+        needed["max.partition.fetch.bytes"] = _FETCH_BYTES
         self._consumer = new_consumer(service.config, group, needed)
         self._reassemblers: dict[tuple[str, int], Reassembler] = defaultdict(Reassembler)
         self._positions: dict[tuple[str, int], int] = {}
         self._unacknowledged, self._reminders = 0, Throttle(_ACKNOWLEDGE_SECONDS)
         self._received_bytes = service.metrics(Metric.RECEIVED_BYTES_TOTAL)
 
-    def read_all_of(self, *topics: Topic) -> None:
-        self._consumer.assign(
-            [TopicPartition(topic.name, n) for topic in topics for n in range(topic.partitions)]
-        )
+    def read_new_of(self, topic: Topic) -> None:
+        """Read all that is sent from now on."""
+        held = held_offsets(self._service.admin, topic.name, topic.partitions)
+        self._positions = {(topic.name, n): offsets.stop for n, offsets in enumerate(held)}
+        self._consumer.assign([TopicPartition(*place, at) for place, at in self._positions.items()])
 
     def share(self, topic: Topic) -> None:
         """Read the partitions that the consumer group gives this member."""
@@ -79,7 +85,8 @@ class Inbox:
         del self._consumer
 
     def _acknowledge(self) -> None:
-        is_due = self._unacknowledged >= _ACKNOWLEDGE_BYTES or self._reminders.is_due()
+        is_awaited = self._is_flow_controlled and self._unacknowledged >= _ACKNOWLEDGE_BYTES
+        is_due = is_awaited or self._reminders.is_due()
         if is_due and self._positions:
             offsets = [TopicPartition(*place, offset) for place, offset in self._positions.items()]
             self._consumer.commit(offsets=offsets, asynchronous=True)

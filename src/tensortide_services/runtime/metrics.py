@@ -28,32 +28,34 @@ class Metric(MetricDefinition, Enum):
     STAGE_SECONDS = (
         "every service",
         Histogram,
-        "Time spent in a stage: decode, index, ship (partitioner); compute (worker); "
-        "queue, round, solve, commit (aggregator)",
+        "Time spent in a stage: decode, split, ship (partitioner); compute (worker); "
+        "index, round, solve, commit (aggregator)",
         ("stage",),
     )
-
-    EVENTS_READ_TOTAL = "partitioner", Counter, "Good events read, replayed ones included"
     DEAD_LETTERS_TOTAL = (
-        "partitioner",
+        "every service",
         Counter,
         "Events rejected, by kind of fault and the configured field that has it",
         ("reason", "field"),
     )
-    LAG_MESSAGES = "partitioner", Gauge, "Messages in the events topic that are not read yet"
-    OPEN_EVENTS = "partitioner", Gauge, "Events waiting in open windows"
-    WINDOWS_IN_FLIGHT = "partitioner", Gauge, "Windows closed and not committed yet"
-    PARTITION_IMBALANCE_RATIO = (
-        "partitioner",
-        Gauge,
-        "The largest share of the last window sent to workers, over an even share",
-    )
+
+    SOURCE_PARTITIONS = "partitioner", Gauge, "Partitions of the source topics that it holds"
+    EVENTS_READ_TOTAL = "partitioner", Counter, "Good events read, replayed ones included"
+    EVENTS_FILTERED_TOTAL = "partitioner", Counter, "Records left out by `where` or `start`"
+    LAG_MESSAGES = "partitioner", Gauge, "Messages in its partitions that are not read yet"
 
     ASSIGNED_PARTITIONS = "worker", Gauge, "Partitions of the work topic that the worker holds"
     ENTRIES_COMPUTED_TOTAL = "worker", Counter, "Entries passed over, once for each request"
 
     WORKERS = "aggregator", Gauge, "Workers that hold a partition and were heard from lately"
-    RESENT_REQUESTS_TOTAL = "aggregator", Counter, "Requests repeated for want of an answer"
+    EPOCHS_TOTAL = "aggregator", Counter, "Times that the open windows were read from their start"
+    OPEN_EVENTS = "aggregator", Gauge, "Events that have been read and are not learnt yet"
+    WINDOWS_IN_FLIGHT = "aggregator", Gauge, "Windows closed and not committed yet"
+    PARTITION_IMBALANCE_RATIO = (
+        "aggregator",
+        Gauge,
+        "The largest share of the last window sent to workers, over an even share",
+    )
     EVENTS_APPLIED_TOTAL = "aggregator", Counter, "Events committed by this process"
     EVENTS_LATE_TOTAL = "aggregator", Counter, "Those of them that corrected a closed window"
     WINDOWS_TOTAL = "aggregator", Counter, "New windows committed by this process"

@@ -2,30 +2,39 @@
 
 import logging
 import secrets
-from contextlib import ExitStack, closing
+import time
+from contextlib import ExitStack, closing, suppress
+
+from confluent_kafka import KafkaException
 
 from tensortide.backends.interface import Backend
+from tensortide.errors import BadMessage
 from tensortide_services.kafka.cluster import Cluster
-from tensortide_services.protocol.chunks import BadMessage
-from tensortide_services.protocol.work import CacheMiss, Heartbeat, PassRequest, PassResult, Shard
+from tensortide_services.protocol.work import (
+    Answer,
+    Broadcast,
+    Fetch,
+    Heartbeat,
+    Packets,
+    Release,
+    Reminder,
+    Round,
+)
 from tensortide_services.runtime.inbox import Inbox
 from tensortide_services.runtime.metrics import Metric
 from tensortide_services.runtime.outbox import Outbox
 from tensortide_services.runtime.service import Service
-from tensortide_services.runtime.throttle import Throttle
-from tensortide_services.worker.executor import Executor
+from tensortide_services.worker.shards import HeldShards
 
 log = logging.getLogger(__name__)
 
+_Work = Packets | Round | Fetch | Reminder | Release
+_HEARTBEAT_SECONDS = 0.25
+_BROADCAST_SECONDS = 30
+
 
 def run_worker(service: Service, cluster: Cluster, resources: ExitStack, backend: Backend) -> None:
-    inbox = resources.enter_context(
-        closing(Inbox(service, cluster, "workers", Shard | PassRequest))
-    )
-    outbox = Outbox(service, cluster.topics.partials, "aggregator")
-    resources.enter_context(closing(outbox))
-    inbox.share(cluster.topics.work)
-    worker = Worker(service, inbox, outbox, backend)
+    worker = Worker(service, cluster, resources, backend)
     service.health.started = True
     while True:
         service.tick()
@@ -33,47 +42,77 @@ def run_worker(service: Service, cluster: Cluster, resources: ExitStack, backend
 
 
 class Worker:
-    def __init__(self, service: Service, inbox: Inbox, outbox: Outbox, backend: Backend) -> None:
-        self._metrics, self._inbox, self._outbox = service.metrics, inbox, outbox
-        self._executor = Executor(backend)
-        self._last_answers: dict[int, PassResult] = {}
+    def __init__(
+        self, service: Service, cluster: Cluster, resources: ExitStack, backend: Backend
+    ) -> None:
+        keep, topics = resources.enter_context, cluster.topics
+        self._service, self._shards = service, HeldShards(backend)
+        self._broadcasts = keep(closing(Inbox(service, cluster, "reader", Broadcast)))
+        if cluster.brokers.keeps_messages:
+            self._broadcasts.read_new_of(topics.windows)
+        self._broadcast: Broadcast | None = None
+        self._inbox = keep(closing(Inbox(service, cluster, "workers", _Work)))
+        self._inbox.share(topics.work)
+        self._answers, self._heartbeats = (
+            keep(closing(Outbox(service, cluster, topics.partials, "aggregator"))) for _ in range(2)
+        )
         self._heartbeat = Heartbeat(secrets.token_hex(8), [])
-        self._heartbeats = Throttle(1.0)
+        # From a thread, since a round may take far longer than the aggregator waits for one.
+        keep(service.every(_HEARTBEAT_SECONDS, self._send_heartbeat))
 
     def turn(self) -> None:
-        for partition, message in self._inbox.receive(0.1 if self._outbox.pump() else 0.002):
+        for partition, message in self._inbox.receive(0.1 if self._answers.pump() else 0.002):
             try:
-                if isinstance(message, Shard):
-                    self._executor.keep(partition, message)
-                else:
-                    self._serve(partition, message)
+                if answer := self._serve(partition, message):
+                    self._answers.send(partition, answer)
             except BadMessage as fault:
                 self._inbox.refuse(fault)
-        self._send_heartbeat()
+        self._listen_for_broadcasts(0)
+        if (partitions := self._inbox.partitions) != self._heartbeat.partitions:
+            log.info("serving partitions %s", partitions)
+            self._service.metrics(Metric.ASSIGNED_PARTITIONS).set(len(partitions))
+            self._heartbeat = Heartbeat(self._heartbeat.worker, partitions)
 
-    def _serve(self, partition: int, request: PassRequest) -> None:
-        last = self._last_answers.get(partition)
-        if last is None or last.id != request.id:
-            self._outbox.send(partition, self._compute(partition, request))
-        elif not self._outbox.is_backed_up(partition):
-            self._outbox.send(partition, last)
+    def _serve(self, partition: int, message: _Work) -> Answer | None:
+        match message:
+            case Packets():
+                self._shards.keep(partition, message)
+            case Release():
+                self._shards.release(partition, message)
+            case Fetch():
+                return self._shards.fetch(partition, message)
+            case Round():
+                return self._compute(partition, message)
+            case Reminder():
+                return Answer(message.id, partition)
+        return None
 
-    def _compute(self, partition: int, request: PassRequest) -> PassResult | CacheMiss:
-        before = self._executor.entries_computed
-        with self._metrics.timing("compute"):
-            answer = self._executor.answer(partition, request)
-        self._metrics(Metric.ENTRIES_COMPUTED_TOTAL).inc(self._executor.entries_computed - before)
-        if isinstance(answer, PassResult):
-            self._last_answers[partition] = answer
+    def _compute(self, partition: int, request: Round) -> Answer:
+        if request.pieces is None and not self._shards.has_shard(partition):
+            return Answer(request.id, partition)
+        if (shared := self._shared_part(request)) is None:
+            return Answer(request.id, partition)
+        metrics, before = self._service.metrics, self._shards.entries_computed
+        with metrics.timing("compute"):
+            answer = self._shards.answer(partition, request, shared)
+        metrics(Metric.ENTRIES_COMPUTED_TOTAL).inc(self._shards.entries_computed - before)
         return answer
 
+    def _shared_part(self, request: Round) -> bytes | None:
+        deadline = time.monotonic() + _BROADCAST_SECONDS
+        while request.shared is None and time.monotonic() < deadline:
+            if self._broadcast and self._broadcast.id == request.id:
+                return self._broadcast.shared
+            self._service.tick()
+            self._listen_for_broadcasts(0.1)
+        return request.shared
+
+    def _listen_for_broadcasts(self, seconds: float) -> None:
+        for _, broadcast in self._broadcasts.receive(seconds):
+            self._broadcast = broadcast
+
     def _send_heartbeat(self) -> None:
-        partitions = self._inbox.partitions
-        if has_changed := partitions != self._heartbeat.partitions:
-            log.info("serving partitions %s", partitions)
-            self._metrics(Metric.ASSIGNED_PARTITIONS).set(len(partitions))
-            self._heartbeat.partitions = partitions
-        if has_changed or self._heartbeats.is_due():
-            self._executor.forget_unused()
-            if partitions and not self._outbox.is_backed_up(partitions[0]):
-                self._outbox.send(partitions[0], self._heartbeat)
+        # The loop's own sending finds out what is wrong with Kafka.
+        with suppress(KafkaException):
+            if self._heartbeats.pump():
+                self._heartbeats.send(0, self._heartbeat)

@@ -2,14 +2,18 @@ from tensortide_services.aggregator.worker_registry import WorkerRegistry
 from tensortide_services.protocol.work import Heartbeat
 
 
-def test_each_live_worker_gets_one_partition():
-    now = [0]
-    registry = WorkerRegistry(lambda: now[0])
+def test_each_live_worker_gets_one_share():
+    registry = WorkerRegistry(timeout=2)
     registry.note(Heartbeat("a", [0, 1, 2, 3]))
     registry.note(Heartbeat("b", [2, 3]))
-    assert registry.partitions() == [0, 2]
-    now[0] = 60
-    registry.note(Heartbeat("b", [2, 3]))
-    assert registry.partitions() == [2]
-    registry.note(Heartbeat("b", [0, 1, 2, 3]))
-    assert registry.partitions() == [0]
+    registry.note(Heartbeat("a", [0, 1, 2, 3]))
+    both = registry.workers
+    assert both == {0: "a", 2: "b"}
+
+    registry.advance(100)
+    assert registry.still_hold(both)
+    for _ in range(5):
+        registry.advance(0.5)
+        registry.note(Heartbeat("b", [2, 3]))
+    assert registry.workers == {2: "b"}
+    assert not registry.still_hold(both)

@@ -7,8 +7,8 @@ from tensortide.config.root import parse_config
 from tensortide_services.dev.process import wait_until
 from tensortide_services.kafka.clients import new_consumer
 from tensortide_services.kafka.credit import Credit
-from tensortide_services.kafka.offsets import has_commits
-from tensortide_services.kafka.topics import SCRATCH_SECONDS, Topic
+from tensortide_services.kafka.sources import Log, committed_origins
+from tensortide_services.kafka.topics import SCRATCH_SECONDS
 from tensortide_services.kafka.writer import Writer
 
 
@@ -33,4 +33,4 @@ def test_a_sender_does_not_wait_for_messages_that_retention_has_deleted(mock_kaf
 def test_a_distant_cluster_has_time_to_tell_of_a_group(mock_kafka):
     config = config_for(mock_kafka)
     mock_kafka.set_round_trip(600)
-    assert not has_commits(config, "aggregator", Topic("shop.windows", 1, {}))
+    assert not committed_origins(config, [Log("shop.windows", "", 0, range(0))])

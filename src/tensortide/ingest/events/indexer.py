@@ -33,6 +33,8 @@ class Window(NamedTuple):
     times: Batch | None = None
     """Where a cell's latest reading counts, the same cells with its event time as float64."""
     sources_of: SourcesOf | None = None
+    unfinished: bool = False
+    """More events of its last window may follow, so a small total says nothing."""
 
 
 class Numbering(NamedTuple):
@@ -73,6 +75,9 @@ class Indexer:
     def newest(self) -> int:
         """The latest window start indexed; the smallest int64 before the first."""
         return self._time_rows.newest
+
+    def has_row(self, start: int) -> bool:
+        return self._time_rows.has_row(start)
 
     def expired(self, starts: np.ndarray) -> np.ndarray:
         """A mask of the window starts that retention has passed. `index` refuses their events."""

@@ -51,6 +51,9 @@ class TimeRows:
         rowless = (start for start in np.unique(starts[passed]).tolist() if start not in self._rows)
         return np.isin(starts, [s for s in rowless if self._position(s) <= self._now - retention])
 
+    def has_row(self, start: int) -> bool:
+        return start in self._rows
+
     def rows(self, starts: list[int]) -> np.ndarray:
         """Of windows that have one."""
         return np.array([self._rows[start] for start in starts])

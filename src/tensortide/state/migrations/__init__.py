@@ -9,7 +9,16 @@ from copy import deepcopy
 
 import numpy as np
 
-from tensortide.state.migrations import coverage, forecast, ids, model, ranking, solvers, time_rows
+from tensortide.state.migrations import (
+    coverage,
+    forecast,
+    ids,
+    model,
+    pipeline,
+    ranking,
+    solvers,
+    time_rows,
+)
 from tensortide.state.state import State
 from tensortide.state.table import Table
 
@@ -26,6 +35,7 @@ _STEPS_FROM: dict[int, list[Callable[[State], None]]] = {
         time_rows.date_gcp_history,
         forecast.drop_completions_forecast,
         ranking.start_from_seen_pairs,
+        pipeline.list_waiting_events,
     ]
 }
 

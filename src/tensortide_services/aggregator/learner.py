@@ -1,0 +1,96 @@
+"""Learning a closed batch, here or with the workers, or rejecting it."""
+
+import numpy as np
+
+from tensortide.errors import DivergedError, InputError, ShardLost
+from tensortide.ingest.events.indexer import Indexer, Window
+from tensortide.sharding.coordinator import index_shards
+from tensortide.sharding.packets import unpack
+from tensortide.stream import Stream
+from tensortide_services.aggregator.exchange import Exchange
+from tensortide_services.aggregator.open_windows import OpenWindow
+from tensortide_services.aggregator.rejector import Rejector
+from tensortide_services.aggregator.remote_batch import RemoteBatch
+from tensortide_services.aggregator.reporter import Reporter
+from tensortide_services.aggregator.router import Router
+from tensortide_services.aggregator.trigger import ClosedBatch
+from tensortide_services.protocol.reports import Piece
+from tensortide_services.runtime.metrics import Metric
+from tensortide_services.runtime.service import Restart, Service
+
+_EXPIRED = "its window is older than the time rows that the model retains"
+_STRAY = "its time is far ahead of the other events, which have not followed it"
+
+
+class BatchLearner:
+    def __init__(
+        self,
+        service: Service,
+        stream: Stream,
+        exchange: Exchange,
+        rejector: Rejector,
+        reporter: Reporter,
+    ) -> None:
+        self._config, self._metrics, self._stream = service.config, service.metrics, stream
+        self._exchange, self._rejector, self._reporter = exchange, rejector, reporter
+        self._indexer = Indexer(self._config, stream.state)
+        self.router = Router(self._config.pipeline)
+
+    def is_learnt(self, start: int) -> bool:
+        return self._indexer.has_row(start)
+
+    def learn(self, batch: ClosedBatch, epoch: str) -> None:
+        """Afterwards each of its events is counted, as applied or as rejected."""
+        starts, kept = [window.start for window in batch.windows], []
+        for window, is_expired in zip(
+            batch.windows, self._indexer.expired(np.array(starts)), strict=True
+        ):
+            if batch.is_stray:
+                self._reject(window, _STRAY, "stray")
+            elif is_expired:
+                self._reject(window, _EXPIRED, "expired")
+            else:
+                kept.append(window)
+        try:
+            self._apply(_pieces(kept), epoch, batch.is_unfinished)
+        except (DivergedError, InputError) as error:
+            # The indexer may have numbered ids that the model has not taken.
+            self._indexer = Indexer(self._config, self._stream.state)
+            for window in kept:
+                self._reject(window, str(error), "refused")
+        except ShardLost as error:
+            raise Restart(str(error)) from None
+        if self.router.workers:
+            self._remote(_pieces(batch.windows), epoch).release()
+        self.router.note_closed(starts)
+
+    def _apply(self, pieces: list[Piece], epoch: str, is_unfinished: bool) -> None:
+        if events := sum(piece.events for piece in pieces):
+            with self._metrics.timing("index"):
+                window = self._index(pieces, events, epoch)
+            with self._metrics.timing("solve"):
+                progress = self._stream.apply(window._replace(unfinished=is_unfinished))
+            self._reporter.note_window(progress)
+        if dead := sum(piece.dead for piece in pieces):
+            self._stream.count_rejected(dead)
+
+    def _index(self, pieces: list[Piece], events: int, epoch: str) -> Window:
+        if not self.router.workers:
+            return self._indexer.index(unpack([piece.packet for piece in pieces if piece.packet]))
+        remote = self._remote(pieces, epoch)
+        if events < self._config.pipeline.local_below:
+            return self._indexer.index(unpack(remote.fetch()))
+        window, load = index_shards(self._indexer, remote, len(self.router.workers))
+        self._metrics(Metric.PARTITION_IMBALANCE_RATIO).set(self.router.note_load(load))
+        return window
+
+    def _remote(self, pieces: list[Piece], epoch: str) -> RemoteBatch:
+        return RemoteBatch(self._exchange, epoch, self.router.workers, pieces)
+
+    def _reject(self, window: OpenWindow, reason: str, kind: str) -> None:
+        self._rejector.add(window, reason, kind)
+        self._stream.count_rejected(window.events)
+
+
+def _pieces(windows: list[OpenWindow]) -> list[Piece]:
+    return [piece for window in windows for _, piece in window.pieces]

@@ -1,0 +1,56 @@
+"""The events that the aggregator has taken in and not yet learnt, as pieces by window."""
+
+from dataclasses import dataclass, field
+
+from tensortide_services.protocol.ranges import NEAR_OFFSETS, Range
+from tensortide_services.protocol.reports import Piece
+
+
+@dataclass
+class OpenWindow:
+    start: int
+    since: float
+    """When its first event came, on the wall clock."""
+    last_arrival: float = 0.0
+    events: int = 0
+    pieces: list[tuple[int, Piece]] = field(default_factory=list)
+    """With their sources."""
+    _ranges: dict[int, list[Range]] = field(default_factory=dict)
+
+    def add(self, source: int, piece: Piece, arrival: float) -> None:
+        self.pieces.append((source, piece))
+        self.events += piece.events + piece.dead
+        self.last_arrival = max(self.last_arrival, arrival)
+        ranges, first = self._ranges.setdefault(source, []), piece.first
+        if ranges and first <= ranges[-1].last + NEAR_OFFSETS:
+            first = ranges.pop().first
+        ranges.append(Range(source, first, piece.last, self.start, self.start, int(self.since)))
+
+    @property
+    def ranges(self) -> list[Range]:
+        """They name these events and no others, since a window always closes whole."""
+        return [each for ranges in self._ranges.values() for each in ranges]
+
+
+class OpenWindows:
+    """`waited` is from the checkpoint, and tells since when a replayed window has been open."""
+
+    def __init__(self, waited: list[Range]) -> None:
+        self.by_start: dict[int, OpenWindow] = {}
+        self.events = 0
+        self._since = {each.oldest: each.since for each in waited}
+
+    def add(self, source: int, piece: Piece, arrival: float) -> None:
+        if (start := piece.window) not in self.by_start:
+            self.by_start[start] = OpenWindow(start, self._since.pop(start, arrival))
+        self.by_start[start].add(source, piece, arrival)
+        self.events += piece.events + piece.dead
+
+    def take(self, start: int) -> OpenWindow:
+        window = self.by_start.pop(start)
+        self.events -= window.events
+        return window
+
+    @property
+    def ranges(self) -> list[Range]:
+        return [each for window in self.by_start.values() for each in window.ranges]

@@ -1,0 +1,50 @@
+"""A closed batch whose events are on the workers."""
+
+import secrets
+from collections.abc import Mapping
+
+from tensortide_services.aggregator.exchange import Exchange
+from tensortide_services.protocol.reports import Piece
+from tensortide_services.protocol.work import Fetch, Release, Round
+
+
+class RemoteBatch:
+    """The `Transport` of `tensortide.sharding`. Shards are numbered in the order of `workers`."""
+
+    def __init__(
+        self, exchange: Exchange, epoch: str, workers: dict[int, str], pieces: list[Piece]
+    ) -> None:
+        self._exchange, self._epoch, self._workers = exchange, epoch, workers
+        self._partitions = list(workers)
+        self._pieces: list[list[int]] = [[] for _ in workers]
+        for piece in pieces:
+            for shard in piece.shards:
+                self._pieces[shard].append(piece.id)
+        self._unopened = dict(enumerate(self._pieces))
+
+    def ask(self, shared: bytes, own: Mapping[int, bytes]) -> Mapping[int, bytes]:
+        round_id = secrets.token_hex(8)
+        inline = self._exchange.share(round_id, shared, len(own))
+        requests = {
+            self._partitions[n]: Round(
+                round_id, self._epoch, self._unopened.pop(n, None), own[n], inline
+            )
+            for n in own
+        }
+        answers = self._exchange.ask(self._workers, round_id, requests)
+        return {shard: answers[self._partitions[shard]][0] for shard in own}
+
+    def fetch(self) -> list[bytes]:
+        """The packets, for a batch that is too small to be worth rounds."""
+        request_id = secrets.token_hex(8)
+        requests = {
+            partition: Fetch(request_id, self._epoch, pieces)
+            for partition, pieces in zip(self._partitions, self._pieces, strict=True)
+            if pieces
+        }
+        answers = self._exchange.ask(self._workers, request_id, requests)
+        return [packet for packets in answers.values() for packet in packets]
+
+    def release(self) -> None:
+        for partition, pieces in zip(self._partitions, self._pieces, strict=True):
+            self._exchange.send(partition, Release(self._epoch, pieces))

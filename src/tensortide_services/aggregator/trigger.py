@@ -1,0 +1,246 @@
+"""Deciding which events are learnt together, and when. Needs no broker and no clock.
+
+The sources are merged in steps. Each is taken in until its watermark has passed `level`; once all
+have, the level rises to the lowest watermark and the windows before it close. So a batch depends on
+the logs, and not on how fast each was read. A source that goes back in time, for a backfill, waits
+for the others to follow, and then the level falls. One that leaps ahead is taken in for one more
+window, in case it comes back.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tensortide.config.pipeline import PipelineConfig
+from tensortide.core.calendar import SECOND
+from tensortide.state.schema.pipeline import NEVER, Closing, Position
+from tensortide_services.aggregator.open_windows import OpenWindow, OpenWindows
+from tensortide_services.aggregator.source import SourcePartition
+from tensortide_services.protocol.ranges import Range
+from tensortide_services.protocol.reports import Stretch
+from tensortide_services.protocol.watermark import TimeRules
+
+STRAY_SECONDS = 3 * 86_400
+"""How long a stray waits for time to reach it, well inside Kafka's usual retention."""
+# After so many idle timeouts, a lone leap that nothing has followed is believed.
+_TIMEOUTS_FOR_A_LEAP = 60
+
+
+class ClosedBatch(NamedTuple):
+    windows: list[OpenWindow]
+    """Oldest first. Only the last may be new to the model."""
+    is_unfinished: bool = False
+    is_stray: bool = False
+
+
+class Trigger:
+    """Goes on from a checkpoint's positions, by source. `is_learnt` takes a window's start."""
+
+    def __init__(
+        self,
+        rules: TimeRules,
+        config: PipelineConfig,
+        is_learnt: Callable[[int], bool],
+        positions: dict[int, Position],
+        closing: Closing,
+        waited: list[Range],
+    ) -> None:
+        self._rules, self._is_learnt = rules, is_learnt
+        self._timeout, self._most = config.idle_timeout, config.max_open_events
+        self.sources = {number: SourcePartition(rules, at) for number, at in positions.items()}
+        self.open = OpenWindows(waited)
+        self.replayed = self.rejected = 0
+        self._level, self._highest, self._due = closing.level, closing.highest, closing.due
+        self._groups: deque[list[int]] = deque()
+        self._last_mark = 0.0
+        self._rewound = {self.sources[number] for number in self.sources.keys() & closing.rewound}
+        self._leapt = {self.sources[number] for number in self.sources.keys() & closing.leapt}
+        self._rewound_at = self._leapt_at = 0.0
+
+    @property
+    def is_replaying(self) -> bool:
+        """Until every source has given its waiting events again, nothing may close."""
+        return any(source.is_replaying for source in self.sources.values())
+
+    @property
+    def closing(self) -> Closing:
+        rewound, leapt = (
+            [number for number, source in self.sources.items() if source in chosen]
+            for chosen in (self._rewound, self._leapt)
+        )
+        due = self._due if self._groups else NEVER
+        return Closing(self._level, self._highest, due, rewound, leapt)
+
+    @property
+    def due_batches(self) -> int:
+        return len(self._groups)
+
+    def add(self, number: int, stretch: Stretch, arrival: float) -> None:
+        source = self.sources[number]
+        if stretch.end is None:
+            for piece in stretch.pieces:
+                self.open.add(number, piece, arrival)
+                self.replayed += piece.events + piece.dead
+            return
+        was_replaying = source.is_replaying
+        source.enqueue(stretch, arrival)
+        if was_replaying and not self.is_replaying:
+            self._close_before(self._due)
+            self._rewound_at = self._leapt_at = arrival
+
+    def next_batch(self) -> ClosedBatch | None:
+        """Take in what may be, and close what is due."""
+        if self.is_replaying:
+            return None
+        while not self._groups:
+            self._take_in(self._is_wanted)
+            if self.open.events >= self._most:
+                oldest = self.open.take(min(self.open.by_start))
+                return ClosedBatch([oldest], is_unfinished=True)
+            if self._change_level() or self._close_for_silence() or self._close_backfill():
+                continue
+            if not self._take_in(self._is_stranded):
+                return self._overdue_stray()
+        return ClosedBatch([self.open.take(start) for start in self._groups.popleft()])
+
+    def holders(self, start: int) -> list[int]:
+        """The sources that keep a window open."""
+        waited_for = max(start, self._level)
+        return [
+            n for n, s in self.sources.items() if s.window <= waited_for and not self._is_idle(s)
+        ]
+
+    @property
+    def horizon(self) -> int:
+        """A window that starts later holds only strays, so far."""
+        sources = self.sources.values()
+        marks = [s.watermark for s in sources if s.watermark.has_bulk]
+        times = [mark.horizon for mark in marks or (s.watermark for s in sources)]
+        times.append(self._highest + self._rules.reach)
+        if all(s.silence >= _TIMEOUTS_FOR_A_LEAP * self._timeout for s in sources):
+            times += [time for s in sources for time in s.watermark.recent[-1:]]
+        return max(times)
+
+    @property
+    def lateness(self) -> int:
+        return max(source.watermark.lateness for source in self.sources.values())
+
+    def _take_in(self, may_take: Callable[[SourcePartition], bool]) -> bool:
+        has_taken = False
+        for number, source in self.sources.items():
+            while source.queue and self.open.events < self._most:
+                if source.queue[0][1].pieces and not may_take(source):
+                    break
+                self._take_stretch(number, source)
+                has_taken = True
+        return has_taken
+
+    def _take_stretch(self, number: int, source: SourcePartition) -> None:
+        # When an idle stream resumes, the first source must not close the windows of the others.
+        if source.queue[0][1].pieces and self._is_silent:
+            for other in self.sources.values():
+                other.silence = 0.0
+        before = source.window
+        arrival, stretch = source.take()
+        self.rejected += stretch.rejected
+        for piece in stretch.pieces:
+            self.open.add(number, piece, arrival)
+        if source.window != before:
+            self._note_mark(source, source.window - before, arrival)
+
+    def _note_mark(self, source: SourcePartition, step: int, arrival: float) -> None:
+        self._last_mark = max(self._last_mark, arrival)
+        if source.window < self._level:
+            self._rewound_at = self._rewound_at if self._rewound else arrival
+            self._rewound.add(source)
+        elif source in self._leapt:
+            self._leapt.remove(source)
+        elif step > self._rules.reach:
+            self._leapt.add(source)
+            self._leapt_at = max(self._leapt_at, arrival)
+
+    @property
+    def _is_silent(self) -> bool:
+        return all(source.silence >= self._timeout for source in self.sources.values())
+
+    def _is_wanted(self, source: SourcePartition) -> bool:
+        if source in self._rewound:
+            return False
+        if source.window <= self._level:
+            return True
+        # The same backfill may begin a few windows further on in this source.
+        is_near = bool(self._rewound) and source.window <= self._highest + self._rules.reach
+        return (is_near or source in self._leapt) and self._has_room
+
+    def _is_awaited(self, source: SourcePartition) -> bool:
+        """To follow a backfill or to confirm a leap, a live source gets one idle timeout."""
+        if not self._is_wanted(source):
+            return False
+        if self._rewound:
+            return source.all_read_at < self._rewound_at + self._timeout
+        return source.window <= self._level or source.all_read_at < self._leapt_at + self._timeout
+
+    def _is_stranded(self, source: SourcePartition) -> bool:
+        """Far ahead of sources that have nothing left to read. It may be about to come back."""
+        if source.window <= self._level + self._rules.reach or not self._has_room:
+            return False
+        moment = source.queue[0][0] + self._timeout
+        return all(
+            s.was_all_read_after(moment) for s in self.sources.values() if self._is_wanted(s)
+        )
+
+    @property
+    def _has_room(self) -> bool:
+        return 2 * self.open.events < self._most
+
+    def _is_idle(self, source: SourcePartition) -> bool:
+        return source.silence >= self._timeout and source.was_all_read_after(self._last_mark)
+
+    def _change_level(self) -> bool:
+        active = [source for source in self.sources.values() if not self._is_idle(source)]
+        if not active or any(map(self._is_awaited, active)):
+            return False
+        self._level = min(source.window for source in active)
+        self._highest = max(self._highest, self._level)
+        self._rewound.clear()
+        self._leapt.clear()
+        self._close_before(self._level)
+        return True
+
+    def _close_for_silence(self) -> bool:
+        if not (self.open.by_start and all(map(self._is_idle, self.sources.values()))):
+            return False
+        calendar, limit = self._rules.calendar, self.horizon + 1
+        if not calendar.counts_steps:
+            now = min(source.all_read_at for source in self.sources.values())
+            limit = min(limit, calendar.start(int(now * SECOND) - self.lateness))
+        if self._close_before(limit):
+            self._highest = max(self._highest, self._groups[-1][-1])
+        return bool(self._groups)
+
+    def _close_backfill(self) -> bool:
+        """One too thin to move a watermark. Its windows close when their events stop coming."""
+        settled = min(source.all_read_at for source in self.sources.values()) - self._timeout
+        limit = NEVER
+        for start in sorted(start for start in self.open.by_start if start < self._level):
+            if not self._is_learnt(start):
+                if self.open.by_start[start].last_arrival > settled:
+                    break
+                limit = start + 1
+        return self._close_before(limit)
+
+    def _close_before(self, limit: int) -> bool:
+        """Each new window is a batch. Late events for learnt ones go with the last."""
+        self._due = limit
+        if starts := sorted(start for start in self.open.by_start if start < limit):
+            late = {start for start in starts[:-1] if self._is_learnt(start)}
+            self._groups += ([start] for start in starts[:-1] if start not in late)
+            self._groups.append([*sorted(late), starts[-1]])
+        return bool(starts)
+
+    def _overdue_stray(self) -> ClosedBatch | None:
+        long_ago = min(source.all_read_at for source in self.sources.values()) - STRAY_SECONDS
+        overdue = [start for start, window in self.open.by_start.items() if window.since < long_ago]
+        if overdue and max(overdue) > self.horizon:
+            return ClosedBatch([self.open.take(max(overdue))], is_stray=True)
+        return None

@@ -1,0 +1,79 @@
+"""Kafka messages as events. A replay gets the same from each message."""
+
+from collections import Counter
+from operator import itemgetter
+from typing import NamedTuple
+
+import numpy as np
+from confluent_kafka import Message
+
+from tensortide.core.calendar import DAY
+from tensortide.ingest.events.batch import Events
+from tensortide.ingest.events.decoder import Decoded, Decoder, Reject
+from tensortide.state.schema.pipeline import FOREVER
+from tensortide.store.redis_store import RedisStore
+from tensortide_services.kafka.schema_registry import RegistryUnavailableError, translator
+from tensortide_services.runtime.overlap import Overlap
+from tensortide_services.runtime.service import Service
+
+_FAR_FUTURE = DAY
+
+
+class Refusal(NamedTuple):
+    reject: Reject
+    kind: str
+    events: int = 1
+
+
+class DecodedMessages(NamedTuple):
+    """Sources are positions among the messages."""
+
+    taken: int
+    """How many of the messages it covers. Compressed batches are unpacked a few at a time."""
+    events: Events
+    believed_times: np.ndarray
+    """No later than the message was sent, so that one sender's fast clock moves no watermark."""
+    refusals: list[Refusal]
+    filtered: int
+
+
+class MessageDecoder:
+    def __init__(self, service: Service, store: RedisStore) -> None:
+        self._service, self._store, self._overlap = service, store, Overlap(store)
+        self._decoder = Decoder(service.config, translator(service.config))
+
+    def reload(self) -> None:
+        """A model may have been restored since."""
+        self._overlap = Overlap(self._store)
+
+    def decode_first(self, messages: list[Message]) -> DecodedMessages:
+        stamps = np.fromiter(map(itemgetter(1), map(Message.timestamp, messages)), np.int64)
+        decoded, taken = self._decode(messages, stamps)
+        events, rejects, filtered = self._overlap.leave_out(decoded, messages)
+        refusals = [Refusal(reject, reject.kind) for reject in rejects]
+        if self._decoder.calendar.counts_steps:
+            return DecodedMessages(taken, events, events.times, refusals, filtered)
+        latest = (FOREVER - _FAR_FUTURE) // 1000
+        sent = 1000 * np.where(stamps > 0, np.minimum(stamps, latest), latest)[events.sources]
+        if (is_future := events.times > sent + _FAR_FUTURE).any():
+            field = self._service.config.events.time
+            reason = f"field {field!r} is more than a day after the time at which it was sent"
+            refusals += [
+                Refusal(Reject(source, field, reason, messages[source].value()), "future", count)
+                for source, count in Counter(events.sources[is_future].tolist()).items()
+            ]
+            events, sent = events[~is_future], sent[~is_future]
+        return DecodedMessages(taken, events, np.minimum(events.times, sent), refusals, filtered)
+
+    def _decode(self, messages: list[Message], stamps: np.ndarray) -> tuple[Decoded, int]:
+        payloads = list(map(Message.value, messages))
+        keys = list(map(Message.key, messages)) if self._decoder.needs_keys else None
+        while True:
+            try:
+                decoded = self._decoder.decode_first(payloads, keys, stamps)
+            except RegistryUnavailableError as error:
+                self._service.health.wait_for("the Schema Registry", str(error))
+                self._service.sleep(1)
+            else:
+                self._service.health.found("the Schema Registry")
+                return decoded

@@ -1,0 +1,50 @@
+"""The packets that a worker holds and its answers, without Kafka."""
+
+from collections import defaultdict
+
+from tensortide.backends.interface import Backend
+from tensortide.sharding.shard import Shard
+from tensortide_services.protocol.work import Answer, Fetch, Packets, Release, Round
+
+
+class HeldShards:
+    """Each partition of the work topic is a shard."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._packets: dict[tuple[int, str], dict[int, bytes]] = defaultdict(dict)
+        self._shards: dict[int, Shard] = {}
+        self.entries_computed = 0
+
+    def keep(self, partition: int, packets: Packets) -> None:
+        self._packets[partition, packets.epoch] |= packets.by_piece
+
+    def has_shard(self, partition: int) -> bool:
+        return partition in self._shards
+
+    def fetch(self, partition: int, request: Fetch) -> Answer:
+        packets = self._find(partition, request.epoch, request.pieces)
+        return Answer(request.id, partition, packets)
+
+    def answer(self, partition: int, request: Round, shared: bytes) -> Answer:
+        if request.pieces is not None:
+            self._shards.pop(partition, None)
+            if (packets := self._find(partition, request.epoch, request.pieces)) is not None:
+                self._shards[partition] = Shard(packets, self._backend)
+        if (shard := self._shards.get(partition)) is None:
+            return Answer(request.id, partition)
+        before = shard.entries_computed
+        reply = shard.answer(shared, request.own)
+        self.entries_computed += shard.entries_computed - before
+        return Answer(request.id, partition, [reply])
+
+    def release(self, partition: int, release: Release) -> None:
+        self._shards.clear()
+        for ended in [key for key in self._packets if key[1] != release.epoch]:
+            del self._packets[ended]
+        for piece in release.pieces:
+            self._packets[partition, release.epoch].pop(piece, None)
+
+    def _find(self, partition: int, epoch: str, pieces: list[int]) -> list[bytes] | None:
+        held = self._packets[partition, epoch]
+        return [held[piece] for piece in pieces] if held.keys() >= set(pieces) else None

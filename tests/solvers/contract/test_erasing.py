@@ -116,8 +116,8 @@ def test_a_store_sees_the_erasure_and_writes_little_else(case):
         marked = table.take_changes()
         unmarked = np.setdiff1d(np.arange(table.first, table.size), marked)
         np.testing.assert_array_equal(table.read(unmarked), before.tables[name].read(unmarked))
-        # A tracked cell has a column there, not a row.
-        if name != HISTORY_VALUES.name:
+        # A tracked cell has a column, not a row, and each partner's history is rewritten.
+        if name != HISTORY_VALUES.name and not name.startswith("implicit/"):
             assert len(marked) <= 1.5 * len(table.data) / IDS, name
 
 

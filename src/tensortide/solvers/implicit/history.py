@@ -7,7 +7,7 @@ import numpy as np
 from tensortide.core.positions import in_ranges
 from tensortide.kernels import row_histories
 from tensortide.state import State
-from tensortide.state.history import CAPACITY, KINDS, LENGTH, MERGED, SIZES, make_entries
+from tensortide.state.history import CAPACITY, KINDS, LENGTH, MERGED, SIZES, START, make_entries
 from tensortide.state.keys import ArrayKey, TableKey
 from tensortide.tensor.entries import Block, Entries, group_by_slice
 
@@ -79,6 +79,33 @@ class HistoryWriter:
             new, needs = new.pick(~is_full), needs[~is_full]
         self._write(new, needs, replacing=False)
         self._replace(merged)
+
+    def erase(self, rows: np.ndarray, newest: int) -> np.ndarray:
+        """Empty these rows' histories and give up their room. Returns the entries that they had."""
+        had = self._whole(rows, newest)
+        self._replace(had._replace(stops=had.starts))
+        free, slots = self._free.get(self._state).copy(), self.slots.read(rows)
+        for start, capacity in slots[slots[:, CAPACITY] > 0][:, [START, CAPACITY]]:
+            kind = SIZES.searchsorted(capacity)
+            self._entries.mark(np.array([start]))
+            self._entries.data[start, 1], free[kind] = free[kind], start
+        self._free.set(self._state, free)
+        self.slots.write(rows, np.zeros_like(slots))
+        return had.entries
+
+    def erase_partners(
+        self, rows: np.ndarray, column: int, erased: np.ndarray, newest: int
+    ) -> None:
+        """Take out of these rows' histories the entries that have an erased row in a column."""
+        _, starts, stops, entries = self._whole(rows, newest)
+        kept = ~np.isin(entries[:, column], erased)
+        places = np.append(0, kept.cumsum())
+        self._replace(Lists(rows, places[starts], places[stops], entries[kept]))
+
+    def _whole(self, rows: np.ndarray, newest: int) -> Lists:
+        nothing = np.zeros(len(rows), np.int64)
+        new = Lists(rows, nothing, nothing, self._entries.data[:0])
+        return self.merged(new, self.slots.read(rows), newest)
 
     def _replace(self, lists: Lists) -> None:
         lengths = lists.stops - lists.starts

@@ -10,6 +10,7 @@ from tensortide.backends.interface import Backend
 from tensortide.backends.passes import ImplicitUpdate
 from tensortide.core.settings import Settings
 from tensortide.errors import InputError
+from tensortide.kernels import dense
 from tensortide.kernels.implicit import solve_rows
 from tensortide.kernels.threads import spans
 from tensortide.solvers.ages import Ages
@@ -17,7 +18,9 @@ from tensortide.solvers.implicit.history import Grouped, HistoryWriter
 from tensortide.solvers.implicit.sweeps import CONFIDENCE, HistorySweeps, Schedule
 from tensortide.solvers.interface import Progress
 from tensortide.solvers.lazy_factor import LazyFactor
+from tensortide.solvers.resizing import resize_factors
 from tensortide.state import State
+from tensortide.state.component_map import ComponentMap
 from tensortide.state.history import COUNT, VALUE
 from tensortide.state.schema.implicit import CELLS, ENTRIES, FREE, GRAM, SLOTS
 from tensortide.state.schema.model import BATCHES, ORDER
@@ -69,6 +72,32 @@ class Implicit:
 
     def retire(self, first: int) -> None:
         self._factors[-1].drop_before(first)
+
+    def erase(self, mode: int, rows: np.ndarray) -> None:
+        state, factor, gram = self.state, self._factors[mode], GRAM.at(mode=mode)
+        newest = self._ages.now(self._factors[-1].table.size)
+        entries = self._histories[mode].erase(rows, newest)
+        for other, history in enumerate(self._histories):
+            if other != mode:
+                partners = np.unique(entries[:, other - (other > mode)]).astype(np.int64)
+                history.erase_partners(partners, mode - (mode > other), rows, newest)
+        gram.set(state, gram.get(state) - dense.gram(factor.read(rows), factor.width))
+        factor.erase(rows)
+
+    def resize(self, rank: int) -> ComponentMap:
+        """As for a new row, a new component starts at random in every mode but the first."""
+        state, settings = self.state, self.settings
+        components = resize_factors(self._factors, rank, nonnegative=False)
+        rng = np.random.default_rng([settings.seed, BATCHES.get(state)])
+        self._factors[-1].remix(components.matrices[-1])
+        for mode, factor in enumerate(self._factors[:-1]):
+            usual = math.sqrt(max(GRAM.at(mode=mode).get(state).trace(), 0) / settings.rank) or 1.0
+            factor.remix(components.matrices[mode], rng.standard_normal if mode else None)
+            resized = LazyFactor(state, mode, rank, settings.dtype)
+            resized.rescale(np.where(components.sources < 0, usual, 1.0))
+            rows = resized.read(np.arange(resized.table.size))
+            GRAM.at(mode=mode).set(state, dense.gram(rows, resized.width))
+        return components
 
     def _prepare(self, entries: Entries, shape: tuple[int, ...], cells: int) -> HistorySweeps:
         modes, positions = range(len(self._histories)), self._ages.positions(entries.rows[-1])

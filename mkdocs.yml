@@ -46,6 +46,7 @@ nav:
       - Choosing a rank and a loss: evaluate.md
   - Get answers:
       - Queries: queries.md
+      - Serving over HTTP: serve.md
       - Rankings: rankings.md
       - Forecasts: forecasts.md
       - Anomalies: anomalies.md

@@ -5,9 +5,9 @@ import numpy as np
 from tensortide.query.view import View
 from tensortide.ranking.features import Features
 from tensortide.ranking.scoring import ItemScorer
-from tensortide.state.history import Histories, entry_places, merge_entries
+from tensortide.state.history import Histories, merge_entries
 from tensortide.state.schema.events import EVENTS
-from tensortide.state.schema.ranking import BLEND, EXTENT, SLOTS, VECTORS, side_keys
+from tensortide.state.schema.ranking import BLEND, EXTENT, SLOTS, VECTORS
 
 RANKING_PARTS = (SLOTS.part, VECTORS.part, BLEND.part)
 """What the names of all parts that rankings read start with."""
@@ -46,14 +46,11 @@ class Pair:
     def scorer(self) -> ItemScorer:
         return self.view.cached(("scorer", self._modes), lambda: ItemScorer(self.features))
 
-    def slots(self, users: np.ndarray) -> np.ndarray:
-        """Row -1 has an empty one."""
-        return side_keys(*self._modes).slots.get(self.view.state).read_or_zeros(users)
+    def lengths(self, users: np.ndarray) -> np.ndarray:
+        return self.view.history_lengths(self._modes, users)
 
     def entries(self, users: np.ndarray, most: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """Each stored entry's place in `users`, and the entries."""
-        owners, places = entry_places(self.slots(users), most)
-        return owners, side_keys(*self._modes).entries.get(self.view.state).read(places)
+        return self.view.history_entries(self._modes, users, most)
 
     def histories(self, users: np.ndarray, most: int | None = None) -> Histories:
         return merge_entries(len(users), *self.entries(users, most), self.features.newest)

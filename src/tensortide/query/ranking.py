@@ -16,7 +16,7 @@ from tensortide.query.prediction import Cells
 from tensortide.query.view import View
 from tensortide.ranking.features import KINDS_TOLD_APART, RANK
 from tensortide.ranking.scoring import Filters
-from tensortide.state.history import LENGTH, Histories
+from tensortide.state.history import Histories
 
 By = Literal["blend", "predict"]
 Measure = Literal["score", "predicted", "cosine"]
@@ -276,6 +276,6 @@ def _asking(view: View, mode: int, ids: Iterable[Id] | None) -> tuple[list[str],
 
 
 def _batches(pair: Pair, users: np.ndarray) -> Iterator[slice]:
-    batches = (pair.slots(users)[:, LENGTH] + _ENTRIES_PER_USER).cumsum() // _ENTRIES_AT_ONCE
+    batches = (pair.lengths(users) + _ENTRIES_PER_USER).cumsum() // _ENTRIES_AT_ONCE
     starts = np.flatnonzero(np.diff(batches, prepend=-1)).tolist()
     return map(slice, starts, [*starts[1:], len(users)])

@@ -23,9 +23,8 @@ _MOST_LOOKED_UP = 10_000
 
 
 class LocalSource:
-    def __init__(self, state: State) -> None:
-        self._state = state
-        self._view: View | None = None
+    def __init__(self, state: State, view: View | None = None) -> None:
+        self._state, self._view = state, view
 
     def changed(self) -> None:
         """Its owner has moved the state on."""

@@ -15,8 +15,10 @@ from tensortide.query.modes import find_mode
 from tensortide.state import State
 from tensortide.state.decomposition import Decomposition
 from tensortide.state.factor import true_rows
+from tensortide.state.history import LENGTH, entry_places
 from tensortide.state.schema.events import EARLIER_SPELLINGS, WINDOWS, mode_names
 from tensortide.state.schema.model import EXTREME_CELLS, FACTOR, TRANSFORM
+from tensortide.state.schema.ranking import side_keys
 
 PARTS = ("ids:", FACTOR.part, TRANSFORM.part, EXTREME_CELLS.part, WINDOWS.part, *outlook.PARTS)
 """All that a view reads, but for what rankings need."""
@@ -100,6 +102,18 @@ class View(Decomposition):
     def ids(self, mode: int, rows: np.ndarray) -> list[str]:
         name: Callable[[int], str] = self.state.ids[mode].__getitem__ if self.state.ids else str
         return list(map(name, rows.tolist()))
+
+    def history_lengths(self, modes: tuple[int, int], rows: np.ndarray) -> np.ndarray:
+        """How many entries of the second mode these rows of the first have. Row -1 has none."""
+        return side_keys(*modes).slots.get(self.state).read_or_zeros(rows)[:, LENGTH]
+
+    def history_entries(
+        self, modes: tuple[int, int], rows: np.ndarray, most: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Of those entries or the latest `most` of each row: its place in `rows`, and itself."""
+        keys = side_keys(*modes)
+        owners, places = entry_places(keys.slots.get(self.state).read_or_zeros(rows), most)
+        return owners, keys.entries.get(self.state).read(places)
 
     def columns(self, mode: int) -> np.ndarray:
         """The factor transposed, (rank, rows): the layout that is fastest to score."""

@@ -69,6 +69,9 @@ class Catalog(msgspec.Struct, frozen=True):
         """That of a table; 0 if there is none."""
         return self.tables[key.name].size if key.name in self.tables else 0
 
+    def columns(self, key: TableKey) -> int:
+        return self.tables[key.name].columns
+
     def pieces(self, part: str, rows: np.ndarray) -> Iterator[np.ndarray]:
         """Rows of a part, in amounts that occupy Redis for milliseconds."""
         kind, _, name = part.partition(":")

@@ -16,6 +16,7 @@ COMMANDS = (
     "evaluate",
     "query",
     "report",
+    "serve",
     "check",
     "produce",
     "partitioner",

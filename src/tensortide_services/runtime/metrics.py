@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-ServiceName = Literal["every service", "partitioner", "worker", "aggregator"]
+ServiceName = Literal["every service", "partitioner", "worker", "aggregator", "server"]
 
 _SECONDS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300)
 
@@ -29,7 +29,7 @@ class Metric(MetricDefinition, Enum):
         "every service",
         Histogram,
         "Time spent in a stage: decode, split, ship (partitioner); compute (worker); "
-        "index, round, solve, commit (aggregator)",
+        "index, round, solve, commit (aggregator); refresh (server)",
         ("stage",),
     )
     DEAD_LETTERS_TOTAL = (
@@ -72,6 +72,12 @@ class Metric(MetricDefinition, Enum):
         Gauge,
         "The last window's score or, if higher, that of the silence since",
     )
+
+    REQUESTS_TOTAL = "server", Counter, "Requests, by their HTTP status", ("route", "status")
+    REQUEST_SECONDS = "server", Histogram, "Time from a request to its answer", ("route",)
+    ANSWERS_WITHOUT_HISTORY_TOTAL = "server", Counter, "Answers for which Redis gave no history"
+    SNAPSHOT_VERSION = "server", Gauge, "The version that answers come from"
+    SNAPSHOT_AGE_SECONDS = "server", Gauge, "Time since that was last known to be the latest"
 
     @property
     def exposed(self) -> str:

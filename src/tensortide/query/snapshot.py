@@ -1,0 +1,170 @@
+"""Answering from a frozen model, with the users' rows and histories read from Redis as needed."""
+
+from contextlib import suppress
+from copy import copy
+from typing import Self
+
+import numpy as np
+
+from tensortide.core.id_spelling import respell
+from tensortide.errors import StoreError
+from tensortide.query import status
+from tensortide.query.held_parts import ranked_parts
+from tensortide.query.histories import RANKING_PARTS, Pair, recorded_modes, recorded_with
+from tensortide.query.sources import LocalSource
+from tensortide.query.timeline import Timeline
+from tensortide.query.view import View
+from tensortide.ranking.scoring import Filters
+from tensortide.state.history import LAST, as_stamps
+from tensortide.state.schema.ranking import EXTENT, side_keys
+from tensortide.store.remote_parts import RemoteIds
+from tensortide.store.remote_reader import FetchedHistories, NotHeld, RemoteReader
+from tensortide.store.snapshots import FrozenModel
+
+
+class SnapshotView(View):
+    """Threads share its caches, each through a `session` of its own."""
+
+    def __init__(self, model: FrozenModel, earlier: "SnapshotView | None" = None) -> None:
+        super().__init__(model.state)
+        self.model = model
+        self._begin()
+        for mode, ids in enumerate(earlier.state.ids[: len(self.state.ids)] if earlier else ()):
+            now = self.state.ids[mode]
+            if earlier and type(ids) is type(now) is list and now[: len(ids)] == ids:
+                index = earlier._rows_by_id[mode]
+                self._rows_by_id[mode] = index if len(now) == len(index) else index.copy()
+
+    def prepare(self) -> None:
+        """Work out what the first rankings would otherwise wait for."""
+        Timeline.of(self)
+        for mode in range(len(self.state.ids)):
+            if self._holds(f"ids:{mode}"):
+                self.find(mode, [])
+        for mode in recorded_modes(self):
+            with suppress(NotHeld):
+                self.require_ranked(mode)
+                for user_mode in recorded_with(self, mode)[:1]:
+                    pair = Pair(self, user_mode, mode)
+                    nothing = pair.entries(np.array([-1]))[1]
+                    for recent in np.arange(0), np.arange(1):
+                        past = pair.features.history(nothing, recent)
+                        pair.scorer.best(past, {}, 1, Filters(), False)
+
+    def session(self) -> Self:
+        """The same view, with nothing fetched yet."""
+        session = copy(self)
+        session._begin()
+        return session
+
+    def require(self, parts: tuple[str, ...] | list[str]) -> None:
+        if missing := [part for part in parts if not self._holds(part)]:
+            raise NotHeld(*missing)
+
+    def require_ranked(self, mode: int) -> None:
+        self.require(self.cached(("parts", mode), lambda: ranked_parts(self.state, mode)))
+
+    def prefetch(self, modes: tuple[int, int], ids: list[str]) -> None:
+        """The rows and histories of ids of the first mode, in one round trip. If Redis does not
+        answer, they count as having no history."""
+        mode = modes[0]
+        if not self._holds(f"ids:{mode}"):
+            wanted = list(dict.fromkeys(map(respell, ids)))
+            fetched = self._fetch(modes, wanted, None) if wanted else None
+            rows = fetched.rows.tolist() if fetched else [-1] * len(wanted)
+            self._found.update(zip([(mode, id) for id in wanted], rows, strict=True))
+        elif not self._holds(side_keys(*modes).entries.part):
+            self._fetched(modes, self.find(mode, ids), None)
+
+    def find(self, mode: int, ids: list[str]) -> np.ndarray:
+        if self._holds(f"ids:{mode}"):
+            return super().find(mode, ids)
+        keys = [(mode, respell(id)) for id in ids]
+        if missing := [key for key in dict.fromkeys(keys) if key not in self._found]:
+            rows = self._reader.rows(mode, [id for _, id in missing])
+            self._found.update(zip(missing, rows.tolist(), strict=True))
+        return np.array([self._found[key] for key in keys], np.int64)
+
+    def ids(self, mode: int, rows: np.ndarray) -> list[str]:
+        names: object = self.state.ids[mode] if self.state.ids else None
+        return names.of(rows.tolist()) if isinstance(names, RemoteIds) else super().ids(mode, rows)
+
+    def history_lengths(self, modes: tuple[int, int], rows: np.ndarray) -> np.ndarray:
+        if self._holds(side_keys(*modes).entries.part):
+            return super().history_lengths(modes, rows)
+        return np.array(list(map(len, self._fetched(modes, rows, None))), np.int64)
+
+    def history_entries(
+        self, modes: tuple[int, int], rows: np.ndarray, most: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if self._holds(side_keys(*modes).entries.part):
+            return super().history_entries(modes, rows, most)
+        each = self._fetched(modes, rows, most)
+        owners = np.arange(len(each)).repeat(np.array(list(map(len, each)), np.int64))
+        entries = np.concatenate([self._no_entries(modes), *each])
+        if self.history_version == self.model.version:
+            return owners, entries
+        # What has been learnt since counts as part of the newest window, if its partner is known.
+        stamps, newest = entries[:, 1 + LAST], as_stamps(EXTENT.get(self.state).newest)
+        stamps[newest - stamps < 0] = newest
+        is_known = entries[:, 0] < len(self.state.ids[modes[1]])
+        return owners[is_known], entries[is_known]
+
+    def _begin(self) -> None:
+        self._found: dict[tuple[int, str], int] = {}
+        self._histories: dict[tuple[tuple[int, int], int | None], dict[int, np.ndarray]] = {}
+        self.history_version = self.model.version
+        """The latest version that a history was read from."""
+        self.is_without_history = False
+        """Whether Redis failed to give a history."""
+
+    def _fetched(
+        self, modes: tuple[int, int], rows: np.ndarray, most: int | None
+    ) -> list[np.ndarray]:
+        known, listed = self._histories.setdefault((modes, most), {}), rows.tolist()
+        if missing := list({row for row in listed if row >= 0 and row not in known}):
+            self._fetch(modes, missing, most)
+        none = self._no_entries(modes)
+        return [known.get(row, none) for row in listed]
+
+    def _fetch(
+        self, modes: tuple[int, int], owners: list[str] | list[int], most: int | None
+    ) -> FetchedHistories | None:
+        try:
+            fetched = self._reader.histories(*modes, owners, most)
+        except StoreError:
+            self.is_without_history = True
+            return None
+        self.history_version = fetched.version
+        known = self._histories.setdefault((modes, most), {})
+        known.update(zip(fetched.rows.tolist(), fetched.entries, strict=True))
+        known.pop(-1, None)
+        return fetched
+
+    def _no_entries(self, modes: tuple[int, int]) -> np.ndarray:
+        return np.zeros((0, self.model.catalog.columns(side_keys(*modes).entries)), np.int32)
+
+    def _holds(self, part: str) -> bool:
+        return part.startswith(self.model.held)
+
+    @property
+    def _reader(self) -> RemoteReader:
+        assert self.model.reader is not None, "a model without a reader holds everything"
+        return self.model.reader
+
+
+class SnapshotSource(LocalSource):
+    """Its questions raise `NotHeld` or `Outdated` where this snapshot cannot answer them."""
+
+    def __init__(self, session: SnapshotView) -> None:
+        super().__init__(session.state, session)
+        self._session = session
+
+    def status(self) -> status.Status:
+        model = self._session.model
+        return status.find_status(model.state, model.catalog, model.version)
+
+    def view(self, parts: tuple[str, ...] = ()) -> View:
+        if parts is not RANKING_PARTS:
+            self._session.require(parts)
+        return self._session

@@ -1,0 +1,128 @@
+"""Reading a few rows, ids or histories from Redis, to go with a snapshot that lacks them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensortide.core.positions import distinct
+from tensortide.errors import StoreError, StoreUnavailableError
+from tensortide.state.schema.ranking import side_keys
+from tensortide.store.connection import Connection
+from tensortide.store.layout import Head, decode_runs, encode_runs
+
+
+class NotHeld(Exception):
+    """The question needs a snapshot that holds the parts whose names start with these `args`."""
+
+
+class Outdated(Exception):
+    """What the question needs of `part` has changed since the snapshot. Ask the next one."""
+
+    def __init__(self, part: str) -> None:
+        self.part = part
+
+
+class GuardedConnection:
+    """After one failure it fails at once, so that only one request waits for an absent Redis."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self.fault: str | None = None
+        """Whoever finds Redis well again clears it."""
+
+    def run(self, script: str, *arguments: Any) -> Any:
+        if fault := self.fault:
+            raise StoreUnavailableError(fault)
+        try:
+            return self._connection.run(script, *arguments)
+        except StoreError as error:
+            self.fault = str(error)
+            raise
+
+
+class FetchedHistories(NamedTuple):
+    version: int
+    """Of Redis, which may be ahead of the snapshot."""
+    rows: np.ndarray
+    """-1 for an id that the snapshot's version does not have."""
+    entries: list[np.ndarray]
+    """For each row. They may name windows and partners that came after the snapshot."""
+
+
+class RemoteReader:
+    """For the snapshot of the version that `head` describes."""
+
+    def __init__(self, connection: GuardedConnection, head: Head) -> None:
+        self._connection, self._head = connection, head
+
+    def rows(self, mode: int, ids: Sequence[str]) -> np.ndarray:
+        """The row of each id, or -1."""
+        version, stamp, _, found, _ = self._ask("", "", 0, mode, *ids)
+        self._check_version(int(version), stamp.decode())
+        return self._known(mode, np.frombuffer(found, "<i8")[::2])
+
+    def histories(
+        self, mode: int, other: int, owners: Sequence[str] | Sequence[int], most: int | None = None
+    ) -> FetchedHistories:
+        """What some ids or rows of `mode` have occurred with, in one round trip."""
+        keys, by_id = side_keys(mode, other), isinstance(owners[0], str)
+        names, shape = (keys.slots.name, keys.entries.name), self._shape(keys.entries.name)
+        version, stamp, born, found, content = self._ask(
+            *names, most or 0, mode if by_id else "", *owners
+        )
+        self._check_version(int(version), stamp.decode(), born == shape.born)
+        rows, lengths = np.frombuffer(found, "<i8").reshape(-1, 2).T
+        entries = np.frombuffer(content, shape.dtype).reshape(-1, shape.columns)
+        stops = lengths.cumsum().tolist()
+        each = [entries[start:stop] for start, stop in zip([0, *stops], stops, strict=False)]
+        return FetchedHistories(int(version), self._known(mode, rows), each)
+
+    def names(self, mode: int, rows: Sequence[int]) -> list[str]:
+        found = self._connection.run("names", mode, *rows)
+        if not all(isinstance(name, bytes) for name in found):
+            raise _replaced()
+        return [name.decode() for name in found]
+
+    def table_rows(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """Exactly as they were in the snapshot's version, since a factor's rows mean nothing with
+        another version's components."""
+        head, part, wanted = self._head, f"table:{name}", distinct(rows)
+        shape = self._shape(name)
+        if not len(rows):
+            return np.zeros((0, shape.columns), shape.dtype)
+        reply = self._connection.run("read", *head[:2], "[]", part, encode_runs(wanted))
+        if not reply or (reply[0][1].decode() != head.stamp and self._has_changed(name, wanted)):
+            raise Outdated(part)
+        values = np.frombuffer(b"".join(reply[1][2]), shape.dtype).reshape(-1, shape.columns)
+        return values[wanted.searchsorted(rows)]
+
+    def _has_changed(self, name: str, rows: np.ndarray) -> bool:
+        reply = self._connection.run("poll", *self._head[:2])
+        if not reply or reply[1] is None:
+            return True
+        now, changes = Head.parse(reply[0]).catalog.tables.get(name), reply[1]
+        if now is None or now.born != self._shape(name).born:
+            return True
+        pairs, part = zip(changes[::2], changes[1::2], strict=True), f"table:{name}".encode()
+        written = decode_runs(b"".join(runs for which, runs in pairs if which == part))
+        return bool(np.isin(rows, written).any())
+
+    def _ask(self, *arguments: Any) -> Any:
+        if reply := self._connection.run("histories", *arguments):
+            return reply
+        raise _replaced()
+
+    def _check_version(self, version: int, stamp: str, is_same_table: bool = True) -> None:
+        if stamp != self._head.stamp and not (version > self._head.version and is_same_table):
+            raise _replaced()
+
+    def _known(self, mode: int, rows: np.ndarray) -> np.ndarray:
+        return np.where(rows < self._head.catalog.ids[mode], rows, -1)
+
+    def _shape(self, name: str) -> Any:
+        return self._head.catalog.tables[name]
+
+
+def _replaced() -> StoreUnavailableError:
+    return StoreUnavailableError("Redis no longer holds the model that the snapshot was taken of")

@@ -12,7 +12,7 @@ from ipaddress import ip_address
 from starlette.types import Scope
 
 from tensortide.errors import InputError
-from tensortide_services.server.faults import Refusal
+from tensortide_services.server.faults import RequestError
 
 TOKEN_VARIABLE = "TENSORTIDE_TOKEN"
 
@@ -51,10 +51,10 @@ class Access:
         if self.token:
             if not hmac.compare_digest(_offered(headers.get(b"authorization", b"")), self.token):
                 message = "send the token as `Authorization: Bearer TOKEN`"
-                raise Refusal(HTTPStatus.UNAUTHORIZED, message, "Authorization")
+                raise RequestError(HTTPStatus.UNAUTHORIZED, message, "Authorization")
         elif (name := _name_in(headers.get(b"host", b""))) and name not in self._names:
             message = f"to serve under the name {name}, start the server with --allow-host"
-            raise Refusal(HTTPStatus.FORBIDDEN, message, "Host")
+            raise RequestError(HTTPStatus.FORBIDDEN, message, "Host")
 
 
 def _is_loopback(host: str) -> bool:

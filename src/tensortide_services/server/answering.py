@@ -17,15 +17,15 @@ from tensortide.query.modes import as_ids, find_mode
 from tensortide.query.ranking import Ranking
 from tensortide.query.snapshot import SnapshotSource, SnapshotView
 from tensortide.store.remote_reader import NotHeld, Outdated
-from tensortide_services.server.faults import Refusal
+from tensortide_services.server.faults import RequestError
 from tensortide_services.server.limits import MAX_ANSWER_ROWS
 from tensortide_services.server.questions import QUESTION_OF, Provenance
-from tensortide_services.server.refresher import Reading
+from tensortide_services.server.refresher import CurrentSnapshot
 
 log = logging.getLogger(__name__)
 
 Outcome = Any
-"""An answer, or a `Refusal`, `NotHeld` or `Outdated`."""
+"""An answer, or a `RequestError`, `NotHeld` or `Outdated`."""
 
 _RANKING_QUESTIONS = ("top", "top_each", "vectors", "similar")
 # The library's other complaints are about what these hold.
@@ -49,14 +49,14 @@ class _Alike(NamedTuple):
     deny: tuple[Any, ...]
 
 
-def answer_all(reading: Reading, requests: list[Any]) -> list[Outcome]:
-    return _Round(reading, requests).answer()
+def answer_all(current: CurrentSnapshot, requests: list[Any]) -> list[Outcome]:
+    return _Answering(current, requests).answer()
 
 
-class _Round:
-    def __init__(self, reading: Reading, requests: list[Any]) -> None:
-        self._reading, self._requests = reading, requests
-        self._view = reading.view.session()
+class _Answering:
+    def __init__(self, current: CurrentSnapshot, requests: list[Any]) -> None:
+        self._current, self._requests = current, requests
+        self._view = current.view.session()
         self._client = SnapshotClient(self._view)
         self._outcomes: list[Outcome] = [None] * len(requests)
         self._rows = 0
@@ -101,7 +101,7 @@ class _Round:
         else:
             ask: Callable[..., Any] = getattr(self._client, question.name)
             results = [ask(**msgspec.structs.asdict(request))]
-        view, (_, age, is_stale) = self._view, self._reading
+        view, (_, age, is_stale) = self._view, self._current
         snapshot = Provenance(
             view.model.version, age, is_stale, view.history_version, view.is_without_history
         )
@@ -146,7 +146,7 @@ class _Round:
                 if is_mode and name in _RANKING_QUESTIONS:
                     view.id_mode(value)
             except InputError as error:
-                raise Refusal.invalid(field, str(error)) from None
+                raise RequestError.invalid(field, str(error)) from None
 
         def size(field: str) -> int:
             table = view.factor(modes[field]).table
@@ -163,7 +163,7 @@ class _Round:
     def _count_rows(self, field: str, rows: int) -> None:
         """Questions with large answers share a round only with those of their own batch."""
         if (total := self._rows + rows) > MAX_ANSWER_ROWS:
-            raise Refusal.invalid(
+            raise RequestError.invalid(
                 field,
                 f"the answer would have {total:,} rows, and the limit is {MAX_ANSWER_ROWS:,}; "
                 "ask for fewer ids, or use `tensortide query`",
@@ -185,17 +185,17 @@ def _likeness(request: Any, id_modes: list[str]) -> _Alike | None:
 
 
 def as_outcome(error: Exception, request: Any = None) -> Outcome:
-    if isinstance(error, Refusal | NotHeld | Outdated):
+    if isinstance(error, RequestError | NotHeld | Outdated):
         # Its traceback would keep the snapshot alive.
         return error.with_traceback(None)
     if isinstance(error, InputError):
         is_unknown = isinstance(error, UnknownIdError)
         status = HTTPStatus.NOT_FOUND if is_unknown else HTTPStatus.UNPROCESSABLE_ENTITY
-        return Refusal(status, str(error), _field_at_fault(str(error), request))
+        return RequestError(status, str(error), _field_at_fault(str(error), request))
     if isinstance(error, StoreError):
-        return Refusal(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
+        return RequestError(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
     log.error("a question failed", exc_info=error)
-    return Refusal(HTTPStatus.INTERNAL_SERVER_ERROR, "the server failed; its log says how")
+    return RequestError(HTTPStatus.INTERNAL_SERVER_ERROR, "the server failed; its log says how")
 
 
 def _field_at_fault(message: str, request: Any) -> str | None:

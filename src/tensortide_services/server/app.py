@@ -21,7 +21,7 @@ from tensortide_services.runtime.metrics import Metric, Metrics
 from tensortide_services.server.access import Access
 from tensortide_services.server.dispatch import Dispatcher
 from tensortide_services.server.docs_page import render_docs
-from tensortide_services.server.faults import Problem, Refusal
+from tensortide_services.server.faults import Problem, RequestError
 from tensortide_services.server.limits import MAX_BODY_BYTES
 from tensortide_services.server.openapi import openapi_document
 from tensortide_services.server.questions import QUESTIONS, BatchRequest, encode
@@ -48,7 +48,7 @@ def make_app(
 
     async def answers(requests: list[Any]) -> list[Any]:
         outcomes = await dispatcher.ask(requests)
-        found = [o.problem if isinstance(o, Refusal) else o for o in outcomes]
+        found = [o.problem if isinstance(o, RequestError) else o for o in outcomes]
         if count := sum(not isinstance(a, Problem) and a.snapshot.without_history for a in found):
             incomplete.inc(count)
         return found
@@ -59,7 +59,7 @@ def make_app(
 
     async def batch(decoder: msgspec.json.Decoder[Any], request: Request) -> Response:
         questions = (await _read(request, decoder)).questions
-        refresher.reading()
+        refresher.current()
         return _json({"answers": await answers(questions)})
 
     async def openapi(_: Request) -> Response:
@@ -110,7 +110,7 @@ def _guarded(endpoint: Endpoint, path: str, access: Access, metrics: Metrics) ->
         try:
             access.check(request.scope)
             response = await endpoint(request)
-        except Refusal as refusal:
+        except RequestError as refusal:
             response = _refused(refusal.problem)
         counter(response.status_code).inc()
         timer().observe(time.perf_counter() - began)
@@ -126,10 +126,10 @@ async def _read(request: Request, decoder: msgspec.json.Decoder[Any]) -> Any:
             body += chunk
             if len(body) > MAX_BODY_BYTES:
                 message = f"the body has more than {MAX_BODY_BYTES:,} bytes"
-                raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message, "body")
+                raise RequestError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message, "body")
         return decoder.decode(body)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, ClientDisconnect) as error:
-        raise Refusal.of_decoding(error) from None
+        raise RequestError.of_decoding(error) from None
 
 
 async def _probe(find_fault: Callable[[], str | None], _: Request) -> Response:

@@ -9,10 +9,10 @@ from typing import Any
 
 from tensortide.store.remote_reader import NotHeld, Outdated
 from tensortide_services.server.answering import Outcome, answer_all, as_outcome
-from tensortide_services.server.faults import Refusal
+from tensortide_services.server.faults import RequestError
 from tensortide_services.server.limits import MAX_QUESTIONS, MAX_WAITING
 from tensortide_services.server.questions import QUESTION_OF
-from tensortide_services.server.refresher import Reading, Refresher
+from tensortide_services.server.refresher import CurrentSnapshot, Refresher
 
 # A round costs as much as several requests, so while they overlap it pays to wait for more.
 _GATHERING_SECONDS = 0.002
@@ -30,7 +30,7 @@ class _Lane:
 
     def submit(self, requests: list[Any]) -> asyncio.Future[list[Outcome]]:
         if len(self._waiting) >= MAX_WAITING:
-            raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, "too many requests are waiting")
+            raise RequestError(HTTPStatus.SERVICE_UNAVAILABLE, "too many requests are waiting")
         loop = asyncio.get_running_loop()
         self._waiting.append((requests, future := loop.create_future()))
         self._draining = self._draining or loop.create_task(self._drain())
@@ -55,7 +55,7 @@ class _Lane:
 
     def _answer(self, requests: list[Any]) -> list[Outcome]:
         try:
-            return answer_all(self._refresher.reading(), requests)
+            return answer_all(self._refresher.current(), requests)
         except Exception as error:
             return [as_outcome(error)] * len(requests)
 
@@ -68,15 +68,15 @@ class Dispatcher:
         self._tops, self._others = _Lane(refresher, MAX_QUESTIONS), _Lane(refresher, 1)
 
     async def ask(self, requests: list[Any]) -> list[Outcome]:
-        """An answer or a `Refusal` for each, all from one snapshot."""
+        """An answer or a `RequestError` for each, all from one snapshot."""
         kinds = [(QUESTION_OF[type(r)].name, getattr(r, "mode", None)) for r in requests]
         lane = self._tops if all(name == "top" for name, _ in kinds) else self._others
         return await self._persist(list(kinds), lambda: lane.submit(requests))
 
-    async def render(self, kind: str, page: Callable[[Reading], str]) -> str | Refusal:
+    async def render(self, kind: str, page: Callable[[CurrentSnapshot], str]) -> str | RequestError:
         def attempt() -> list[Outcome]:
             try:
-                return [page(self._refresher.reading())]
+                return [page(self._refresher.current())]
             except Exception as error:
                 return [as_outcome(error)]
 
@@ -98,7 +98,7 @@ class Dispatcher:
             ]
             if not unmet:
                 return outcomes
-            if tries == _TRIES or refresher.reading().is_stale:
+            if tries == _TRIES or refresher.current().is_stale:
                 break
             orders = [refresher.refresh_soon(kind, _to_hold(need, tries)) for kind, need in unmet]
             await asyncio.gather(*map(asyncio.wrap_future, orders))

@@ -22,16 +22,16 @@ class Problem(msgspec.Struct):
     """The path of the field at fault, such as `k` or `questions[2].mode`."""
 
 
-class Refusal(Exception):
+class RequestError(Exception):
     def __init__(self, status: int, error: str, field: str | None = None) -> None:
         self.problem = Problem(int(status), error, field)
 
     @classmethod
-    def invalid(cls, field: str, error: str) -> "Refusal":
+    def invalid(cls, field: str, error: str) -> "RequestError":
         return cls(HTTPStatus.UNPROCESSABLE_ENTITY, error, field)
 
     @classmethod
-    def of_decoding(cls, error: Exception) -> "Refusal":
+    def of_decoding(cls, error: Exception) -> "RequestError":
         if not isinstance(error, msgspec.ValidationError):
             return cls(HTTPStatus.BAD_REQUEST, f"the body is not JSON: {error}", "body")
         text = str(error)

@@ -54,7 +54,7 @@ class Provenance(msgspec.Struct):
     """Whether Redis did not give a history, so that the id was taken to have none."""
 
 
-class Question(NamedTuple):
+class ServedQuestion(NamedTuple):
     name: str
     description: str
     request: Any
@@ -70,7 +70,7 @@ class Question(NamedTuple):
         return self.answer(*(result if isinstance(result, tuple) else [result]), snapshot)
 
 
-def _describe(name: str, method: Callable[..., Any]) -> Question:
+def _describe(name: str, method: Callable[..., Any]) -> ServedQuestion:
     hints, text = get_type_hints(method), inspect.getdoc(method) or ""
     title, fields = name.title().replace("_", ""), list[Any]()
     for parameter in list(inspect.signature(method).parameters.values())[1:]:
@@ -89,7 +89,7 @@ def _describe(name: str, method: Callable[..., Any]) -> Question:
         kinds = dict(zip(_RESULT_FIELDS.get(name, [name]), parts, strict=True))
     answer = msgspec.defstruct(f"{title}Answer", [*kinds.items(), ("snapshot", Provenance)])
     description = _plain(re.split(r"^\w+:$", text, flags=re.M)[0])
-    return Question(name, description, request, answer, tuple(kinds))
+    return ServedQuestion(name, description, request, answer, tuple(kinds))
 
 
 def _as_json(annotation: Any) -> Any:
@@ -103,7 +103,7 @@ def _plain(text: str) -> str:
     return " ".join(re.sub(r"\[(.*?)\]\(.*?\)", r"\1", text).split())
 
 
-def _in_batch(question: Question) -> Any:
+def _in_batch(question: ServedQuestion) -> Any:
     name = question.request.__name__.replace("Request", "Question")
     return msgspec.defstruct(
         name, [], bases=(question.request,), tag_field="question", tag=question.name
@@ -116,7 +116,7 @@ QUESTIONS = {
     if inspect.isfunction(method) and not name.startswith("_") and name != "close"
 }
 _IN_BATCH = {_in_batch(question): question for question in QUESTIONS.values()}
-QUESTION_OF: dict[type, Question] = _IN_BATCH | {q.request: q for q in QUESTIONS.values()}
+QUESTION_OF: dict[type, ServedQuestion] = _IN_BATCH | {q.request: q for q in QUESTIONS.values()}
 """By the type of a decoded request."""
 
 _ANY_QUESTION: Any = reduce(or_, _IN_BATCH)

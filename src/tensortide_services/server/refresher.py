@@ -14,7 +14,7 @@ from tensortide.query.snapshot import SnapshotView
 from tensortide.store.snapshots import FrozenModel
 from tensortide_services.runtime.health import Health
 from tensortide_services.runtime.metrics import Metric, Metrics
-from tensortide_services.server.faults import Refusal
+from tensortide_services.server.faults import RequestError
 from tensortide_services.server.origins import FileOrigin, RedisOrigin
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ _REST_PER_CPU_SECOND, _LONGEST_REST = 4, 5.0
 _IDLE_SECONDS = 600
 
 
-class Reading(NamedTuple):
+class CurrentSnapshot(NamedTuple):
     view: SnapshotView
     age: float
     is_stale: bool
@@ -52,14 +52,18 @@ class Refresher:
     def stop(self) -> None:
         self._orders.put(None)
 
-    def reading(self) -> Reading:
+    def current(self) -> CurrentSnapshot:
         if self._latest is None:
             raise self.unavailable()
         view, confirmed = self._latest
-        return Reading(view, round(time.monotonic() - confirmed, 3), self._fault is not None)
+        return CurrentSnapshot(
+            view, round(time.monotonic() - confirmed, 3), self._fault is not None
+        )
 
-    def unavailable(self) -> Refusal:
-        return Refusal(HTTPStatus.SERVICE_UNAVAILABLE, self._fault or "the model is being loaded")
+    def unavailable(self) -> RequestError:
+        return RequestError(
+            HTTPStatus.SERVICE_UNAVAILABLE, self._fault or "the model is being loaded"
+        )
 
     def note_asked(self, kind: Hashable) -> None:
         if kind in self._asked:

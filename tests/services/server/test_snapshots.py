@@ -30,7 +30,7 @@ def event(user, item, day="2024-01-29"):
 
 
 def held(api):
-    return api.refresher.reading().view.model.held
+    return api.refresher.current().view.model.held
 
 
 def test_a_commit_reaches_the_answers(open_shop, redis_url):

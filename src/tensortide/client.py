@@ -8,9 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from tensortide.anomalies import reading
+from tensortide.anomalies.incidents import Incident, find_incidents
 from tensortide.config.connections import RedisConfig
 from tensortide.core.selection import check_count
 from tensortide.query import ranking
+from tensortide.query.anomalies import SCORING_PARTS, as_filter, score_frame
 from tensortide.query.components import Components, find_components
 from tensortide.query.histories import RANKING_PARTS
 from tensortide.query.modes import Id, as_ids, find_mode
@@ -301,12 +303,23 @@ class Client:
         with self._lock:
             return find_components(self._source.view(), k)
 
-    def anomalies(self, k: int = 10, min_score: float = 0.0) -> list[reading.Anomaly]:
+    def anomalies(
+        self,
+        k: int = 10,
+        min_score: float = 0.0,
+        *,
+        since: Any = None,
+        until: Any = None,
+        ids: Mapping[Any, Any] | None = None,
+    ) -> list[reading.Anomaly]:
         """The most unusual retained windows, with the ids and cells that explain them.
 
         Args:
             k: The most windows to list, highest score first.
             min_score: Leave out windows that score less. A score of 4 deserves an alert.
+            since: Leave out windows before the one that holds this time.
+            until: Leave out windows after the one that holds this time.
+            ids: For some modes, one id or several, of which the causes must name one.
 
         Examples:
             >>> (worst,) = client.anomalies(k=1)
@@ -316,4 +329,55 @@ class Client:
         check_count(k)
         with self._lock:
             view = self._source.view(reading.PARTS)
-            return reading.top_anomalies(view.state, k, min_score)
+            wanted = as_filter(view, since, until, ids)
+            return reading.top_anomalies(view.state, k, min_score, wanted)
+
+    def incidents(
+        self,
+        k: int = 100,
+        *,
+        since: Any = None,
+        until: Any = None,
+        ids: Mapping[Any, Any] | None = None,
+        only_open: bool = False,
+    ) -> list[Incident]:
+        """Adjacent alerts with the same causes, each run of them as one, latest first.
+
+        Args:
+            k: The most incidents to list.
+            since: Leave out those that ended before the window that holds this time.
+            until: Leave out those that began after the window that holds this time.
+            ids: For some modes, one id or several, of which the causes must name one.
+            only_open: Leave out those that have ended.
+
+        Examples:
+            >>> (incident,) = client.incidents(ids={"product": "poems"})
+            >>> incident.first_window, incident.alerts, incident.open
+            ('2024-02-14', 1, False)
+        """
+        check_count(k)
+        with self._lock:
+            view = self._source.view(reading.PARTS)
+            return find_incidents(view.state, k, as_filter(view, since, until, ids), only_open)
+
+    def score(self, frame: Any) -> np.ndarray:
+        """How unusual each event of a frame is, on the scale of `anomalies`. Nothing is learnt.
+
+        The events of each window are scored together, against what is usual now. The first call
+        loads numba.
+
+        Args:
+            frame: A pandas, polars or Arrow frame with the columns of the model's events.
+
+        Returns:
+            A score for each row, in their order. It is NaN for a row that holds no event.
+
+        Examples:
+            >>> products = ["boots"] + ["pan"] * 60
+            >>> orders = {"customer": ["hiker7"] * 61, "product": products}
+            >>> scores = client.score(orders | {"ordered": ["2024-02-26"] * 61})
+            >>> bool(scores[-1] > 4)
+            True
+        """
+        with self._lock:
+            return score_frame(self._source.view(SCORING_PARTS), frame)

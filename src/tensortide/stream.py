@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from tensortide.anomalies.event_scores import EventScorer
 from tensortide.anomalies.scorer import Scorer
 from tensortide.backends.interface import Backend
 from tensortide.config.root import Config
@@ -51,7 +52,7 @@ class Stream:
         EVENTS.set(state, config.events)
         WINDOWS.open(state, 1, np.int64)
         TIME_POSITIONS.open(state, 3, np.int64)
-        self.scorer = Scorer(state)
+        self.scorer = Scorer(state, config.anomalies)
         self._ranking = RankingLearner(state, config.events.seen_modes, config.settings.seed)
         self._config, self._keep_all = config, keep_all
         self._indexer: Indexer | None = None
@@ -67,14 +68,29 @@ class Stream:
         """Events applied, how many of them were late, events rejected, and windows."""
         return msgspec.structs.asdict(COUNTS.get(self.state))
 
-    def learn(self, events: ByWindow, advance: Callable[[int], None] = lambda _: None) -> None:
-        """Index and apply each window, oldest first. `advance` is told of the events done."""
+    def learn(
+        self,
+        events: ByWindow,
+        advance: Callable[[int], None] = lambda _: None,
+        scores: np.ndarray | None = None,
+    ) -> None:
+        """Index and apply each window, oldest first. `advance` is told of the events done.
+
+        Each event's score, from before it is learnt, goes into `scores` at its source.
+        """
         indexer = self._indexer or Indexer(self._config, self.state, self._keep_all)
         # If a window fails, the indexer is ahead of the state and must not be used again.
         self._indexer = None
+        left, scorer = len(events), EventScorer(self.state)
         with closing(CoverageRecorder(self.state)) as coverage:
-            for _, part in events.by_window():
-                self.apply(indexer.index(part))
+            for start, part in events.by_window():
+                window, left = indexer.index(part), left - len(part)
+                if scores is not None and window.coords is not None:
+                    found = scorer.score_window(start, window.coords, part.values, window.new_ids)
+                    np.fmax.at(scores, part.sources, found)
+                # The last of several windows may have been cut off.
+                is_cut = not left and len(part) < len(events)
+                self.apply(window._replace(unfinished=True) if is_cut else window)
                 coverage.add(part)
                 advance(len(part))
         self._indexer = indexer
@@ -84,7 +100,7 @@ class Stream:
 
         The exception is a shard that fails after the solver is done. Give the state up then.
         """
-        observations = self.scorer.expect(window)
+        arrivals = self.scorer.observe(window)
         progress = self._fit(window)
         for known, new in zip(self.state.ids, window.new_ids, strict=True):
             known.extend(new)
@@ -97,7 +113,7 @@ class Stream:
         counts.late += window.late
         counts.windows += len(window.new_starts)
         COUNTS.set(self.state, counts)
-        self.scorer.record(observations, progress.fit)
+        self.scorer.record(arrivals, progress.fit)
         self._retire()
         return progress
 
@@ -159,9 +175,10 @@ def fit_events(
     events: ByWindow,
     advance: Callable[[int], None] = lambda _: None,
     backend: Backend | None = None,
+    scores: np.ndarray | None = None,
 ) -> Stream:
     """Learn events as the services would if none were late. `advance` is told of those done."""
     stream = Stream(config, keep_all=True)
     stream.model.backend = backend or stream.model.backend
-    stream.learn(events, advance)
+    stream.learn(events, advance, scores)
     return stream

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from support.manual import DOCS, ROOT
+from tensortide.config.anomalies import AnomaliesConfig
 from tensortide.config.connections import RedisConfig
 from tensortide.config.events import EventsConfig
 from tensortide.config.pipeline import PipelineConfig
@@ -18,6 +19,7 @@ TABLES = {
     "model": Settings,
     "model.gcp": GcpSettings,
     "pipeline": PipelineConfig,
+    "anomalies": AnomaliesConfig,
     "redis": RedisConfig,
     "schema_registry": RegistryConfig,
 }

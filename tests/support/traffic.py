@@ -34,10 +34,10 @@ class Visits:
 
 
 class Traffic:
-    def __init__(self, window="1d", first=MONDAY, model=None, **events):
-        events = {"modes": ["user", "page"], "time": "at", "window": window, **events}
+    def __init__(self, window="1d", first=MONDAY, model=None, anomalies=None, **events):
+        events = {"modes": ["user", "page"], "time": "at", "window": window, "seen": [], **events}
         tables = {"events": events, "model": {"rank": 4, **(model or {})}}
-        self.config = parse_config({"name": "visits", **tables})
+        self.config = parse_config({"name": "visits", "anomalies": anomalies or {}, **tables})
         self.calendar, self.rng = self.config.events.calendar(), np.random.default_rng(0)
         self.start = self.calendar.start(first)
         """Of the coming window."""
@@ -75,7 +75,7 @@ class Traffic:
         return self
 
     def scores(self):
-        return anomalies_since(self.state, 0)
+        return anomalies_since(self.state, -1)
 
     def alerts(self):
         return [anomaly for anomaly in self.scores() if anomaly.score >= ALERT_SCORE]

@@ -1,1 +1,1 @@
-"""How unusual each window was, and why. `scorer` writes; `reading` needs no compiled code."""
+"""How unusual each event, id and window is. `reading` and `incidents` need no compiled code."""

@@ -1,13 +1,16 @@
 """Scores and their causes, by the user's own ids."""
 
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
 import msgspec
 import numpy as np
 
 from tensortide.anomalies import layout
-from tensortide.anomalies.layout import Kind
+from tensortide.anomalies.layout import ALERT_SCORE, CAUSE_FIELDS, Kind, Measure
 from tensortide.core.calendar import Calendar
 from tensortide.state import State
-from tensortide.state.schema.anomalies import CAUSES, SCORES
+from tensortide.state.schema.anomalies import CAUSES, OUTAGE, SCORES
 from tensortide.state.schema.events import WINDOWS, calendar_of, mode_names
 
 PARTS = (WINDOWS.part, SCORES.part, CAUSES.part)
@@ -15,91 +18,120 @@ PARTS = (WINDOWS.part, SCORES.part, CAUSES.part)
 
 
 class IdCause(msgspec.Struct, frozen=True):
-    """An id that stood out in an anomaly."""
-
     mode: str
-    """The name of the id's mode."""
     id: str
-    """The id, as in the events."""
     observed: float
-    """What the id had in the window."""
     expected: float
-    """What it usually has."""
+    score: float
+    measure: Measure
+    """What was observed: the id's amount, its number of partners, or its mean value."""
 
 
 class CellCause(msgspec.Struct, frozen=True):
-    """A cell that stood out in an anomaly."""
-
     ids: dict[str, str]
-    """The cell's id in each mode but time."""
     observed: float
-    """Its value, which is 0 for a cell that is missing."""
     expected: float
-    """Its usual value."""
+    score: float
 
 
 class Anomaly(msgspec.Struct, frozen=True):
     """A scored window, or a run of empty ones. Causes come strongest first."""
 
     window: str
-    """The window's name, in the stream's time zone."""
     start: int
-    """Its start, in Unix microseconds or in time steps."""
     end: int
-    """Its end, in the same unit."""
+    """Both in Unix microseconds, or in time steps."""
     score: float
-    """How unusual it is; see [the score](anomalies.md#the-score)."""
     kind: Kind
-    """In what way it is unusual, such as a surge or a drop."""
     observed: float
-    """The window's total; for the kinds high, low and values, its mean value."""
     expected: float
-    """The usual total, or the usual mean."""
+    """The window's total; for the kinds high, low and values, its mean value."""
     ids: list[IdCause]
-    """The ids that stood out."""
     cells: list[CellCause]
-    """The cells that stood out."""
+    incident: str | None = None
+    """For an alert, the first window of its incident."""
 
 
-def top_anomalies(state: State, k: int = 10, min_score: float = 0.0) -> list[Anomaly]:
+class Filter(NamedTuple):
+    """What overlaps the times from `since` to before `until`, and names one of each mode's rows."""
+
+    since: float = -np.inf
+    until: float = np.inf
+    rows: Mapping[int, Sequence[int]] = {}
+
+
+def top_anomalies(
+    state: State, k: int = 10, min_score: float = 0.0, wanted: Filter | None = None
+) -> list[Anomaly]:
     """The `k` highest scores among the retained windows, highest first."""
-    table = SCORES.find(state)
-    if table is None:
+    if (table := SCORES.find(state)) is None:
         return []
     scores = table.data[:, [layout.GAP_SCORE, layout.SCORE]].ravel()
-    places = np.flatnonzero(scores >= min_score)
-    return _read(state, places[np.argsort(-scores[places], kind="stable")[:k]])
+    places = np.flatnonzero((scores >= max(min_score, 0)) & matching(state, wanted or Filter()))
+    found = read_places(state, places[np.argsort(-scores[places], kind="stable")[:k]])
+    found += [a for a in outage(state, wanted or Filter()) if a.score >= min_score]
+    return sorted(found, key=lambda anomaly: -anomaly.score)[:k]
 
 
-def anomalies_since(state: State, time_row: int) -> list[Anomaly]:
-    """Every score from that time row on, in the order of time."""
-    table = SCORES.find(state)
-    if table is None:
+def anomalies_since(state: State, batches: int) -> list[Anomaly]:
+    """What has been scored, or scored again, since the model had learnt so many batches."""
+    if (table := SCORES.find(state)) is None:
         return []
-    skipped = max(time_row - table.first, 0)
-    scores = table.data[skipped:, [layout.GAP_SCORE, layout.SCORE]].ravel()
-    return _read(state, np.flatnonzero(scores >= 0) + 2 * skipped)
+    places = [
+        2 * np.flatnonzero(table.data[:, column] > batches) + is_window
+        for is_window, column in enumerate((layout.GAP_BATCH, layout.BATCH))
+    ]
+    return read_places(state, np.sort(np.concatenate(places)))
 
 
-def _read(state: State, places: np.ndarray) -> list[Anomaly]:
-    """Each held row has two places: the gap before its window, then the window."""
+def outage(state: State, wanted: Filter | None = None) -> Iterator[Anomaly]:
+    """The outage that goes on, if there is one."""
+    found, (since, until, rows) = OUTAGE.get(state, None), wanted or Filter()
+    if found and not rows and found.end > since and found.start < until:
+        yield _gap(calendar_of(state), found.start, found.end, found.score, 0.0, found.expected)
+
+
+def matching(state: State, wanted: Filter) -> np.ndarray:
+    """A mask of places. Each held row has two: the gap before its window, then the window."""
+    records, starts = SCORES.get(state).data, WINDOWS.get(state).data[:, 0]
+    since = calendar_of(state).start(int(wanted.since)) if wanted.since > -np.inf else -np.inf
+    gaps = (starts > wanted.since) & (records[:, layout.GAP_START] < wanted.until)
+    windows, causes = (starts >= since) & (starts < wanted.until), CAUSES.get(state)
+    for mode, rows in wanted.rows.items():
+        named = np.flatnonzero(np.isin(causes.data[:, mode], rows)) + causes.first
+        firsts = records[:, layout.FIRST_CAUSE]
+        stops = firsts + records[:, layout.CAUSE_COUNT]
+        windows &= named.searchsorted(stops) > named.searchsorted(firsts)
+    return np.column_stack([gaps & (not wanted.rows), windows]).ravel()
+
+
+def read_places(state: State, places: np.ndarray) -> list[Anomaly]:
     calendar, table = calendar_of(state), SCORES.get(state)
     starts = WINDOWS.get(state).read(places // 2 + table.first)[:, 0].tolist()
     modes = mode_names(state)
     return [
         _window(state, modes, calendar, record, start)
         if place % 2
-        else _gap(calendar, record, start)
+        else _gap(
+            calendar,
+            int(record[layout.GAP_START]),
+            start,
+            record[layout.GAP_SCORE],
+            record[layout.GAP_OBSERVED],
+            record[layout.GAP_EXPECTED],
+        )
         for place, record, start in zip(
             places.tolist(), table.data[places // 2].tolist(), starts, strict=True
         )
     ]
 
 
-def _gap(calendar: Calendar, record: list[float], end: int) -> Anomaly:
-    start = int(record[layout.GAP_START])
-    score, expected = record[layout.GAP_SCORE], record[layout.GAP_EXPECTED]
-    return Anomaly(calendar.label(start), start, end, score, "empty", 0.0, expected, [], [])
+def _gap(
+    calendar: Calendar, start: int, end: int, score: float, observed: float, expected: float
+) -> Anomaly:
+    label = calendar.label(start)
+    incident = label if score >= ALERT_SCORE else None
+    return Anomaly(label, start, end, score, "empty", observed, expected, [], [], incident)
 
 
 def _window(
@@ -107,14 +139,21 @@ def _window(
 ) -> Anomaly:
     rows = int(record[layout.FIRST_CAUSE]) + np.arange(int(record[layout.CAUSE_COUNT]))
     ids, cells = [], []
-    for *cell, observed, expected in CAUSES.get(state).read(rows).tolist():
+    for cause in CAUSES.get(state).read(rows).tolist():
         named = {
-            modes[n]: state.ids[n][int(row)] for n, row in enumerate(cell) if row != layout.ANY
+            modes[n]: state.ids[n][int(row)]
+            for n, row in enumerate(cause[:-CAUSE_FIELDS])
+            if row != layout.ANY
         }
+        observed, expected, score, measure, _ = cause[-CAUSE_FIELDS:]
         if len(named) == 1:
-            ids.append(IdCause(*named.popitem(), observed, expected))
-        else:
-            cells.append(CellCause(named, observed, expected))
+            mode, name = named.popitem()
+            ids.append(
+                IdCause(mode, name, observed, expected, score, layout.MEASURES[int(measure)])
+            )
+        elif named:
+            cells.append(CellCause(named, observed, expected, score))
+    incident = record[layout.INCIDENT]
     return Anomaly(
         window=calendar.label(start),
         start=start,
@@ -125,4 +164,5 @@ def _window(
         expected=record[layout.EXPECTED],
         ids=ids,
         cells=cells,
+        incident=None if incident == layout.UNSET else calendar.label(int(incident)),
     )

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from tensortide.config.anomalies import AnomaliesConfig
 from tensortide.config.connections import KafkaConfig, RedisConfig
 from tensortide.config.events import EventsConfig
 from tensortide.config.pipeline import PipelineConfig
@@ -36,6 +37,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     kafka: KafkaConfig = {}
     redis: RedisConfig = RedisConfig()
     schema_registry: RegistryConfig | None = None
+    anomalies: AnomaliesConfig = AnomaliesConfig()
 
     def __post_init__(self) -> None:
         # The name goes into topics, Redis hash tags and metric labels. Without dots, no model's
@@ -44,6 +46,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise InputError("name takes up to 100 letters, digits, - and _, such as page-views")
         if self.settings.missing != (self.events.missing or "zero"):
             raise InputError("set missing under [events], not under [model]")
+        self.anomalies.check(self.events.modes, self.events.calendar())
         if self.settings.needs_every_cell:
             raise InputError(
                 f"the {self.settings.loss} loss takes only values above 0, but with missing "

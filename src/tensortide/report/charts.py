@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensortide.anomalies.clock import Clock
 from tensortide.core.calendar import Calendar
+from tensortide.forecast.cycles import cycles_of
 
 _MOST_TICKS = 7
 _PIN_WIDTH = 2.2
@@ -59,7 +59,7 @@ class TimeAxis:
         pooled = math.ceil(span / most)
         if pooled > 1:
             # Pooling whole days or weeks leaves no beat of their rhythm in the curve.
-            cycle = max(round(c) for c in Clock(calendar).cycles if c <= 4 * pooled)
+            cycle = max(round(c) for c in [1, *cycles_of(calendar).lengths] if c <= 4 * pooled)
             pooled = math.ceil(pooled / cycle) * cycle
         self._points = self._places // pooled
         self._windows = np.diff(np.append(np.arange(0, span, pooled), span))

@@ -27,7 +27,7 @@ class Reporter:
         self._topic, self._stream = topic, stream
         self._calendar = service.config.events.calendar()
         self._writer = Writer(service.config, service.tick)
-        self._time_rows = WINDOWS.get(stream.state).size
+        self._batches = BATCHES.get(stream.state)
         self._counts = COUNTS.get(stream.state)
         self._score = 0.0
         self.cursors: list[Cursor] = []
@@ -41,8 +41,8 @@ class Reporter:
         self._metrics(Metric.SWEEPS).set(len(progress.losses))
         self._metrics(Metric.LOSS).set(progress.losses[-1])
         self._metrics(Metric.FIT_RATIO).set(progress.fit)
-        anomalies = anomalies_since(state, self._time_rows)
-        self._time_rows = WINDOWS.get(state).size
+        anomalies = anomalies_since(state, self._batches)
+        self._batches = BATCHES.get(state)
         self._score = max((anomaly.score for anomaly in anomalies), default=self._score)
         for anomaly in anomalies:
             value = msgspec.json.encode(anomaly)

@@ -35,6 +35,8 @@ class Window(NamedTuple):
     sources_of: SourcesOf | None = None
     unfinished: bool = False
     """More events of its last window may follow, so a small total says nothing."""
+    coords: np.ndarray | None = None
+    """Each event's row in every mode; None if the events are on shards."""
 
 
 class Numbering(NamedTuple):
@@ -94,7 +96,8 @@ class Indexer:
             coords[:, mode] = rows
         coords[:, -1] = steps if len(steps) == 1 else steps[np.searchsorted(starts, events.starts)]
         entries, times = self.merging.merge(coords, events.values, events.times)
-        return numbering.window(entries, times, partial(first_sources, coords, events.sources))
+        window = numbering.window(entries, times, partial(first_sources, coords, events.sources))
+        return window._replace(coords=coords)
 
     def number(self, ids: Sequence[Ids], starts: list[int], counts: list[int]) -> Numbering:
         """Give rows to a window's ids, and to its ascending starts, which have so many events.

@@ -10,6 +10,7 @@ from copy import deepcopy
 import numpy as np
 
 from tensortide.state.migrations import (
+    anomalies,
     coverage,
     forecast,
     ids,
@@ -32,6 +33,7 @@ _STEPS_FROM: dict[int, list[Callable[[State], None]]] = {
         model.move_extreme_cells_to_arrays,
         solvers.join_replay_buffers,
         time_rows.record_positions,
+        anomalies.keep_scores_and_causes,
         time_rows.date_gcp_history,
         forecast.drop_completions_forecast,
         ranking.start_from_seen_pairs,

@@ -1,0 +1,85 @@
+"""Writing each window's score, causes and incident."""
+
+import numpy as np
+
+from tensortide.anomalies import layout
+from tensortide.anomalies.causes import Cause
+from tensortide.anomalies.layout import ALERT_SCORE, ANY, CAUSE_FIELDS, LULL, UNSET, Kind
+from tensortide.state import State
+from tensortide.state.schema.anomalies import CAUSES, SCORES
+from tensortide.state.schema.events import WINDOWS, calendar_of
+from tensortide.state.schema.model import BATCHES
+
+
+class ScoreTable:
+    def __init__(self, state: State) -> None:
+        self._state, self._calendar = state, calendar_of(state)
+        self.scores = SCORES.open(state, layout.COLUMNS, np.float64)
+        self._causes = CAUSES.open(state, len(state.ids) + CAUSE_FIELDS, np.float64)
+
+    def record(self, time_row: int) -> np.ndarray:
+        """To write to. The row after the last is added, with nothing set."""
+        scores = self.scores
+        if time_row == scores.size:
+            scores.grow(time_row + 1)
+            scores.data[-1] = UNSET
+            scores.data[-1, layout.FIRST_CAUSE] = scores.data[-1, layout.CAUSE_COUNT] = 0
+        scores.mark(np.array([time_row]))
+        return scores.data[time_row - scores.first]
+
+    def conclude(
+        self,
+        time_row: int,
+        score: float,
+        kind: Kind,
+        amounts: tuple[float, float],
+        causes: list[Cause] | None,
+    ) -> None:
+        """`amounts` are observed and expected. With no list of causes, those named before stay."""
+        record = self.record(time_row)
+        record[layout.SCORE], record[layout.KIND] = score, layout.KINDS.index(kind)
+        record[layout.OBSERVED], record[layout.EXPECTED] = amounts
+        record[layout.BATCH] = BATCHES.get(self._state)
+        if causes is not None:
+            record[layout.FIRST_CAUSE], record[layout.CAUSE_COUNT] = self._causes.size, len(causes)
+        if causes:
+            self._causes.append(np.array([[*ids, *rest, time_row] for ids, *rest in causes]))
+        record[layout.INCIDENT] = self._incident(time_row) if score >= ALERT_SCORE else UNSET
+
+    def drop_before(self, time_row: int) -> None:
+        self.scores.drop_before(time_row)
+        causes = self._causes
+        while len(causes.data) and causes.data[0, layout.CAUSE_TIME_ROW] < time_row:
+            causes.drop_before(causes.first + 1)
+
+    def _incident(self, time_row: int) -> float:
+        """An alert joins one just before it that names one of its ids, or is of its kind if either
+        names none."""
+        starts, records = WINDOWS.get(self._state).data[:, 0], self.scores.data
+        place, calendar = time_row - self.scores.first, self._calendar
+        earliest = calendar.start_at(calendar.position(starts[place]) - LULL)
+        near = np.flatnonzero((starts >= earliest) & (starts < starts[place]))
+        near = near[near < len(records)]
+        own = self._named(records[place])
+        for other in records[near[np.argsort(-starts[near])]]:
+            if other[layout.SCORE] >= ALERT_SCORE:
+                named, is_alike = (
+                    self._named(other),
+                    other[layout.KIND] == records[place, layout.KIND],
+                )
+                if own & named or (is_alike and not (own and named)):
+                    return other[layout.INCIDENT]
+        return starts[place]
+
+    def _named(self, record: np.ndarray) -> set[tuple[int, float]]:
+        """Its ids by mode and row; none for a change in the total of which they are little."""
+        first = int(record[layout.FIRST_CAUSE]) - self._causes.first
+        named, explained = set(), [0.0] * len(self._state.ids)
+        for cause in self._causes.data[first : first + int(record[layout.CAUSE_COUNT])].tolist():
+            ids = [item for item in enumerate(cause[:-CAUSE_FIELDS]) if item[1] != ANY]
+            if len(ids) == 1:
+                named.add(ids[0])
+                explained[ids[0][0]] += cause[layout.CAUSE_OBSERVED] - cause[layout.CAUSE_EXPECTED]
+        change = abs(record[layout.OBSERVED] - record[layout.EXPECTED])
+        is_of_total = layout.KINDS[int(record[layout.KIND])] in ("surge", "drop")
+        return set() if is_of_total and 2 * max(map(abs, explained)) < change else named

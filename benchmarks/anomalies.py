@@ -1,13 +1,17 @@
-"""Whether known disruptions and planted bursts rank first, how often noise alarms, and the cost."""
+"""How attacks, known disruptions and planted anomalies rank, and how often noise alerts."""
 
 import argparse
 import time
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from scipy import sparse
+from scipy.cluster.vq import kmeans2
+from scipy.sparse.linalg import svds
 
 from benchmarks.timing import print_table
 from benchmarks.workloads import zipf_indices
@@ -15,15 +19,21 @@ from tensortide.anomalies.layout import ALERT_SCORE
 from tensortide.anomalies.reading import Anomaly, anomalies_since
 from tensortide.config.root import Config, parse_config
 from tensortide.core.calendar import HOUR
+from tensortide.evaluation.labels import compare_with_labels, score_stream, separation
 from tensortide.ingest.events.batch import Events
 from tensortide.ingest.events.ids import encode_ids
 from tensortide.ingest.events.indexer import Indexer
-from tensortide.stream import Stream
+from tensortide.stream import Stream, fit_events
 
 FIRST_MONDAY = 4 * 24 * HOUR
 BURST_SHARE = 0.1
 BURST_IDS = 3
 BURST_WINDOWS = 0.04
+COMMUNITIES = 4
+PAIR_SHARE = 0.002
+# The scorer's constants were chosen on the weeks before.
+HELD_OUT_FROM = datetime(1998, 6, 29)
+DARPA_LEAST = 50
 
 
 class Source(NamedTuple):
@@ -35,6 +45,8 @@ class Source(NamedTuple):
 
     def config(self) -> Config:
         events: dict[str, Any] = {"modes": self.modes, "time": "time", "window": self.window}
+        # Rankings play no part in the scores.
+        events["seen"] = []
         if "value" not in self.rows:
             return parse_config({"name": "anomalies", "events": events})
         events |= {"value": "value", "missing": self.missing}
@@ -105,12 +117,12 @@ def run(source: Source) -> Run:
     config = source.config()
     indexer, stream = Indexer(config, keep_all=True), Stream(config, keep_all=True)
     scoring, solving = [], []
-    stream.scorer.expect = _timed(stream.scorer.expect, scoring)
+    stream.scorer.observe = _timed(stream.scorer.observe, scoring)
     stream.scorer.record = _timed(stream.scorer.record, scoring)
     stream.model.fit_entries = _timed(stream.model.fit_entries, solving)
     for _, part in source.events().by_window():
         stream.apply(indexer.index(part))
-    anomalies = sorted(anomalies_since(stream.state, 0), key=lambda anomaly: -anomaly.score)
+    anomalies = sorted(anomalies_since(stream.state, -1), key=lambda anomaly: -anomaly.score)
     # The first windows load or compile the kernels.
     return Run(anomalies, 2 * np.mean(scoring[20:]), np.mean(solving[10:]))
 
@@ -171,11 +183,94 @@ def stream_rows(runs: dict[str, Run]) -> Iterator[list[object]]:
         yield [name, len(scores), *shares, 1000 * scoring, scoring / solving, top]
 
 
+def plant_pairs(source: Source, seed: int = 0) -> tuple[Source, np.ndarray, float]:
+    """Exchange the second ids of two events of one window and of different communities.
+
+    Every id keeps its total, and both pairs are new. Communities come from a spectral clustering of
+    the whole stream. Also returns which rows changed, and the share of events inside communities.
+    """
+    rng, (first, second) = np.random.default_rng(seed), source.modes[:2]
+    left = np.unique(source.rows[first].to_numpy(), return_inverse=True)[1]
+    names, right = np.unique(source.rows[second].to_numpy(), return_inverse=True)
+    links = sparse.csr_array((np.ones(len(left)), (left, right))).log1p()
+    scales = [sparse.diags(1 / np.sqrt(d + d.mean())) for d in (links.sum(1), links.sum(0))]
+    lefts, _, rights = svds(scales[0] @ links @ scales[1], COMMUNITIES, random_state=0)
+    places = np.vstack([lefts, rights.T])
+    places /= np.linalg.norm(places, axis=1, keepdims=True) + 1e-12
+    found = kmeans2(places, COMMUNITIES, iter=50, minit="++", seed=0)[1]
+    community = np.where(found[left] == found[len(lefts) + right], found[left], -1)
+
+    starts, planted = source.events().starts, np.zeros(len(left), bool)
+    order, pairs = starts.argsort(kind="stable"), set(zip(left, right, strict=True))
+    ordered, wanted = starts[order], PAIR_SHARE * len(left)
+    for one in rng.permutation(order[len(order) // 4 :]):
+        other = order[rng.integers(*ordered.searchsorted([starts[one], starts[one] + 1]))]
+        new = {(left[one], right[other]), (left[other], right[one])}
+        crosses = -1 != community[one] != community[other] != -1
+        if wanted > 0 and crosses and not new & pairs and not planted[[one, other]].any():
+            right[[one, other]], planted[[one, other]] = right[[other, one]], True
+            pairs, wanted = pairs | new, wanted - 2
+    rows = source.rows.with_columns(pl.Series(second, names[right]))
+    return source._replace(rows=rows), planted, float(np.mean(community >= 0))
+
+
+def pair_row(name: str, source: Source) -> list[object]:
+    source, planted, inside = plant_pairs(source)
+    scores, events = np.zeros(len(planted)), source.events()
+    fit_events(source.config(), events, scores=scores)
+    pairs = source.rows.with_columns(start=events.starts)
+    is_new = pairs.select(pl.col("start") == pl.col("start").min().over(source.modes[:2]))
+    is_new = is_new.to_series().to_numpy()
+    late = events.starts >= events.starts[planted].min()
+    rules = (scores, late), (scores, late & is_new), (is_new, late)
+    precisions = [separation(rule[mask], planted[mask]).average_precision for rule, mask in rules]
+    return [name, inside, int(planted.sum()), *precisions]
+
+
+def darpa_rows(data: Path, windows: list[str]) -> Iterator[list[object]]:
+    rows = pl.read_parquet(data / "darpa-1998.parquet")
+    attacks = rows["attack"].to_numpy()
+    first_held_out = rows.filter(pl.col("time") >= HELD_OUT_FROM)["tick"].min()
+    is_held_out = (rows["tick"] >= first_held_out).to_numpy()
+    for window in windows:
+        time = pl.col("time" if window == "1m" else "tick")
+        source = Source(rows.select("source", "destination", time=time), window)
+        scored = score_stream(source.config(), source.events(), len(rows), window == "1")
+        for part, chosen in ("whole", True), ("held out", is_held_out):
+            found = compare_with_labels(scored, np.where(chosen, attacks, np.nan), DARPA_LEAST)
+            for result in found.results:
+                yield [window, part, result.of, result.name, result.auc, result.average_precision]
+
+
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="the folder of real data sets")
-    data = parser.parse_known_args(argv)[0].data
-    sources = real_sources(data) if data else {}
+    parser.add_argument("--parts", default="streams,bursts,pairs,darpa")
+    parser.add_argument("--darpa-windows", default="1,30,1m")
+    options = parser.parse_known_args(argv)[0]
+    data, parts = options.data, options.parts.split(",")
+    if data and "darpa" in parts:
+        print_table(
+            "DARPA (targets: AUC 0.985 for events, 0.85 for 30 ticks, 0.985 for minutes)",
+            ["Window", "Rows", "Of", "Score", "AUC", "AP"],
+            darpa_rows(data, options.darpa_windows.split(",")),
+        )
+    sources = real_sources(data) if data and parts != ["darpa"] else {}
+    if sources and "pairs" in parts:
+        chosen = {name: sources[name] for name in ("bike share, days", "Enron, weeks")}
+        planes = pl.read_csv(data / "nycflights13.csv.gz", null_values="NA").drop_nulls("tailnum")
+        planes = planes.select("tailnum", "dest", time=pl.date("year", "month", "day"))
+        chosen |= {"planes, days": Source(planes, "1d"), "retail, days": sources["retail, days"]}
+        print_table(
+            "Pairs that cross communities (target: average precision 0.8)",
+            ["Stream", "Events inside", "Planted", "AP", "AP among new pairs", "AP of being new"],
+            (pair_row(name, source) for name, source in chosen.items()),
+        )
+    if "streams" in parts or "bursts" in parts:
+        _print_streams(sources, "bursts" in parts)
+
+
+def _print_streams(sources: dict[str, Source], with_bursts: bool) -> None:
     sources |= {
         "noise, 0.5 an hour": noise(0.5, 20, 5000),
         "noise, 300 an hour": noise(300, 200),
@@ -196,6 +291,8 @@ def main(argv: list[str] | None = None) -> None:
     ]
     print_table("Known disruptions (target: top 10)", ["Stream", "Day", "Place", "Score"], places)
 
+    if not with_bursts:
+        return
     chosen = ["noise, 300 an hour", "noise, 5,000 an hour"]
     chosen += ["flights, days", "bike share, days", "taxi, hours", "Enron, weeks", "retail, days"]
     print_table(

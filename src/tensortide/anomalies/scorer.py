@@ -185,8 +185,9 @@ class Scorer:
         course: Course,
     ) -> list[float]:
         """Returns the scores, lowered if this window ends a change's time as an alert."""
-        # A run goes on more easily than it begins.
-        least = FLAG_SCORE if course.held_since is None else FLAG_SCORE / 2
+        # A second doubtful window in a row is held too, or the forecaster would follow a ramp.
+        least = FLAG_SCORE / 2 if course.was_doubtful else FLAG_SCORE
+        course.was_doubtful = max(scores) >= FLAG_SCORE / 2
         usual = [math.nan if s >= least else o for o, s in zip(observed, scores, strict=True)]
         level = assessment.level
         if level != assessment.observation.total and self._totals.score(TOTAL, level, expected) < 1:

@@ -84,8 +84,8 @@ class Totals:
     ) -> Expectation:
         """For a window that the forecast missed: what else explains it, if anything does.
 
-        That is a habit; its recent bias; the same point of an earlier cycle, while the forecaster has seen few;
-        or the last window, while it catches up with a change.
+        That is a habit; its recent bias; the same point of an earlier cycle, while the forecaster
+        has seen few; or the last window, while it catches up with a change.
         """
         values, cycles = list(expected.values), self._cycles
         lags = cycles.lags(np.array([position]))[:LULL, :, 0]

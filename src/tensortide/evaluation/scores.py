@@ -63,7 +63,7 @@ def _floored(predictions: np.ndarray, mean: float) -> np.ndarray:
     return np.maximum(predictions, _LEAST_SHARE * mean + 1e-300)
 
 
-def _auc(values: np.ndarray, predictions: np.ndarray, shares: np.ndarray) -> float | None:
+def auc(values: np.ndarray, predictions: np.ndarray, shares: np.ndarray) -> float | None:
     """The chance that a cell above zero is ranked over one at zero; None without both kinds."""
     ranks = np.unique(predictions, return_inverse=True)[1]
     yes, no = np.bincount(ranks, shares * (values > 0)), np.bincount(ranks, shares * (values == 0))
@@ -77,5 +77,5 @@ _FORMULAS: dict[str, Callable[[np.ndarray, np.ndarray, np.ndarray], float | None
     "mae": _mae,
     "deviance": _deviance,
     "log_loss": _log_loss,
-    "auc": _auc,
+    "auc": auc,
 }

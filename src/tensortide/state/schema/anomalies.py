@@ -20,6 +20,8 @@ class Course(msgspec.Struct):
     """The recent squared misses of the total, over what the forecaster expected of them."""
     bias: float = 0.0
     """By what share the total has lately exceeded its forecast, as it does in steady growth."""
+    was_doubtful: bool = False
+    """The last total scored half of what flags one."""
     held_since: int | None = None
     """The first of the latest windows, if their totals have been kept from the forecaster."""
     accepted: int | None = None

@@ -1,7 +1,7 @@
 """What may be asked of a batch's entries without knowing where they are."""
 
 from collections.abc import Callable
-from typing import Concatenate, ParamSpec, Protocol, TypeVar, runtime_checkable
+from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,7 +14,6 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
-@runtime_checkable
 class Batch(Protocol):
     """Checked and merged entries: `Entries` in this process, or those of several shards.
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tensortide.kernels.slice_sums import add_rows
 from tensortide.sharding.codec import require
 from tensortide.tensor.entries import number_slices
 from tensortide.tensor.entry_functions import BySlice
@@ -71,7 +72,9 @@ class Placement:
             total = np.zeros(shape, first.values.dtype)
             for (mode, values), places in zip(results, self.places.values(), strict=True):
                 require(values.shape == (len(places[mode]), *shape[1:]), "wrong sums")
-                total[places[mode]] += values
+                add_rows(
+                    total.reshape(len(total), -1), places[mode], values.reshape(len(values), -1)
+                )
             return BySlice(first.mode, total)
         if isinstance(first, tuple | list):
             parts = map(self.add, zip(*results, strict=True))

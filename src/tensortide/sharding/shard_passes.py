@@ -6,14 +6,11 @@ from tensortide.backends.blocks import solve_block
 from tensortide.backends.interface import Backend, Workspace
 from tensortide.backends.parts import Share
 from tensortide.backends.passes import PASSES
-from tensortide.backends.passes.implicit import ImplicitUpdate
 from tensortide.kernels.rows import new_rows
 from tensortide.kernels.vectors import LANE
 from tensortide.sharding.codec import all_below, convert, require
 from tensortide.sharding.messages import Open, RunPass, SetLeadingRows, SetRows, SolveBlock
 from tensortide.tensor.entries import Block, Entries
-
-_BLOCK_UPDATES = {kind.__name__: kind for kind in (ImplicitUpdate,)}
 
 
 class ShardPasses:
@@ -121,7 +118,7 @@ def _slices(entries: Entries, mode: int, chosen: np.ndarray) -> Entries:
 def answer_block(order: SolveBlock, shared: dict[int, np.ndarray]) -> tuple[np.ndarray, float]:
     """The rows of the order's slices, and their summary."""
     others, indices, values = tuple(shared.values()), order.indices, order.values
-    require(order.name in _BLOCK_UPDATES, f"this release has no update {order.name!r}")
+    require(order.name in PASSES, f"this release has no pass {order.name!r}")
     require(
         others and values.ndim == 1 and indices.shape == (len(values), len(others)), "wrong cells"
     )
@@ -135,4 +132,4 @@ def answer_block(order: SolveBlock, shared: dict[int, np.ndarray]) -> tuple[np.n
     require(not rest and len(width) == 1 and not width[0] % LANE, "wrong rows")
     own = new_rows(len(starts), width[0], dtype)
     block = Block(np.arange(len(starts)), starts, stops, indices, values)
-    return own, solve_block(convert(order.fields, _BLOCK_UPDATES[order.name]), block, others, own)
+    return own, solve_block(convert(order.fields, PASSES[order.name]), block, others, own)

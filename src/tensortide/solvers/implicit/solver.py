@@ -56,7 +56,7 @@ class Implicit:
         sweeps = self._prepare(local, shape, cells)
         sweeps.start(rank, settings.seed)
         for _ in range(settings.max_iters or (_SWEEPS if BATCHES.get(state) else _FIRST_SWEEPS)):
-            sweeps.sweep(partial(_run_on, backend))
+            sweeps.sweep(entries.block_solver or partial(_run_on, backend))
         steps, explained = self._fit_steps(entries, sweeps, backend)
 
         sweeps.add_to_histories()

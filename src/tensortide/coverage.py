@@ -1,7 +1,8 @@
 """Recording which events came from files and frames, so that their copies in a topic can be told.
 
-A file is taken to be complete where it is old, so spans of time describe that part. Towards its end
-it lacks events that came later, also with earlier or equal times, so there each event is listed.
+The newest events are listed, so a copy of one is known for sure. A list of all would outgrow the
+model, so the older ones leave only spans of time, within which a copy cannot be told from an event
+that the file lacked.
 """
 
 from collections import deque

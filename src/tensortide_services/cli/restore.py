@@ -52,7 +52,8 @@ def restore(
         moment = f"step {last}" if calendar.counts_steps else calendar.local(last).isoformat(" ")
         typer.echo(
             f"The model has a file's events up to {moment}. "
-            "The services will leave out those that the topics repeat.",
+            "The services will leave out those that the topics repeat, and dead-letter those of "
+            "which they cannot tell. If the topics repeat none, restore with --no-overlap.",
             err=True,
         )
     print_status(Client(served.redis, served.name).status(), json)

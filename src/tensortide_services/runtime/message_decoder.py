@@ -17,6 +17,8 @@ from tensortide_services.runtime.overlap import Overlap
 from tensortide_services.runtime.service import Service
 
 _FAR_FUTURE = DAY
+_TOO_NEW = "is more than a day after the time at which it was sent"
+_MAY_REPEAT = "lies in the restored model's file, which may or may not have had this event"
 
 
 class Refusal(NamedTuple):
@@ -49,21 +51,28 @@ class MessageDecoder:
     def decode_first(self, messages: list[Message]) -> DecodedMessages:
         stamps = np.fromiter(map(itemgetter(1), map(Message.timestamp, messages)), np.int64)
         decoded, taken = self._decode(messages, stamps)
-        events, rejects, filtered = self._overlap.leave_out(decoded, messages)
+        (events, rejects, filtered), doubtful = self._overlap.leave_out(decoded, messages)
         refusals = [Refusal(reject, reject.kind) for reject in rejects]
+        refusals += self._refuse(messages, doubtful, "overlap", _MAY_REPEAT)
         if self._decoder.calendar.counts_steps:
             return DecodedMessages(taken, events, events.times, refusals, filtered)
         latest = (FOREVER - _FAR_FUTURE) // 1000
         sent = 1000 * np.where(stamps > 0, np.minimum(stamps, latest), latest)[events.sources]
         if (is_future := events.times > sent + _FAR_FUTURE).any():
-            field = self._service.config.events.time
-            reason = f"field {field!r} is more than a day after the time at which it was sent"
-            refusals += [
-                Refusal(Reject(source, field, reason, messages[source].value()), "future", count)
-                for source, count in Counter(events.sources[is_future].tolist()).items()
-            ]
+            refusals += self._refuse(messages, events.sources[is_future], "future", _TOO_NEW)
             events, sent = events[~is_future], sent[~is_future]
         return DecodedMessages(taken, events, np.minimum(events.times, sent), refusals, filtered)
+
+    def _refuse(
+        self, messages: list[Message], sources: np.ndarray, kind: str, cause: str
+    ) -> list[Refusal]:
+        """For their times. `sources` has the message of each such event."""
+        field = self._service.config.events.time
+        reason = f"field {field!r} {cause}"
+        return [
+            Refusal(Reject(source, field, reason, messages[source].value()), kind, count)
+            for source, count in Counter(sources.tolist()).items()
+        ]
 
     def _decode(self, messages: list[Message], stamps: np.ndarray) -> tuple[Decoded, int]:
         payloads = list(map(Message.value, messages))

@@ -26,25 +26,34 @@ class Overlap:
         self._coverage = Coverage(store.load((COVERED_SPANS.part, NEWEST_EVENTS.part)) or State())
         self._left_out, self._reports = 0, Throttle(10.0)
 
-    def leave_out(self, decoded: Decoded, messages: Sequence[Message]) -> Decoded:
-        """The copies count as filtered. The events' sources are positions in `messages`."""
+    def leave_out(
+        self, decoded: Decoded, messages: Sequence[Message]
+    ) -> tuple[Decoded, np.ndarray]:
+        """The copies count as filtered. The events' sources are positions in `messages`.
+
+        Also takes out the events that may be copies or new, and gives their sources.
+        """
         events, coverage = decoded.events, self._coverage
         if coverage.last_time is None or not (events.times <= coverage.last_time).any():
-            return decoded
-        is_copy = coverage.in_spans(events)
-        others = np.flatnonzero(~is_copy)
-        equal, fingerprints, counts = coverage.among_newest(events[others])
-        sources = events.sources[others[equal]].tolist()
-        places = _places(messages, sources, fingerprints.tolist())
-        is_copy[others[equal]] = find_copies(
+            return decoded, events.sources[:0]
+        equal, fingerprints, counts = coverage.among_newest(events)
+        places = _places(messages, events.sources[equal].tolist(), fingerprints.tolist())
+        is_copy = np.zeros(len(events), bool)
+        is_copy[equal] = find_copies(
             self._connection, fingerprints.tolist(), counts.tolist(), places
         )
+        # A topic that begins amid the file's last date has new events that equal the file's.
+        is_doubtful = np.where(
+            is_copy, events.times == coverage.last_time, coverage.in_spans(events)
+        )
+        is_copy &= ~is_doubtful
         copies = int(is_copy.sum())
         self._left_out += copies
         if copies and self._reports.is_due():
             text = "leaving out events that the restored model learnt from its file: %d so far"
             log.warning(text, self._left_out)
-        return decoded._replace(events=events[~is_copy], filtered=decoded.filtered + copies)
+        new, filtered = events[~(is_copy | is_doubtful)], decoded.filtered + copies
+        return decoded._replace(events=new, filtered=filtered), events.sources[is_doubtful]
 
 
 def _places(messages: Sequence[Message], sources: list[int], fingerprints: list[int]) -> list[str]:

@@ -48,14 +48,19 @@ def restored(redis_url, name, monkeypatch):
     return restore
 
 
-def kept(store, rows, partition=0):
+def judge(store, rows, partition=0):
+    """The rows that are learnt, and those that become dead letters."""
     messages = [
         SimpleNamespace(topic=lambda: "t", partition=lambda: partition, offset=lambda n=n: n)
         for n in range(len(rows))
     ]
-    events, _, filtered = Overlap(store).leave_out(Decoded(decode(CONFIG, rows), []), messages)
-    assert len(events) + filtered == len(rows)
-    return [rows[source] for source in events.sources]
+    decoded, doubtful = Overlap(store).leave_out(Decoded(decode(CONFIG, rows), []), messages)
+    assert len(decoded.events) + decoded.filtered + len(doubtful) == len(rows)
+    return [rows[source] for source in decoded.events.sources], [rows[n] for n in doubtful]
+
+
+def kept(store, rows, partition=0):
+    return judge(store, rows, partition)[0]
 
 
 @pytest.mark.parametrize("disorder", [0, 3])
@@ -78,6 +83,19 @@ def test_events_before_the_file_and_in_its_gaps_are_kept(restored):
     rows = stream(2000)
     file = [row for row in rows if 13 <= row[2] < 30 or row[2] >= 50]
     assert Counter(kept(restored(file), rows)) == Counter(rows) - Counter(file)
+
+
+def test_events_that_the_file_lacks_in_its_older_windows_are_dead_letters(restored):
+    rows, lacking = stream(2000), [("new", "i0", 5), ("new", "i1", 42)]
+    learnt, dead = judge(restored(rows), [*lacking, ("new", "i0", 97), rows[-30]])
+    assert (learnt, dead) == ([("new", "i0", 97)], lacking)
+
+
+def test_a_topic_that_begins_amid_the_last_date_loses_nothing(restored):
+    rows = stream(2000)
+    learnt, dead = judge(restored(rows[:1510]), rows[1510:])
+    assert dead
+    assert Counter(learnt + dead) == Counter(rows[1510:])
 
 
 def test_fingerprints_are_the_same_in_every_release():
@@ -104,5 +122,8 @@ def test_the_services_learn_only_what_the_file_lacked(deploy, cli, tmp_path):
     assert "up to 1970-01-01 00:00:25" in said
     cli("produce", whole, "--config", deployment.path)
     deployment.start_all()
-    deployment.wait_for_events(900)
+    deployment.wait_for_events(900, rejected=10)
     assert any("leaving out events" in process.output for process in deployment.processes)
+    letters = deployment.dead_letters()
+    assert [json.loads(letter["value"])["t"][-3:] for letter in letters] == ["25Z"] * 10
+    assert "may or may not" in letters[0]["reason"]

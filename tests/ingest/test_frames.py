@@ -1,3 +1,6 @@
+from datetime import datetime
+
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -21,6 +24,20 @@ def test_a_pandas_frame_as_it_comes():
     assert [(fault.reason, fault.rows.tolist()) for fault in found.faults] == [
         ("field 'u' is missing", [2])
     ]
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        pd.period_range("1970-01-02", periods=2, freq="D"),
+        [datetime(1970, 1, 2), "1970-01-03"],
+        pd.Series([pd.Timestamp("1970-01-02T01:00+01:00"), "1970-01-03"], dtype=object),
+    ],
+)
+def test_periods_and_columns_of_mixed_objects(times):
+    frame = pd.DataFrame({"u": [np.int64(7), "guest"], "i": "a", "t": times})
+    events = read_frame(configure(), frame).events
+    assert listed(events) == [("7", "a", 86_400, 1), ("guest", "a", 172_800, 1)]
 
 
 @pytest.mark.parametrize("frame", [[], pd.DataFrame(columns=list("uit")), dict.fromkeys("uit", ())])

@@ -1,5 +1,6 @@
 """Columns of any type as text, numbers or truth values, alike for JSON, files and frames."""
 
+from datetime import date
 from uuid import UUID
 
 import numpy as np
@@ -10,8 +11,9 @@ UNUSABLE = "\0?"
 NULL_MARK = "\\N"
 """What databases write for null."""
 
-_TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0"}
-_EXACT_INTEGERS = 2**53
+_TRUTH = {"true": "1", "false": "0", "t": "1", "f": "0", "yes": "1", "no": "0"}
+EXACT_INTEGERS = 2**53
+"""Beyond this, float64 rounds whole numbers."""
 
 
 def plain_column(column: pl.Series) -> pl.Series:
@@ -45,14 +47,14 @@ def as_text(column: pl.Series) -> pl.Series:
     if not column.dtype.is_float():
         return column.cast(pl.String)
     numbers = column.to_numpy()
-    if ((np.abs(numbers) <= _EXACT_INTEGERS) & (numbers == np.floor(numbers))).all():
+    if ((np.abs(numbers) <= EXACT_INTEGERS) & (numbers == np.floor(numbers))).all():
         return column.cast(pl.Int64).cast(pl.String)
     column = column.fill_nan(None)
     whole = column.cast(pl.Int64, strict=False).cast(pl.String)
     if (fractions := column != column.floor()).any():
         whole = column.cast(pl.String).zip_with(fractions, whole)
     # Beyond this, a float has lost the last digits of the id that it was.
-    return whole.set(column.abs() > _EXACT_INTEGERS, UNUSABLE)
+    return whole.set(column.abs() > EXACT_INTEGERS, UNUSABLE)
 
 
 def as_numbers(column: pl.Series) -> pl.Series:
@@ -101,6 +103,10 @@ def scalar_column(name: str, values: list[object], may_round: bool = False) -> p
 def _scalar_text(value: object) -> str | None:
     if value is None or isinstance(value, str):
         return value
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, np.number | np.bool_):
+        value = value.item()
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, float) and value.is_integer():

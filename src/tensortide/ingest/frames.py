@@ -75,6 +75,8 @@ def _needed_columns(frame: Any, fields: list[str]) -> tuple[list[str] | None, pl
 def _series(name: str, column: Any) -> pl.Series:
     if isinstance(column, pl.Series):
         return column.alias(name)
+    if str(getattr(column, "dtype", "")).startswith("period["):
+        column = column.array.to_timestamp()
     try:
         return as_frame(pa.table({name: pa.array(column, from_pandas=True)}))[name]
     except (pa.ArrowException, TypeError, OverflowError):

@@ -68,6 +68,15 @@ def test_time_formats(settings, time, seconds):
     assert listed(decode(configure(**settings), [("a", "b", time)])) == [("a", "b", seconds, 1)]
 
 
+@pytest.mark.parametrize("seconds", [1995, 19_786, 199_004, 200_105, 240_304])
+def test_seconds_that_may_be_a_date_are_never_taken_for_one(seconds):
+    events, rejects, _ = Decoder(configure()).decode([message(**GOOD | {"t": seconds})])
+    assert not len(events)
+    assert "need a time_format" in rejects[0].reason
+    for config in (configure(time_format="unix-s"), configure(window="1h")):
+        assert listed(decode(config, [("a", "b", seconds)])) == [("a", "b", seconds, 1)]
+
+
 def test_other_fields_may_hold_anything():
     payload = b'{"u": 1, "i": 2, "t": 3, "x": ' + b"[" * 500 + b"]" * 500 + b"}"
     assert listed(Decoder(configure()).decode([payload]).events) == [("1", "2", 3, 1)]

@@ -18,6 +18,7 @@ from tensortide.ingest.frames import read_frame
 DAY = 86_400
 RECORD = {"a": 7, "b": "10", "f": 2.5, "s": "x.y", "on": True, "tags": ["p"], "n": {"k": 3}}
 RECORD |= {"t": "1970-01-02T09:00:00Z", "a b": "spaced", "id.h": "flat"}
+RECORD |= {"long": 1234567890123456789, "zeek": "T", "psql": "f", "ms": 1772396100000}
 
 
 @pytest.mark.parametrize(
@@ -48,6 +49,10 @@ RECORD |= {"t": "1970-01-02T09:00:00Z", "a b": "spaced", "id.h": "flat"}
         ("t + interval '1 day' > timestamp '1970-01-03 08:00:00'", "true"),
         ("a is not distinct from 7 and a not between 1 and 2 and s not like 'y%'", "true"),
         ("other * 2", "16"),
+        ("zeek and not psql", "true"),
+        ("long = '1234567890123456789' and ms < 1000000000000000000", "true"),
+        ("cast(long as bigint) % 10", "9"),
+        ("cast(ms as timestamp) >= timestamp '2026-03-01 00:00:00'", "true"),
     ],
 )
 def test_expressions_take_fields_as_they_need_them(expression, result):
@@ -72,6 +77,9 @@ def test_expressions_take_fields_as_they_need_them(expression, result):
         ({"fields": {"x": "y", "y": "x"}}, "from each other"),
         ({"explode": "lines"}, "no field is read"),
         ({"start": "soon"}, "start = 'soon'"),
+        ({"start": 2000, "time_format": "unix-ms", "window": "1h"}, "not an ISO 8601 time"),
+        ({"where": "u in (1, 1234567890123456789)"}, "single quotes"),
+        ({"where": "u != 1234567890123456789"}, "single quotes"),
     ],
 )
 def test_a_wrong_key_is_refused_at_the_start(keys, cause):

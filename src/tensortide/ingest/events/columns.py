@@ -82,8 +82,11 @@ class ColumnReader:
         return Events(tuple(ids), when, self.calendar.starts(when), values, rows), faults
 
     def _read_start(self, start: str | int) -> int:
-        moment = int(TimeReader(self.calendar, None).read(pl.Series([str(start)]))[0])
-        if moment == NO_TIME:
+        text = pl.Series([str(start)])
+        moment = int(TimeReader(self.calendar, None).read(text)[0])
+        # The unit of a number would be a guess, and a wrong one filters everything or nothing.
+        is_number = as_numbers(text).is_not_null().item()
+        if moment == NO_TIME or (is_number and not self.calendar.counts_steps):
             wanted = "a whole time step" if self.calendar.counts_steps else "an ISO 8601 time"
             raise InputError(f"[events] start = {start!r} is not {wanted}")
         return moment

@@ -24,7 +24,9 @@ _UNIT_BOUNDS = np.array([1e11, 1e14, 1e17])
 _UNIT_SCALES = np.array([1e6, 1e3, 1.0, 1e-3])
 # As Unix times, these would lie in the 1970s or past the year 2500.
 _DIGIT_DATES = {"%Y%m%d": 10**4, "%Y%m%d%H%M": 10**8, "%Y%m%d%H%M%S": 10**10}
+# One cell cannot tell these from the seconds of a clock that starts at 0.
 _DAY_NUMBERS = (10_000, 50_000)
+_DATES_OR_SECONDS = [("%Y", 1900, 2100), ("%Y%m", 190_000, 210_000), ("%y%m%d", 10**5, 10**6)]
 # After an offset, Java and Go also name the zone.
 _ZONE_AFTER_OFFSET = r"([-+]\d\d:?\d\d|Z)(?:\[[\w/+:-]+\]| [A-Z+-][A-Z\d]+(?: M=[-+][\d.]+)?)$"
 
@@ -46,7 +48,7 @@ class TimeReader:
         if calendar.counts_steps:
             self.wanted = "a whole time step; for times, give the window a unit, such as 1d"
         elif not time_format:
-            self.wanted = "an ISO 8601 time or a Unix time; others need a time_format"
+            self.wanted = "an ISO 8601 time or clearly a Unix time; others need a time_format"
 
     def check_format(self) -> None:
         if self._pattern and "%Z" in self._pattern and not re.search("%[:#]*z", self._pattern):
@@ -190,10 +192,11 @@ class TimeReader:
             (pattern, 1900 * scale, 2100 * scale) for pattern, scale in _DIGIT_DATES.items()
         ]
         if self.calendar.length >= DAY and low < 10**6:
-            days = (numbers >= _DAY_NUMBERS[0]) & (numbers < _DAY_NUMBERS[1])
-            times[days] = times[dates("%y%m%d", 10**5, 10**6)[0]] = NO_TIME
-            years = (1000, 10_000) if self.calendar.unit == "y" else (1900, 2100)
-            patterns += [("%Y", *years), ("%Y%m", 190_000, 210_000)]
+            times[(numbers >= _DAY_NUMBERS[0]) & (numbers < _DAY_NUMBERS[1])] = NO_TIME
+            for pattern in _DATES_OR_SECONDS:
+                times[dates(*pattern)[0]] = NO_TIME
+            if self.calendar.unit == "y":
+                patterns.append(("%Y", 1000, 10_000))
         for pattern in patterns:
             rows, found = dates(*pattern)
             times[rows] = found

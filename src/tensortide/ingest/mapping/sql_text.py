@@ -7,6 +7,7 @@ first, and whatever could hide a word from this check is refused: comments and u
 import re
 
 from tensortide.errors import InputError
+from tensortide.ingest.cells import EXACT_INTEGERS
 
 _PART = r'(?:[^\W\d]\w*|"(?:[^"\\]|"")+")'
 _TOKEN = re.compile(
@@ -23,6 +24,7 @@ _MESSAGE_FIELDS = ("$key", "$timestamp")
 _REFUSED_WORDS = {"select", "with", "table", "values", "over", "exists"}
 _REFUSED_WORDS |= {"current_date", "current_time", "current_timestamp", "localtimestamp"}
 _REFUSED_CALLS = {"now", "random", "rand", "count", "columns", "unnest"}
+_BEFORE_IDS = {"=", "==", "!=", "<>", "<=>", "(", ",", "when"}
 _BEFORE_OPERANDS = {"and", "or", "not", "case", "when", "then", "else", "between", "from", "like"}
 _WORDS = {"null", "true", "false", "not", "case", "when", "between", "like", "ilike", "distinct"}
 _WORDS |= {"in", "similar", "regexp", "rlike", "array", "both", "leading", "trailing", "interval"}
@@ -46,6 +48,11 @@ def split_tokens(text: str) -> list[str]:
             raise InputError(
                 f"{token} is not allowed, as an expression sees only its own record; "
                 "if it is a field, put it in double quotes"
+            )
+        if token.isdecimal() and float(token) >= EXACT_INTEGERS and before.lower() in _BEFORE_IDS:
+            raise InputError(
+                f"{token} has more digits than a number keeps, so it would equal its neighbours; "
+                "if it is an id, put it in single quotes"
             )
     around = zip(["(", *tokens], tokens, [*tokens[1:], ""], strict=False)
     return [

@@ -22,9 +22,9 @@ from tensortide.state import State
 from tensortide.state.history import LENGTH, Histories, entry_places, merge_entries
 from tensortide.state.schema.ranking import BLEND, CONTEXTS, side_keys
 
-_RIVALS = 128
+_RIVALS = 192
 _UNIFORM_SHARE = 0.25
-_CELLS_PER_USER, _NEW_PER_USER = 64, 8
+_CELLS_PER_USER, _NEW_PER_USER = 64, 16
 _ENTRIES_PER_USER = 2048
 # A user costs as much as this many entries of their history.
 _USER_COST = 100

@@ -36,10 +36,11 @@ _WEIGHED_KINDS = 4
 _FEW = 0.3
 _LEAST_SQUARE = 0.02
 _CONTEXT_SHRINKAGE = 30
+# By blend and feature. They serve until a stream has taught its own.
 _PRIOR_WEIGHTS = {
-    NEW: {1: 0.5, 2: 0.3, 10: 3.0},
-    REPEAT: {0: 0.3, 1: 1.0, 2: 1.0},
-    NEWCOMER: {1: 0.7, 2: 0.3},
+    NEW: {0: 0.6, 1: 0.3, 2: 0.4, 10: 3.0, 11: 0.7, 12: 1.4, 14: 0.7, 15: 0.4, 17: 0.6, 18: -0.8},
+    REPEAT: {0: 0.8, 1: 0.3, 2: 1.0, 5: 1.0},
+    NEWCOMER: {0: 0.5, 1: 0.3, 2: 0.3},
 }
 
 

@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-_REMEMBERED_CHOICES = 1000
-_PULL_TO_PRIOR = 0.5
+_REMEMBERED_CHOICES = 600
+# The choices of one window share its accidents, so however many they are, earlier ones still count.
+_LEAST_KEPT = 0.7
+_PULL_TO_PRIOR = 1.0
 _MOST_STEPS, _MOST_HALVINGS = 4, 8
 # Per choice. Below this gain the loss is close to its quadratic, and one step is enough.
 _SMALL_GAIN = 0.25
-_STRESSED_SHARE = 0.2
+_STRESSED_SHARE = 0.35
 _LEAST_STRESS = 5.0
 _STRESS_GAIN = 2.0
 
@@ -66,9 +68,10 @@ def updated(blend: np.ndarray | None, prior: np.ndarray, choices: Choices) -> np
     masses = np.add.reduceat(chosen, starts)
     if not (total := float(masses.sum())):
         return blend
-    past = blend[1:] * np.exp(-total / _REMEMBERED_CHOICES)
+    fading = max(np.exp(-total / _REMEMBERED_CHOICES), _LEAST_KEPT)
+    past = blend[1:] * fading
     # What fading takes from the pull to the prior is put back, so no direction goes unheld.
-    pull = _PULL_TO_PRIOR * (1 - np.exp(-total / _REMEMBERED_CHOICES) * bool(past.any()))
+    pull = _PULL_TO_PRIOR * (1 - fading * bool(past.any()))
     precision = past + pull * np.eye(count)
     centre = np.linalg.solve(precision, past @ blend[0] + pull * prior)
     observed, spread = features @ chosen, masses.repeat(np.diff(bounds))

@@ -84,6 +84,8 @@ def _retail(path: Path) -> pl.DataFrame:
         time=pl.col("InvoiceDate").str.to_datetime(time_zone="UTC"),
         value=pl.col("Quantity").cast(float),
         country="Country",
+        # Products of one range have neighbouring codes.
+        category=pl.col("StockCode").str.head(3),
     )
     return rows.drop_nulls().filter(pl.col("value") > 0)
 

@@ -50,7 +50,9 @@ def beside_implicit(items: int) -> Iterator[list[object]]:
     peer.user_factors, peer.item_factors = (
         v[:, :32].copy() for v in (found.queries, found.vectors)
     )
-    seen = csr_matrix((np.ones(len(rows), np.float32), (rows["user"], rows["item"])))[asked]
+    seen = csr_matrix((np.ones(len(rows), np.float32), tuple(rows["user", "item"].to_numpy().T)))[
+        asked
+    ]
     for unseen in True, False:
         programs = {
             "ours": lambda new=unseen: model.top_each("item", "user", asked, exclude_seen=new),

@@ -15,7 +15,7 @@ from tensortide.state.schema.ranking import side_keys
 
 # Only the latest entries are read, which bounds the work however long the histories are.
 _USERS, _ENTRIES = 512, 2**17
-_FACTORS_SHARE = 0.15
+_FACTORS_SHARE = 0.07
 
 
 def similar(

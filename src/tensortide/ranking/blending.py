@@ -12,8 +12,8 @@ from tensortide.ranking.features import (
     NEWCOMER,
     RANK,
     REPEAT,
+    REPEAT_ITEM_FEATURES,
     Features,
-    prior_weights,
     sum_by_owner,
 )
 from tensortide.ranking.softmax import Choices, updated
@@ -130,32 +130,30 @@ class Lesson:
         to_rivals, to_taken, to_own = np.split(features.directions(rows), cuts)
         to_taken = to_taken.reshape(count, -1, RANK)
 
-        def likeness(tastes: np.ndarray) -> np.ndarray:
+        def put_likeness(tastes: np.ndarray, out: np.ndarray) -> None:
             """From (ways, users, rank) to (ways, users, options)."""
-            shared = (tastes.reshape(-1, RANK) @ to_rivals.T).reshape(len(tastes), count, -1)
-            return np.concatenate(
-                [shared, (to_taken @ tastes.transpose(1, 2, 0)).transpose(2, 0, 1)], 2
-            )
+            lines = out.reshape(-1, offsets.shape[1])
+            np.matmul(tastes.reshape(-1, RANK), to_rivals.T, out=lines[:, : len(rivals)])
+            out[:, :, len(rivals) :] = (to_taken @ tastes.transpose(1, 2, 0)).transpose(2, 0, 1)
 
         tastes = sum_by_owner(past.bounds, features.of_tastes(past), to_own, np.arange(len(to_own)))
         tastes = np.vstack([tastes, np.tensordot(BROAD_TASTE, tastes, 1) @ features.bands])
         options = np.empty((ITEM_FEATURES + len(tastes), *offsets.shape), np.float32)
         options[:ITEM_FEATURES, :, : len(rivals)] = of_rivals[:, None]
         options[:ITEM_FEATURES, :, len(rivals) :] = of_taken.reshape(ITEM_FEATURES, count, -1)
-        options[ITEM_FEATURES:] = likeness(tastes)
+        put_likeness(tastes, options[ITEM_FEATURES:])
 
-        scores = offsets.copy()
         flat, bounds = options.reshape(len(options), -1), np.arange(count + 1) * offsets.shape[1]
         self._update(NEW, Choices(bounds, flat, offsets.ravel(), chosen.ravel()))
-        scores += (features.weights(NEW, len(flat)) @ flat).reshape(scores.shape)
+        weights = features.weights(NEW)
+        scores = offsets + (weights @ flat).reshape(offsets.shape)
 
         # Then they choose among their own items and one option that stands for all new ones.
-        weights = features.weights(NEW, len(options))
         taste = np.einsum("k,kur->ur", weights[ITEM_FEATURES:], tastes)
         as_new = weights[:ITEM_FEATURES] @ of_own + np.einsum(
             "ij,ij->i", to_own, taste[past.owners]
         )
-        of_repeats = features.of_repeats(past, as_new)
+        of_repeats = np.vstack([of_own[REPEAT_ITEM_FEATURES], features.of_repeats(past, as_new)])
         shares = (1 / np.bincount(owners)[owners]).astype(np.float32)
         repeated = np.bincount(places[is_repeat], shares[is_repeat], len(to_own))
         highest = scores.max(axis=1)
@@ -166,7 +164,7 @@ class Lesson:
                 past,
                 (of_repeats, np.zeros(len(to_own)), repeated),
                 (
-                    np.zeros((len(of_repeats), count, 1)),
+                    np.zeros((len(of_repeats), count, 1), np.float32),
                     any_new[:, None],
                     np.bincount(new_owners, shares[~is_repeat], count)[:, None],
                 ),
@@ -187,10 +185,10 @@ class Lesson:
             chosen[:, len(rivals) :] = new_shares
             context = features.context_tastes(mode, given)
             of_new = np.zeros((CONTEXT_FEATURES, *scores.shape), np.float32)
-            of_new[0] = likeness(context[None])[0]
+            put_likeness(context[None], of_new[:1])
             own = (
                 features.of_repeats_in_context(past, mode, given, to_own),
-                features.weights(REPEAT, len(of_repeats)) @ of_repeats,
+                features.weights(REPEAT) @ of_repeats,
                 np.bincount(places[is_repeat], shares[is_repeat], len(to_own)),
             )
             self._update(CONTEXT + mode, _side_by_side(past, own, (of_new, scores, chosen)))
@@ -215,10 +213,9 @@ class Lesson:
 
     def _update(self, part: int, choices: Choices) -> None:
         key = BLEND.at(mode=self._modes[1], other=self._modes[0], part=part)
-        prior = prior_weights(part, len(choices.features))
+        prior = self._features.prior_weights(part)
         if part in (NEW, NEWCOMER):
-            weights = self._features.weights(part, len(prior))
-            choices = choices.stressing_the_best(weights)
+            choices = choices.stressing_the_best(self._features.weights(part))
         key.set(self._state, updated(key.find(self._state), prior, choices))
 
     def _note_items(self) -> None:

@@ -29,17 +29,21 @@ NEW, REPEAT, NEWCOMER, CONTEXT = range(4)
 _BAND_EDGES = (0, 1, 5, 14)
 ITEM_FEATURES, WEIGHINGS, CONTEXT_FEATURES = 10, 8, 3
 TASTE_FEATURES = WEIGHINGS + len(_BAND_EDGES) - 1
+REPEAT_ITEM_FEATURES = [0, 1, 2, 5, 6]
 BROAD_TASTE = np.array([1, 1, 0, 0, 1, 0, 0, 0], np.float32)
 """The sum of weighings whose part in each of `Features.bands` is a further feature."""
 
-_WEIGHED_KINDS = 4
+_PAIR_FEATURES, _WEIGHED_KINDS = 12, 4
+_FADING_RATES = (-np.log(2) / HALF_LIVES[:, None]).astype(np.float32)
+# Added to an item's counts, so that their logarithms are finite.
 _FEW = 0.3
+# Vectors whose square is below this share of the mean are mostly noise, and get short directions.
 _LEAST_SQUARE = 0.02
 _CONTEXT_SHRINKAGE = 30
 # By blend and feature. They serve until a stream has taught its own.
 _PRIOR_WEIGHTS = {
     NEW: {0: 0.6, 1: 0.3, 2: 0.4, 10: 3.0, 11: 0.7, 12: 1.4, 14: 0.7, 15: 0.4, 17: 0.6, 18: -0.8},
-    REPEAT: {0: 0.8, 1: 0.3, 2: 1.0, 5: 1.0},
+    REPEAT: {5: 0.8, 6: 0.3, 7: 1.0, 10: 1.0},
     NEWCOMER: {0: 0.5, 1: 0.3, 2: 0.3},
 }
 
@@ -59,10 +63,21 @@ class Features:
         self.mean_value = total / max(count, 1)
         self._value_scale = (max(squares / max(count, 1) - self.mean_value**2, 0) + 1e-4) ** -0.5
 
-    def weights(self, part: int, count: int) -> np.ndarray:
-        """Those of a blend of `count` features."""
+    def weights(self, part: int) -> np.ndarray:
         stored = BLEND.at(mode=self.item_mode, other=self.user_mode, part=part).find(self._state)
-        return (prior_weights(part, count) if stored is None else stored[0]).astype(np.float32)
+        return (self.prior_weights(part) if stored is None else stored[0]).astype(np.float32)
+
+    def prior_weights(self, part: int) -> np.ndarray:
+        """Where a blend starts."""
+        kinds = _WEIGHED_KINDS * (len(self._recorded) - 2)
+        counts = {
+            NEW: ITEM_FEATURES + TASTE_FEATURES,
+            REPEAT: len(REPEAT_ITEM_FEATURES) + _PAIR_FEATURES + kinds,
+            NEWCOMER: ITEM_FEATURES,
+        }
+        weights, known = np.zeros(counts.get(part, CONTEXT_FEATURES)), _PRIOR_WEIGHTS.get(part, {})
+        weights[list(known)] = list(known.values())
+        return weights
 
     def history(self, entries: np.ndarray, recent: np.ndarray) -> Histories:
         """One user's, from their stored entries and the items that they have had since.
@@ -81,11 +96,19 @@ class Features:
 
     def of_items(self, rows: np.ndarray) -> np.ndarray:
         """(features, rows): how much each item has been taken up, lately and ever."""
-        stored, spans = self._activity.read(rows).T, len(HALF_LIVES)
-        ages = ages_of(stored[spans:], self.newest)
-        fading = np.exp2(np.maximum(ages[0] / -HALF_LIVES.astype(np.float32)[:, None], -60))
-        counts = np.log(stored[:spans].view(np.float32) * fading + np.float32(_FEW))
-        return np.vstack([counts, np.log1p(ages), np.square(counts[[1, -1]]) / 8])
+        stored, spans = np.ascontiguousarray(self._activity.read(rows).T), len(HALF_LIVES)
+        ages, found = (
+            ages_of(stored[spans:], self.newest),
+            np.empty((ITEM_FEATURES, len(rows)), "f4"),
+        )
+        # exp is several times faster than exp2, and the floor keeps subnormal numbers away.
+        counts = np.exp(np.maximum(_FADING_RATES * ages[0], -40), out=found[:spans])
+        counts *= stored[:spans].view(np.float32)
+        counts += _FEW
+        np.log(counts, out=counts)
+        found[spans : spans + 2] = np.log(ages + 1)
+        found[spans + 2 :] = np.square(counts[1::4]) / 8
+        return found
 
     def directions(self, rows: np.ndarray) -> np.ndarray:
         """(rows, rank), of length 1 at most."""
@@ -113,34 +136,32 @@ class Features:
         shapes[2], shapes[3] = 1 / np.square(1 + lags), self._standard(past.values)
         totals = np.add.reduceat(shapes, firsts, axis=1)
         totals[3] = sizes
-        scales = np.stack([1 / (totals + 1), 1 / np.sqrt(totals + 1) / 4]).astype(np.float32)
+        scales = np.array([1 / (totals + 1), 0.25 / np.sqrt(totals + 1)])
         found = (shapes * scales.repeat(sizes, axis=2)).reshape(8, len(lags))
         found[7] = found[2] / (1 + idle).repeat(sizes)
         return found
 
     def of_repeats(self, past: Histories, as_new: np.ndarray) -> np.ndarray:
-        """(features, entries). `as_new` is what each item would score if it were new."""
-        sizes, owners = np.diff(past.bounds), past.owners
-        cells, recent = (np.bincount(owners, a, len(sizes)) for a in (past.counts, past.recent))
-        users = np.log(np.stack([sizes + 1, (cells - sizes + 0.5) / (cells + 2), recent + 0.1]))
-        kinds = past.kinds[:, :, None] >> np.arange(_WEIGHED_KINDS, dtype=np.int32) & 1
-        return np.vstack(
-            [
-                as_new,
-                np.log(past.counts),
-                np.log1p(past.recent),
-                np.log1p(past.ages),
-                past.ages == 0,
-                1 / (1 + past.ages / 4),
-                past.counts == 1,
-                self._standard(past.values),
-                np.ones(len(owners)),
-                users.astype(np.float32).repeat(sizes, axis=1),
-                self.of_items(past.partners)[[0, 1, 2, 5, 6]],
-                kinds.reshape(len(owners), past.kinds.shape[1] * _WEIGHED_KINDS).T,
-            ],
-            dtype=np.float32,
+        """(features, entries). `as_new` is what each item would score if it were new.
+
+        The blend of repeats has the `REPEAT_ITEM_FEATURES` before these.
+        """
+        sizes, kinds = np.diff(past.bounds), past.kinds.shape[1] * _WEIGHED_KINDS
+        cells, recent = (
+            np.bincount(past.owners, a, len(sizes)) for a in (past.counts, past.recent)
         )
+        users = np.log([sizes + 1, (cells - sizes + 0.5) / (cells + 2), recent + 0.1])
+        found = np.empty((_PAIR_FEATURES + kinds, len(as_new)), np.float32)
+        found[0], found[1], found[2], found[3] = as_new, past.counts, past.recent + 1, past.ages + 1
+        np.log(found[1:4], out=found[1:4])
+        found[4], found[5], found[6] = past.ages == 0, 4 / (past.ages + 4), past.counts == 1
+        found[7], found[8] = self._standard(past.values), 1
+        found[9:_PAIR_FEATURES] = users.astype(np.float32).repeat(sizes, axis=1)
+        for kind in range(kinds):
+            found[_PAIR_FEATURES + kind] = (
+                past.kinds[:, kind // _WEIGHED_KINDS] >> kind % _WEIGHED_KINDS & 1
+            )
+        return found
 
     def of_repeats_in_context(
         self, past: Histories, mode: int, rows: np.ndarray, directions: np.ndarray
@@ -172,16 +193,10 @@ class Features:
         return past.kinds[:, further.index(mode)] & np.bitwise_or.reduce(bits, axis=-1) != 0
 
     def _standard(self, values: np.ndarray) -> np.ndarray:
-        standard = np.clip((values - self.mean_value) * self._value_scale, -3, 3)
+        standard = (values - self.mean_value) * self._value_scale
         # A migrated entry has no value.
-        return np.where(np.isnan(standard), 0, standard)
-
-
-def prior_weights(part: int, count: int) -> np.ndarray:
-    """Where a blend starts."""
-    weights, known = np.zeros(count), _PRIOR_WEIGHTS.get(part, {})
-    weights[list(known)] = list(known.values())
-    return weights
+        standard[np.isnan(standard)] = 0
+        return np.minimum(np.maximum(standard, -3), 3)
 
 
 def scaled_values(values: np.ndarray) -> np.ndarray:

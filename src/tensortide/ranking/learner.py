@@ -17,11 +17,12 @@ from tensortide.state.schema.ranking import EXTENT, Extent, side_keys
 
 # Work is counted in entries of histories. Each is a fixed amount for a window and one for a cell.
 _SOLVING_WORK = (100_000, 8)
-_BLENDING_WORK = (1500, 3)
+_BLENDING_WORK = (1000, 3)
 _LEAST_LESSON = 8000
 # A young stream has the most to learn, so it starts with this much. None saves up more.
 _FIRST_CREDIT = 200_000
-_BACKWARD_SHARE = 0.15
+# Users come first in `modes` as a rule, and ranking them for an item is the rarer question.
+_BACKWARD_SHARE = 0.1
 _SWEEPS, _FIRST_SWEEPS = 1, 4
 _HALF_LIFE_SHARE = 0.15
 _DAMPING = 0.5

@@ -10,13 +10,12 @@ import numpy as np
 from tensortide.ranking.features import (
     BROAD_TASTE,
     CONTEXT,
-    CONTEXT_FEATURES,
     ITEM_FEATURES,
     NEW,
     NEWCOMER,
     RANK,
     REPEAT,
-    TASTE_FEATURES,
+    REPEAT_ITEM_FEATURES,
     WEIGHINGS,
     Features,
     sum_by_owner,
@@ -38,19 +37,25 @@ class ItemScorer:
 
     def __init__(self, features: Features) -> None:
         self.features, count = features, features.items
-        weights = features.weights(NEW, ITEM_FEATURES + TASTE_FEATURES)
-        of_weighings, of_bands = np.split(weights[ITEM_FEATURES:], [WEIGHINGS])
+        of_new, of_weighings, of_bands = np.split(
+            features.weights(NEW), np.cumsum([ITEM_FEATURES, WEIGHINGS])
+        )
         self._taste_weights = np.stack([of_weighings, BROAD_TASTE])
         self._bands = np.tensordot(of_bands, features.bands, 1)
-        of_items = np.stack([weights[:ITEM_FEATURES], features.weights(NEWCOMER, ITEM_FEATURES)])
-        self.priors = np.empty((2, count), np.float32)
+        of_items = np.stack([of_new, features.weights(NEWCOMER), np.zeros_like(of_new)])
+        of_items[2, REPEAT_ITEM_FEATURES], self._repeat_weights = np.split(
+            features.weights(REPEAT), [len(REPEAT_ITEM_FEATURES)]
+        )
+        priors = np.empty((3, count), np.float32)
+        self.priors = priors[:2]
         """For users with a history, and for those without."""
+        self._repeat_priors = priors[2]
         self._all: dict[int, ItemsByPrior] = {}
         self.directions = np.empty((count, RANK), np.float32)
         for start in range(0, count, _ROWS_AT_ONCE):
             rows = np.arange(start, min(start + _ROWS_AT_ONCE, count))
-            self.priors[:, rows] = of_items @ features.of_items(rows)
-            self.directions[rows] = features.directions(rows)
+            priors[:, start : start + len(rows)] = of_items @ features.of_items(rows)
+            self.directions[start : start + len(rows)] = features.directions(rows)
 
     def tastes(
         self, past: Histories, contexts: dict[int, np.ndarray]
@@ -63,7 +68,7 @@ class ItemScorer:
         plain, broad = sum_by_owner(past.bounds, weights, self.directions, past.partners)
         tastes = own = plain + broad @ self._bands
         for mode, rows in contexts.items():
-            weight = self.features.weights(CONTEXT + mode, CONTEXT_FEATURES)[0]
+            weight = self.features.weights(CONTEXT + mode)[0]
             tastes = tastes + weight * self.features.context_tastes(mode, rows)
         return tastes, own
 
@@ -77,26 +82,32 @@ class ItemScorer:
     ) -> Scored:
         """The k best items of each owner. `is_excluded` leaves out some or all of their entries."""
         tastes, own_tastes = self.tastes(past, contexts)
-        sizes = np.diff(past.bounds)
-        found = [Scored(past.owners[:0], past.partners[:0], past.ages[:0])]
-        for kind, members in enumerate((sizes.nonzero()[0], (sizes == 0).nonzero()[0])):
+        has_history = past.bounds[1:] > past.bounds[:-1]
+        found = [nothing := Scored(past.owners[:0], past.partners[:0], past.ages[:0])]
+        for kind, members in enumerate((has_history.nonzero()[0], (~has_history).nonzero()[0])):
             if len(members):
-                entries = slice(0 if kind else None)
-                skipped = Scored(
-                    members.searchsorted(past.owners[entries]), past.partners[entries], past.ages
+                places = (
+                    past.owners
+                    if len(members) == len(tastes)
+                    else members.searchsorted(past.owners)
                 )
-                parts = self._items(kind, filters.allowed).best(
-                    tastes[members], k, skipped, filters.denied
-                )
-                found += [part._replace(queries=members[part.queries]) for part in parts]
+                skipped = nothing if kind else Scored(places, past.partners, past.ages)
+                items = self._items(kind, filters.allowed)
+                parts = items.best(tastes[members], k, skipped, filters.denied)
+                found += [Scored(members[part.queries], part.rows, part.scores) for part in parts]
         if is_excluded is not True and len(past.owners):
-            is_kept = np.ones(len(past.owners), bool) & ~np.asarray(is_excluded)
+            own = Scored(
+                past.owners, past.partners, self._repeat_scores(past, own_tastes, contexts)
+            )
+            masks = [] if is_excluded is False else [~np.asarray(is_excluded)]
             if filters.allowed is not None:
-                is_kept &= np.isin(past.partners, filters.allowed)
+                masks.append(np.isin(past.partners, filters.allowed))
             if len(filters.denied):
-                is_kept &= np.isin(past.partners, filters.denied, invert=True)
-            scores = self._repeat_scores(past, own_tastes, contexts)
-            found.append(Scored(past.owners[is_kept], past.partners[is_kept], scores[is_kept]))
+                masks.append(np.isin(past.partners, filters.denied, invert=True))
+            if masks:
+                is_kept = np.all(masks, axis=0)
+                own = Scored._make(column[is_kept] for column in own)
+            found.append(own)
         return best_of(found, k)
 
     def _repeat_scores(
@@ -104,10 +115,10 @@ class ItemScorer:
     ) -> np.ndarray:
         features, directions = self.features, self.directions.take(past.partners, axis=0)
         likeness = np.einsum("ij,ij->i", directions, tastes.take(past.owners, axis=0))
-        of_repeats = features.of_repeats(past, self.priors[0, past.partners] + likeness)
-        scores = features.weights(REPEAT, len(of_repeats)) @ of_repeats
+        of_repeats = features.of_repeats(past, self.priors[0].take(past.partners) + likeness)
+        scores = self._repeat_weights @ of_repeats + self._repeat_priors.take(past.partners)
         for mode, rows in contexts.items():
-            weights = features.weights(CONTEXT + mode, CONTEXT_FEATURES)
+            weights = features.weights(CONTEXT + mode)
             scores += weights @ features.of_repeats_in_context(past, mode, rows, directions)
         return scores
 

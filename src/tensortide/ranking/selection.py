@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-_HEAD = 512
+_HEAD, _FEWEST_ITEMS = 2048, 128
 _SCORES_AT_ONCE = 2**18
+# The floors are raised once so many times k items have passed them.
+_SLACK = 8
 _ROUNDING = 1e-3
 
 
@@ -58,18 +60,23 @@ class ItemsByPrior:
         found, start, stop = [], 0, min(max(_HEAD, 2 * k), len(self._rows))
         while start < stop:
             scores = queries[active] @ self._columns[:, start:stop]
-            scores[:, denied_at[(denied_at >= start) & (denied_at < stop)] - start] = -np.inf
-            inside = np.flatnonzero((skipped_at >= start) & (skipped_at < stop))
-            owners = skipped.queries[inside]
-            lines = active.searchsorted(owners).clip(max=len(active) - 1)
-            is_active = active[lines] == owners
-            scores[lines[is_active], skipped_at[inside[is_active]] - start] = -np.inf
+            if len(denied):
+                scores[:, denied_at[(denied_at >= start) & (denied_at < stop)] - start] = -np.inf
+            inside = ((skipped_at >= start) & (skipped_at < stop)).nonzero()[0]
+            lines = skipped.queries[inside]
+            if len(active) < len(tastes):
+                line_of = np.full(len(tastes), -1)
+                line_of[active] = np.arange(len(active))
+                inside, lines = inside[line_of[lines] >= 0], line_of[lines][line_of[lines] >= 0]
+            scores[lines, skipped_at[inside] - start] = -np.inf
             if not start and k < stop:
                 floors = np.nextafter(np.partition(scores, -k, axis=1)[:, -k], -np.inf)
-            hits = np.flatnonzero(scores > floors[active, None])
+            hits = (scores > floors[active, None]).ravel().nonzero()[0]
             lines, columns = np.divmod(hits, stop - start)
             found.append(Scored(active[lines], self._rows[start + columns], scores.ravel()[hits]))
-            if start and sum(len(part.rows) for part in found) > 4 * k * len(tastes) + 1024:
+            if stop == len(self._rows):
+                break
+            if start and sum(len(part.rows) for part in found) > _SLACK * k * len(tastes) + 1024:
                 found = [kept := best_of(found, k)]
                 full = np.flatnonzero(
                     kept.queries[k - 1 :] == kept.queries[: len(kept.rows) - k + 1]
@@ -77,5 +84,5 @@ class ItemsByPrior:
                 floors[kept.queries[full]] = np.nextafter(kept.scores[full + k - 1], -np.inf)
             ends = self._falling.searchsorted((reach - floors)[active], "right")
             active, start = active[ends > stop], stop
-            stop = min(int(ends.max()), start + max(_HEAD, _SCORES_AT_ONCE // max(len(active), 1)))
+            stop = min(int(ends.max()), start + max(_FEWEST_ITEMS, _SCORES_AT_ONCE // max(len(active), 1)))
         return found

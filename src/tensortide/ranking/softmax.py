@@ -14,6 +14,8 @@ _PULL_TO_PRIOR = 1.0
 _MOST_STEPS, _MOST_HALVINGS = 4, 8
 # Per choice. Below this gain the loss is close to its quadratic, and one step is enough.
 _SMALL_GAIN = 0.25
+_ROUNDING = 1e-5
+# The share of what was chosen that counts in full, and the log of how much less the rest can count.
 _STRESSED_SHARE = 0.35
 _LEAST_STRESS = 5.0
 _STRESS_GAIN = 2.0
@@ -86,10 +88,10 @@ def updated(blend: np.ndarray | None, prior: np.ndarray, choices: Choices) -> np
     for _ in range(_MOST_STEPS):
         weighted = features * (probabilities * spread)
         sums = np.add.reduceat(weighted, starts, axis=1).astype(float)
-        hessian = weighted @ features.T - sums / np.maximum(masses, 1e-9) @ sums.T
-        # Rounding leaves directions in which nothing varies slightly negative.
-        values, vectors = np.linalg.eigh(hessian)
-        curvature = precision + (vectors * np.maximum(values, 0)) @ vectors.T
+        moments = weighted @ features.T
+        curvature = precision + moments - sums / np.maximum(masses, 1e-9) @ sums.T
+        # Rounding can leave a direction in which nothing varies slightly negative.
+        curvature = (curvature + curvature.T) / 2 + np.diag(_ROUNDING * moments.diagonal())
         gradient = sums.sum(axis=1) - observed + precision @ (weights - centre)
         step, before = np.linalg.solve(curvature, gradient), loss
         for _ in range(_MOST_HALVINGS):

@@ -5,6 +5,7 @@ slot, and the range that it names. A window only appends, and entries of the sam
 merged from time to time, so a reader has to merge the rest.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ values. Any further columns are sets of bits."""
 SIZES = np.array(sorted(base << shift for base in (1, 3) for shift in range(32)))
 """The capacities in which room is given out and reused: 1, 2, 3, 4, 6, 8, 12, …"""
 RECENT_HALF_LIFE = 8.0
+_FADING_RATE = -math.log(2) / RECENT_HALF_LIFE
 NO_PARTNER = -1
 """Marks the places in the table that hold no entry."""
 
@@ -90,7 +92,7 @@ def merge_entries(count: int, owners: np.ndarray, entries: np.ndarray, newest: i
     is_first = np.ones(len(keys), bool)
     np.not_equal(keys[1:], keys[:-1], out=is_first[1:])
     numbers, ages = rest.view(np.float32), ages_of(rest[:, LAST], newest)
-    recent = numbers[:, RECENT] * np.exp2(np.maximum(ages / -RECENT_HALF_LIFE, -60))
+    recent = numbers[:, RECENT] * np.exp(np.maximum(ages * _FADING_RATE, -40))
     counts, values, kinds = numbers[:, COUNT], numbers[:, VALUE], rest[:, KINDS:]
     if not is_first.all():
         firsts = is_first.nonzero()[0]

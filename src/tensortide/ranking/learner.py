@@ -24,7 +24,8 @@ _FIRST_CREDIT = 200_000
 # Users come first in `modes` as a rule, and ranking them for an item is the rarer question.
 _BACKWARD_SHARE = 0.1
 _SWEEPS, _FIRST_SWEEPS = 1, 4
-_HALF_LIFE_SHARE = 0.15
+# Of the stream's age, so that no window length is a wrong one.
+_HALF_LIFE_SHARE = 0.25
 _DAMPING = 0.5
 
 

@@ -1,6 +1,6 @@
 """Streaming alternating least squares over the histories of the rows that a batch touches.
 
-A row is solved again, from its history, once a set share of that history is new. So an entry takes
+A row is solved again, from its history, once that has grown by a set share. So an entry takes
 part in a bounded number of solves on average, however long the stream is.
 """
 
@@ -17,8 +17,8 @@ from tensortide.state.history import LENGTH, MERGED
 from tensortide.tensor.entries import Block
 
 CONFIDENCE = 15.0
-_RIDGE = 60.0
-_NEW_SHARE = 1 / 8
+_RIDGE = 50.0
+_NEW_SHARE = 1 / 4
 _ENTRIES_PER_ROW = 256
 # Solving a row costs as much as summing over this many entries.
 _ROW_COST = 100

@@ -31,6 +31,8 @@ _USER_COST = 100
 _LATEST_CELLS, _SAMPLED_CELLS = 2048, 1024
 _CELLS_IN_MEAN, _CELLS_IN_CONTEXT = 20_000, 2000
 _KNOWN_AS_NEWCOMER = 0.1
+_BEST_GAINS = (1 / np.log2(np.arange(10) + 2)).cumsum()
+_MOST_CELLS_COUNTED = 50
 _ABSENT = np.float32(-1e4)
 
 
@@ -73,7 +75,12 @@ class Lesson:
         rivals, log_weights = self._rivals(4 * _RIVALS)
         rows, places = np.unique(np.append(rivals, items[kept]), return_inverse=True)
         chosen = np.bincount(
-            places[len(rivals) :], np.where(is_known[kept], _KNOWN_AS_NEWCOMER, 1), len(rows)
+            places[len(rivals) :],
+            (
+                np.where(is_known, _KNOWN_AS_NEWCOMER, 1)
+                * _worth(block.stops[users] - block.starts[users])
+            )[kept],
+            len(rows),
         )
         offsets = np.zeros(len(rows), np.float32)
         offsets[places[: len(rivals)]] = log_weights
@@ -98,11 +105,17 @@ class Lesson:
             holders, places = entry_places(slots, _ENTRIES_PER_USER)
             stored = self._user_keys.entries.get(self._state).read(places)
             past = merge_entries(count, holders, stored, features.newest)
-            self._predict(past, owners[kept], items[kept], entries[kept])
+            self._predict(past, owners[kept], items[kept], entries[kept], sizes / taken)
 
     def _predict(
-        self, past: Histories, owners: np.ndarray, items: np.ndarray, entries: np.ndarray
+        self,
+        past: Histories,
+        owners: np.ndarray,
+        items: np.ndarray,
+        entries: np.ndarray,
+        stands_for: np.ndarray,
     ) -> None:
+        """From a sample of cells. `stands_for` has, by owner, how many cells each is drawn from."""
         features, count = self._features, len(past.bounds) - 1
         own_keys = np.append(past.owners << 32 | past.partners, 2**62)
         places = own_keys.searchsorted(owners << 32 | items)
@@ -122,7 +135,9 @@ class Lesson:
             is_rival = rivals[columns] == rows
             offsets[users[is_rival], columns[is_rival]] = _ABSENT
         chosen = np.zeros(offsets.shape, np.float32)
-        chosen[:, len(rivals) :] = (taken >= 0) / np.maximum((taken >= 0).sum(1, keepdims=True), 1)
+        new_cells = np.bincount(new_owners, stands_for[new_owners], count)
+        shares = _worth(new_cells) / np.maximum((taken >= 0).sum(axis=1), 1)
+        chosen[:, len(rivals) :] = (taken >= 0) * shares[:, None]
 
         rows = np.concatenate([rivals, np.maximum(taken, 0).ravel(), past.partners])
         cuts = len(rivals), len(rivals) + taken.size
@@ -154,7 +169,8 @@ class Lesson:
             "ij,ij->i", to_own, taste[past.owners]
         )
         of_repeats = np.vstack([of_own[REPEAT_ITEM_FEATURES], features.of_repeats(past, as_new)])
-        shares = (1 / np.bincount(owners)[owners]).astype(np.float32)
+        sampled = np.bincount(owners, minlength=count)
+        shares = _worth(sampled * stands_for)[owners] / sampled[owners]
         repeated = np.bincount(places[is_repeat], shares[is_repeat], len(to_own))
         highest = scores.max(axis=1)
         any_new = highest + np.log(np.exp(scores - highest[:, None]).sum(axis=1))
@@ -243,6 +259,18 @@ class Lesson:
                 table.read(rows), groups, directions - mean[:, :-1], _CELLS_IN_CONTEXT
             )
             table.write(rows, means)
+
+
+def cell_weights(cells: np.ndarray) -> np.ndarray:
+    """What each cell counts, of a user with so many in a window: as much as listing it would add
+    to their NDCG@10. So a user with a hundred counts more than one with a single, but not 100 times."""
+    return 1 / _BEST_GAINS[np.clip(cells, 1, len(_BEST_GAINS)).astype(int) - 1]
+
+
+def _worth(cells: np.ndarray) -> np.ndarray:
+    """What users with so many cells count; 1 on average for those who have any."""
+    worth = np.minimum(cells, _MOST_CELLS_COUNTED) * cell_weights(cells)
+    return worth * (np.count_nonzero(worth) / (worth.sum() + 1e-30))
 
 
 def _running_means(

@@ -7,7 +7,7 @@ import numpy as np
 from tensortide.backends.batch import Batch
 from tensortide.backends.blocks import BlockSolver, solve_block
 from tensortide.kernels.row_histories import add_activity
-from tensortide.ranking.blending import Lesson
+from tensortide.ranking.blending import Lesson, cell_weights
 from tensortide.ranking.features import HALF_LIVES, RANK, Features, kind_bits, scaled_values
 from tensortide.solvers.implicit.history import Grouped, HistoryWriter, Lists
 from tensortide.solvers.implicit.sweeps import HistorySweeps, Schedule
@@ -26,7 +26,6 @@ _BACKWARD_SHARE = 0.1
 _SWEEPS, _FIRST_SWEEPS = 1, 4
 # Of the stream's age, so that no window length is a wrong one.
 _HALF_LIFE_SHARE = 0.25
-_DAMPING = 0.5
 
 
 class RankingLearner:
@@ -104,8 +103,7 @@ class RankingLearner:
         """Count the cells of one side, and return the entries for its histories."""
         further = [n for n in self._modes if n not in (own.mode, other.mode)]
         new = own.lists([other.mode], positions, [kind_bits(own.rows_of(n)) for n in further])
-        # A user who takes a hundred items at once says less about each.
-        weights = (other.block.stops - other.block.starts) ** -_DAMPING
+        weights = cell_weights(other.block.stops - other.block.starts)
         weights = weights.take(own.slices_of(other.mode))
         activity = side_keys(own.mode, other.mode).activity.get(self._state)
         activity.grow(size)

@@ -84,5 +84,7 @@ class ItemsByPrior:
                 floors[kept.queries[full]] = np.nextafter(kept.scores[full + k - 1], -np.inf)
             ends = self._falling.searchsorted((reach - floors)[active], "right")
             active, start = active[ends > stop], stop
-            stop = min(int(ends.max()), start + max(_FEWEST_ITEMS, _SCORES_AT_ONCE // max(len(active), 1)))
+            stop = min(
+                int(ends.max()), start + max(_FEWEST_ITEMS, _SCORES_AT_ONCE // max(len(active), 1))
+            )
         return found

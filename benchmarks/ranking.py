@@ -1,7 +1,7 @@
 """How good `top` and `similar` are on real streams, beside tuned peers.
 
-Each of the last windows is predicted from all before it. The constants of the method were chosen on
-the development streams alone.
+Each of the last windows is predicted from all before it. docs/benchmarks.md says which streams
+the method's constants were chosen on.
 """
 
 import argparse
@@ -96,7 +96,9 @@ def main(argv: list[str] | None = None) -> None:
         data = Interactions(given.data, name)
         peers = _peers(data, given.cache and given.cache / f"peers-{name}.json")
         (ours, model), plain = replay(data), without_factors(data)
-        for task in (task for task in TASKS if task in peers):
+        # Without repeats both tasks are one, and peers would only lose by listing what was seen.
+        has_repeats = data.counts(data.steps[-1] + 1).max() > 1
+        for task in (task for task in TASKS if task in peers and (has_repeats or task != TASKS[1])):
             best, mean = max(peers[task], key=peers[task].__getitem__), ours[task].mean()
             error = ours[task].std() / np.sqrt(len(ours[task]))
             row = name, task, len(ours[task]), mean, error, plain[task].mean()

@@ -263,7 +263,7 @@ class Lesson:
 
 def cell_weights(cells: np.ndarray) -> np.ndarray:
     """What each cell counts, of a user with so many in a window: as much as listing it would add
-    to their NDCG@10. So a user with a hundred counts more than one with a single, but not 100 times."""
+    to their NDCG@10. So a busy user counts more than others, but not in proportion."""
     return 1 / _BEST_GAINS[np.clip(cells, 1, len(_BEST_GAINS)).astype(int) - 1]
 
 

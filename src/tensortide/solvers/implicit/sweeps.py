@@ -19,7 +19,7 @@ from tensortide.tensor.entries import Block
 CONFIDENCE = 15.0
 _RIDGE = 50.0
 _NEW_SHARE = 1 / 4
-_ENTRIES_PER_ROW = 256
+_ENTRIES_PER_ROW = 512
 # Solving a row costs as much as summing over this many entries.
 _ROW_COST = 100
 

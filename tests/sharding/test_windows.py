@@ -1,6 +1,7 @@
 """Events that reach shards as packets give the window and the model that `fit` gives."""
 
 import numpy as np
+import polars as pl
 import pytest
 
 from support.events import VALUED, configure, decode
@@ -8,14 +9,17 @@ from support.shards import RecordingTransport, forward, index_on_shards
 from support.solver_cases import distance
 from tensortide.backends.cpu import CpuBackend
 from tensortide.errors import InputError, ShardLost
-from tensortide.ingest.events.batch import concatenate
+from tensortide.ingest.events.batch import Events, concatenate
+from tensortide.ingest.events.ids import encode_ids
 from tensortide.ingest.events.indexer import Indexer
 from tensortide.sharding import blocks, shard, shard_passes
+from tensortide.sharding.batch import ShardedBatch
 from tensortide.sharding.coordinator import index_shards
 from tensortide.sharding.packets import pack
 from tensortide.sharding.routing import bucket_load, plan_routing
 from tensortide.sharding.shard import Shard
 from tensortide.sharding.transport import LocalTransport
+from tensortide.solvers import replay_buffer
 from tensortide.stream import Stream
 
 DAY = 86_400
@@ -101,6 +105,36 @@ def test_the_ranking_is_that_of_one_process(monkeypatch):
         np.testing.assert_array_equal(
             sharded.state.tables[name].data, local.state.tables[name].data
         )
+
+
+@pytest.mark.parametrize("model", [{"loss": "poisson"}, {"loss": "gaussian", "solver": "dtd"}])
+def test_a_large_window_is_scored_and_learnt_without_its_entries(model, monkeypatch):
+    """All that is stored agrees, and so do the scores and what forecasts keep."""
+    monkeypatch.setattr(replay_buffer, "MAX_ENTRIES", 100)
+    monkeypatch.delattr(ShardedBatch, "fetch")
+    config, routing = (
+        configure({"rank": 2, "dtype": "float64", **model}, seen=[]),
+        plan_routing(3, "mtp"),
+    )
+    local, sharded = Stream(config), Stream(config)
+    local_rows, indexer = Indexer(config), Indexer(config)
+    for day in range(5):
+        rng = np.random.default_rng(day)
+        users = (rng.random(15_000) ** 2 * (2000 + day)).astype(int)
+        items = 2 * rng.integers(50, size=len(users)) + users % 2
+        starts = np.full(len(users), day * DAY * 10**6)
+        ids = encode_ids(pl.Series(users)), encode_ids(pl.Series(items))
+        events = Events(ids, starts, starts, np.ones(len(users)), np.arange(len(users)))
+        local.apply(local_rows.index(events))
+        sharded.apply(index_on_shards(indexer, events, routing, config)[0])
+    found, expected = (
+        state.arrays | {name: table.data for name, table in state.tables.items()}
+        for state in (sharded.state, local.state)
+    )
+    assert found.keys() == expected.keys()
+    for name, array in expected.items():
+        scale = np.abs(array[np.isfinite(array)]).max(initial=0)
+        np.testing.assert_allclose(found[name], array, 1e-5, 1e-7 * scale, err_msg=name)
 
 
 def test_shards_without_events_take_no_part():

@@ -28,7 +28,7 @@ x-service: &service
   <<: *tensortide
   restart: unless-stopped
   stop_grace_period: 1m
-  healthcheck:
+  healthcheck: &healthcheck
     test:
       - CMD
       - python
@@ -52,6 +52,23 @@ services:
   aggregator:
     <<: *service
     command: aggregator --config /etc/tensortide/config.toml --metrics-host 0.0.0.0 --metrics-port 9464
+
+  server:
+    <<: *service
+    # The port is published on loopback only, as those of Kafka and Redis are.
+    command: >-
+      serve --config /etc/tensortide/config.toml --host 0.0.0.0 --no-token --allow-host server
+      --metrics-host 0.0.0.0 --metrics-port 9464
+    ports:
+      - 127.0.0.1:8000:8000
+    # It is not ready until there is a model, which `up --wait` must not wait for.
+    healthcheck:
+      <<: *healthcheck
+      test:
+        - CMD
+        - python
+        - -Sc
+        - import urllib.request as r; r.urlopen("http://127.0.0.1:9464/livez")
 
   kafka:
     image: apache/kafka:4.4.0

@@ -36,6 +36,6 @@ RUN install -d -m 1777 /cache
 ENV PATH=/usr/local/sbin:/opt/tensortide/bin:$PATH
 USER 10001:10001
 VOLUME /cache
-EXPOSE 9464
+EXPOSE 8000 9464
 ENTRYPOINT ["tensortide"]
 CMD ["--help"]

@@ -80,3 +80,25 @@ groups:
         annotations:
           summary: "{{ $labels.model }} has no {{ $labels.missing }}"
           runbook: docs/runbook.md#tensortideservicemissing
+
+      - alert: TensortideSnapshotStale
+        expr: max by (model) (tensortide_snapshot_age_seconds) > 60
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A server of {{ $labels.model }} answers from an old snapshot"
+          runbook: docs/runbook.md#tensortidesnapshotstale
+
+      - alert: TensortideAnswersFailing
+        expr: |
+          sum by (model) (
+            rate(tensortide_requests_total{status=~"5.."}[5m])
+            or rate(tensortide_answers_without_history_total[5m])
+          ) > 0.01 * sum by (model) (rate(tensortide_requests_total[5m]))
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Over 1% of the answers of {{ $labels.model }} fail or lack their history"
+          runbook: docs/runbook.md#tensortideanswersfailing

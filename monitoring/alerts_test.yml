@@ -106,3 +106,33 @@ tests:
             exp_annotations:
               summary: m has no aggregator
               runbook: docs/runbook.md#tensortideservicemissing
+
+  - name: a server without Redis is stale and lacks histories; bad requests are no failure
+    interval: 1m
+    input_series:
+      - {series: 'tensortide_snapshot_age_seconds{model="away"}', values: 0+60x20}
+      - {series: 'tensortide_requests_total{model="away", status="200"}', values: 0+1000x20}
+      - {series: 'tensortide_answers_without_history_total{model="away"}', values: 0+900x20}
+      - {series: 'tensortide_snapshot_age_seconds{model="well"}', values: 0.1x20}
+      - {series: 'tensortide_requests_total{model="well", status="422"}', values: 0+1000x20}
+      - {series: 'tensortide_requests_total{model="well", status="503"}', values: 0+1x20}
+      - {series: 'tensortide_requests_total{model="full", status="503"}', values: 0+100x20}
+    alert_rule_test:
+      - alertname: TensortideSnapshotStale
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {model: away, severity: warning}
+            exp_annotations:
+              summary: A server of away answers from an old snapshot
+              runbook: docs/runbook.md#tensortidesnapshotstale
+      - alertname: TensortideAnswersFailing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {model: away, severity: critical}
+            exp_annotations:
+              summary: Over 1% of the answers of away fail or lack their history
+              runbook: docs/runbook.md#tensortideanswersfailing
+          - exp_labels: {model: full, severity: critical}
+            exp_annotations:
+              summary: Over 1% of the answers of full fail or lack their history
+              runbook: docs/runbook.md#tensortideanswersfailing

@@ -164,6 +164,52 @@ MODEL = [
     ).span(24),
 ]
 
+REQUEST_BUCKETS = rate(Metric.REQUEST_SECONDS, "route, le", "_bucket")
+
+SERVER = [
+    number("Servers", "With a snapshot.", "none", f"count({series(Metric.SNAPSHOT_VERSION)})"),
+    number("Requests", "To all servers.", "reqps", rate(Metric.REQUESTS_TOTAL)),
+    number(
+        "Oldest version",
+        "The version of the server that is furthest behind.",
+        "none",
+        f"min({series(Metric.SNAPSHOT_VERSION)})",
+    ),
+    number(
+        "Snapshot age",
+        "Since the oldest snapshot was known to be the latest. It grows while Redis is away.",
+        "s",
+        gauge(Metric.SNAPSHOT_AGE_SECONDS),
+    ),
+    graph(
+        "Requests by route",
+        "A batch counts once.",
+        "reqps",
+        {"{{route}}": rate(Metric.REQUESTS_TOTAL, "route")},
+    ),
+    graph(
+        "Latency, 99th percentile",
+        "Inside the server, with the wait for a turn.",
+        "s",
+        {"{{route}}": f"histogram_quantile(0.99, {REQUEST_BUCKETS})"},
+    ),
+    graph(
+        "Outcomes",
+        "By HTTP status. An answer without its history has status 200.",
+        "reqps",
+        {
+            "{{status}}": rate(Metric.REQUESTS_TOTAL, "status"),
+            "without history": rate(Metric.ANSWERS_WITHOUT_HISTORY_TOTAL),
+        },
+    ),
+    graph(
+        "Snapshot age",
+        Metric.SNAPSHOT_AGE_SECONDS.meaning,
+        "s",
+        {"{{instance}}": series(Metric.SNAPSHOT_AGE_SECONDS)},
+    ),
+]
+
 
 def dashboard_json(name, panels):
     board = (
@@ -198,6 +244,7 @@ def operator_rule():
 FILES = {
     HERE / "dashboards/pipeline.json": dashboard_json("pipeline", PIPELINE),
     HERE / "dashboards/model.json": dashboard_json("model", MODEL),
+    HERE / "dashboards/server.json": dashboard_json("server", SERVER),
     HERE / "operator/rule.yaml": operator_rule(),
 }
 

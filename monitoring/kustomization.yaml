@@ -10,6 +10,7 @@ configMapGenerator:
     files:
       - tensortide-pipeline.json=dashboards/pipeline.json
       - tensortide-model.json=dashboards/model.json
+      - tensortide-server.json=dashboards/server.json
     options:
       disableNameSuffixHash: true
       labels:

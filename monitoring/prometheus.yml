@@ -10,7 +10,7 @@ scrape_configs:
   - job_name: tensortide
     # A compose service's name resolves to each of its containers, so added ones are found.
     dns_sd_configs:
-      - names: [partitioner, worker, aggregator]
+      - names: [partitioner, worker, aggregator, server]
         type: A
         port: 9464
         refresh_interval: 5s

@@ -1,4 +1,4 @@
-# What the three Deployments have in common. The kustomization merges it into each.
+# What the Deployments have in common. The kustomization merges it into each.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

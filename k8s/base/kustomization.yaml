@@ -6,6 +6,7 @@ resources:
   - partitioner.yaml
   - worker.yaml
   - aggregator.yaml
+  - server.yaml
 patches:
   - path: common.yaml
     target: {kind: Deployment}

@@ -59,7 +59,7 @@ def has_data(port, query):
 
 
 @needs_prometheus
-def test_every_panel_and_alert_finds_data_in_a_real_prometheus(tmp_path, cleanup):
+def test_every_panel_and_alert_finds_data_in_a_real_prometheus(tmp_path, cleanup, launch):
     pipeline, port = cleanup.enter_context(local_pipeline(CONFIG)), free_port()
     ports = [metrics_port(service) for service in pipeline.services]
     prometheus = cleanup.enter_context(start_prometheus(tmp_path, port, ports))

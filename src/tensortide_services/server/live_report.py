@@ -1,0 +1,78 @@
+"""The report of the current snapshot, with a page for each incident and each id."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import urlencode
+
+import jinja2
+
+from tensortide.anomalies.layout import ALERT_SCORE
+from tensortide.query.snapshot import SnapshotView
+from tensortide.report.page import make_environment, report_contents
+from tensortide.state.schema.events import calendar_of
+from tensortide.store.remote_reader import NotHeld
+from tensortide_services.server.answering import SnapshotClient
+from tensortide_services.server.faults import RequestError
+from tensortide_services.server.limits import MAX_K
+from tensortide_services.server.refresher import CurrentSnapshot
+
+_INCIDENTS_LISTED = 12
+
+
+def overview(title: str, _: Mapping[str, str], current: CurrentSnapshot) -> str:
+    view = current.view.session()
+    contents = view.cached("report", lambda: report_contents(view.state))
+    incidents = SnapshotClient(view).incidents(_INCIDENTS_LISTED)
+    return _render("overview.html", title, current, view, **contents, incidents=incidents)
+
+
+def incident(title: str, query: Mapping[str, str], current: CurrentSnapshot) -> str:
+    view = current.view.session()
+    for found in SnapshotClient(view).incidents(MAX_K):
+        if str(found.start) == query.get("start"):
+            return _render("incident.html", title, current, view, incident=found)
+    raise RequestError(HTTPStatus.NOT_FOUND, "the model holds no incident that began then", "start")
+
+
+def one_id(title: str, query: Mapping[str, str], current: CurrentSnapshot) -> str:
+    view, mode, id = current.view.session(), query.get("mode", ""), query.get("id", "")
+    client, number = SnapshotClient(view), view.id_mode(mode)
+    client.rows(mode, id)
+    view.require_ranked(number)
+    rankings = [("Neighbours", mode, client.similar(mode, id))]
+    for other, name in enumerate(view.names[:-1]):
+        # A glance at an item is no reason to load all the users.
+        with suppress(NotHeld):
+            if other != number:
+                view.require_ranked(other)
+                rankings.append(("Likely next", name, client.top(name, {mode: id})))
+    incidents = client.incidents(_INCIDENTS_LISTED, ids={mode: id})
+    picked = {"mode": mode, "id": id}
+    return _render(
+        "id.html", title, current, view, picked=picked, rankings=rankings, incidents=incidents
+    )
+
+
+def refusal(title: str, error: str) -> str:
+    return environment().get_template("refusal.html").render(title=title, error=error)
+
+
+def environment(view: SnapshotView | None = None) -> jinja2.Environment:
+    """With the report's templates and ours."""
+    found = make_environment(calendar_of(view.state) if view else None, _id_address)
+    assert found.loader is not None
+    found.loader = jinja2.ChoiceLoader([jinja2.PackageLoader(__package__), found.loader])
+    return found
+
+
+def _render(
+    template: str, title: str, current: CurrentSnapshot, view: SnapshotView, /, **contents: Any
+) -> str:
+    shared = {"title": title, "current": current, "view": view, "alert_score": ALERT_SCORE}
+    return environment(view).get_template(template).render(shared | contents)
+
+
+def _id_address(mode: str, id: str) -> str:
+    return f"id?{urlencode({'mode': mode, 'id': id})}"

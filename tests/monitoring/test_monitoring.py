@@ -61,11 +61,13 @@ def has_data(port, query):
 @needs_prometheus
 def test_every_panel_and_alert_finds_data_in_a_real_prometheus(tmp_path, cleanup, launch):
     pipeline, port = cleanup.enter_context(local_pipeline(CONFIG)), free_port()
-    ports = [metrics_port(service) for service in pipeline.services]
+    settings = {"TENSORTIDE_REDIS__URL": pipeline.config.redis.url, "TENSORTIDE_TOKEN": None}
+    server = launch("serve", "--config", CONFIG, "--port", 0, env=settings)
+    ports = [metrics_port(service) for service in (*pipeline.services, server)]
     prometheus = cleanup.enter_context(start_prometheus(tmp_path, port, ports))
     wait_until(lambda: "Server is ready" in prometheus.output, running=[prometheus])
     # Rates and quantiles need samples from while the events flow.
-    wait_until(lambda: has_data(port, "sum(up) == 4"))
+    wait_until(lambda: has_data(port, "sum(up) == 5"))
 
     flights = pl.read_parquet(FLIGHTS, n_rows=10_000)
     flights.write_csv(tmp_path / "flights.csv")

@@ -1,15 +1,11 @@
 """The report in Chromium."""
 
-import shutil
-
 import pytest
-from playwright.sync_api import sync_playwright
 
+from support.chromium import launch_chromium, needs_chromium
 from support.traffic import Traffic
 from tensortide.report.page import write_report
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 ODD_IDS = [
     "<script>document.title = 'changed'</script>",
     '"><b id="made">bold</b>',
@@ -18,7 +14,7 @@ ODD_IDS = [
     "w" * 1000,
 ]
 
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
+pytestmark = needs_chromium
 
 
 @pytest.fixture(scope="module")
@@ -36,8 +32,8 @@ def report(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
+    with launch_chromium() as browser:
+        yield browser
 
 
 @pytest.fixture

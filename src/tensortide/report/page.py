@@ -1,5 +1,6 @@
 """Writing the report. The template escapes all text, and the page runs no script."""
 
+from collections.abc import Callable
 from functools import partial
 from os import PathLike
 from typing import Any
@@ -35,10 +36,14 @@ def write_report(state: State, path: str | PathLike[str], title: str) -> None:
 
 
 def render_report(state: State, title: str) -> str:
-    client = Client.from_state(state)
-    status, found = client.status(), client.components(IDS_NEEDED)
-    events = EVENTS.get(state, None)
-    calendar = calendar_of(state)
+    template = make_environment(calendar_of(state)).get_template("page.html")
+    return template.render(report_contents(state, Client.from_state(state)), title=title)
+
+
+def make_environment(
+    calendar: Calendar | None, id_address: Callable[[str, str], str] | None = None
+) -> jinja2.Environment:
+    """With `id_address`, each id links to the address that it gives for a mode and an id."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("tensortide.report"),
         autoescape=True,
@@ -49,20 +54,26 @@ def render_report(state: State, title: str) -> str:
     environment.filters |= {
         "number": _number,
         "visible": _visible,
-        "when": partial(_when, calendar),
+        "when": partial(_when, calendar or Calendar("1")),
     }
-    return environment.get_template("page.html").render(
-        title=title,
-        status=status,
-        events=events,
-        calendar=calendar,
-        span=found.starts[[0, -1]].tolist(),
-        cards=make_cards(found, calendar, status.settings["missing"] == "zero"),
-        course=_course(state, calendar) if SCORES.find(state) else None,
-        anomalies=client.anomalies(_ANOMALIES, _LEAST_SCORE),
-        least_score=_LEAST_SCORE,
-        alert_score=layout.ALERT_SCORE,
-    )
+    environment.globals["id_address"] = id_address
+    return environment
+
+
+def report_contents(state: State, client: Client) -> dict[str, Any]:
+    calendar = calendar_of(state)
+    status, found = client.status(), client.components(IDS_NEEDED)
+    return {
+        "status": status,
+        "events": EVENTS.get(state, None),
+        "calendar": calendar,
+        "span": found.starts[[0, -1]].tolist(),
+        "cards": make_cards(found, calendar, status.settings["missing"] == "zero"),
+        "course": _course(state, calendar) if SCORES.find(state) else None,
+        "anomalies": client.anomalies(_ANOMALIES, _LEAST_SCORE),
+        "least_score": _LEAST_SCORE,
+        "alert_score": layout.ALERT_SCORE,
+    }
 
 
 def _course(state: State, calendar: Calendar) -> dict[str, Any]:

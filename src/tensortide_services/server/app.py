@@ -18,6 +18,7 @@ from starlette.routing import Route
 
 from tensortide_services.runtime.health import Health
 from tensortide_services.runtime.metrics import Metric, Metrics
+from tensortide_services.server import live_report
 from tensortide_services.server.access import Access
 from tensortide_services.server.dispatch import Dispatcher
 from tensortide_services.server.docs_page import render_docs
@@ -62,6 +63,13 @@ def make_app(
         refresher.current()
         return _json({"answers": await answers(questions)})
 
+    async def report(render: Callable[..., str], request: Request) -> Response:
+        query = request.query_params
+        page = await dispatcher.render(render.__name__, partial(render, name, query))
+        if isinstance(page, str):
+            return _page(page)
+        return _page(live_report.refusal(name, page.problem.error), page.problem.status)
+
     async def openapi(_: Request) -> Response:
         return _json(document)
 
@@ -87,6 +95,9 @@ def make_app(
     routes = [
         *(route("POST", f"/v1/{q.name}", partial(question, decoder(q.request))) for q in ordered),
         route("POST", "/v1/batch", partial(batch, decoder(BatchRequest))),
+        route("GET", "/", partial(report, live_report.overview)),
+        route("GET", "/incident", partial(report, live_report.incident)),
+        route("GET", "/id", partial(report, live_report.one_id)),
         route("GET", "/openapi.json", openapi),
         route("GET", "/docs", docs),
         route("GET", "/metrics", exposition),

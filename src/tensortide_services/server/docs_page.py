@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-import jinja2
+from tensortide_services.server.live_report import environment
 
 
 def render_docs(document: dict[str, Any], nonce: str) -> str:
@@ -31,11 +31,8 @@ def render_docs(document: dict[str, Any], nonce: str) -> str:
         operations.append(
             post | {"path": path, "arguments": arguments, "answer": answer, "example": example}
         )
-    loader = jinja2.ChoiceLoader(
-        [jinja2.PackageLoader(__package__), jinja2.PackageLoader("tensortide.report")]
-    )
-    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
-    return environment.get_template("docs.html").render(operations=operations, nonce=nonce)
+    template = environment().get_template("docs.html")
+    return template.render(title="API", operations=operations, nonce=nonce)
 
 
 def _name(reference: dict[str, Any]) -> str:

@@ -23,8 +23,9 @@ _INCIDENTS_LISTED = 12
 
 def overview(title: str, _: Mapping[str, str], current: CurrentSnapshot) -> str:
     view = current.view.session()
-    contents = view.cached("report", lambda: report_contents(view.state))
-    incidents = SnapshotClient(view).incidents(_INCIDENTS_LISTED)
+    client = SnapshotClient(view)
+    contents = view.cached("report", lambda: report_contents(view.state, client))
+    incidents = client.incidents(_INCIDENTS_LISTED)
     return _render("overview.html", title, current, view, **contents, incidents=incidents)
 
 

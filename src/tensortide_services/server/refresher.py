@@ -107,11 +107,15 @@ class Refresher:
                 fault = "the model could not be read; the server's log says why"
                 if fault != self._fault:
                     log.error("refreshing failed", exc_info=error)
-            if fault and not self._fault:
+            if fault and not self._fault and self._latest:
                 log.warning("cannot refresh: %s", fault)
             elif self._fault and not fault:
                 log.info("refreshing again")
             self._fault = fault
+            if fault and self._latest is None:
+                self._health.wait_for("a model", fault)
+            else:
+                self._health.found("a model")
             self._health.note_turn()
             for done in waiting:
                 done.set_result(None)

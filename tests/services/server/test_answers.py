@@ -24,12 +24,19 @@ CASES = [
     ("predict", {"cells": {"user": ["cook1", "hiker2"], "item": "pan0"}, "interval": 0.9}),
     ("rows", {"mode": "user", "ids": ["hiker2", "cook1", "hiker2"]}),
     ("anomalies", {"k": 2}),
+    ("anomalies", {"since": "2024-01-20", "ids": {"user": "cook1"}}),
+    ("incidents", {"ids": {"item": ["boot7"]}}),
     ("status", {}),
     # The rest read something of every user.
     ("predict", {"cells": {"item": "pan0"}}),
     ("top", {"mode": "user", "given": {"item": "pan1"}}),
     ("top_each", {"mode": "item", "for_each": "user", "k": 2}),
     ("similar", {"mode": "user", "id": "cook1"}),
+    ("score", {"frame": [COOK | {"item": "pan1", "city": "city1", "day": "2024-01-29"}] * 40}),
+    (
+        "score",
+        {"frame": {"user": ["new"], "item": ["pan1"], "city": [None], "day": ["2024-01-29"]}},
+    ),
     ("components", {"k": 2}),
     ("factor", {"mode": "user"}),
 ]

@@ -97,7 +97,7 @@ def test_schemathesis_finds_nothing(api, question):
 )
 def test_without_a_token_only_known_names_are_answered(host, status, named_api):
     assert named_api.post("top", json=TOP, headers={"Host": host}).status_code == status
-    assert named_api.get("/docs", headers={"Host": host}).status_code == status
+    assert named_api.get("/", headers={"Host": host}).status_code == status
 
 
 @pytest.fixture(scope="module")
@@ -126,7 +126,7 @@ def test_the_command_serves_those_with_the_token_and_stops_cleanly(launch, model
     server = launch("serve", "--model", model_file, "--port", 0, env={"TENSORTIDE_TOKEN": TOKEN})
     api = Api(wait_until(lambda: re.search(r"http://\S+", server.output), running=[server])[0])
     assert api.get("/readyz").ok and api.get("/livez").ok
-    for path in ("/docs", "/openapi.json", "/metrics"):
+    for path in ("/", "/docs", "/openapi.json", "/metrics"):
         assert api.get(path).status_code == 401
         assert api.get(path, auth=("anyone", TOKEN)).ok
     for offered, status in ((TOKEN[:-1], 401), (f"{TOKEN}0", 401), ("é", 401), (TOKEN, 200)):

@@ -13,7 +13,7 @@ from tensortide.backends.devices import make_backend
 from tensortide.backends.interface import Backend
 from tensortide.core.arrays import as_cells
 from tensortide.core.limits import MAX_IDS_PER_MODE
-from tensortide.core.losses import LOSSES, Loss, as_values, refused_values
+from tensortide.core.losses import LOSSES, Loss, refused_values
 from tensortide.core.settings import GcpSettings, Missing, Settings, parse_settings
 from tensortide.errors import InputError
 from tensortide.forecast.cells import forecast_coords
@@ -30,6 +30,7 @@ from tensortide.state.decomposition import Decomposition, as_coords
 from tensortide.state.growth import reach_back, reserve_rows
 from tensortide.state.schema.model import BATCHES, DECLARED_SHAPE, FACTOR, ORDER, SETTINGS
 from tensortide.state.schema.solvers import VALUE_RANGE, ValueRange
+from tensortide.tensor.checks import as_values, smallest
 from tensortide.tensor.entries import Entries, gather_entries
 from tensortide.tensor.entry_functions import entry_function
 
@@ -161,12 +162,11 @@ class StreamingCP(Decomposition):
             (3, 2, 2)
         """
         coords, values, declared = as_cells(coords, values, self.settings.missing)
-        cells = as_coords(coords, self.order)
+        cells = as_coords(coords, self.order, smallest)
         numbers = as_values(self.settings.loss, values, len(cells))
         if len(cells):
-            self.fit_entries(
-                gather_entries(cells, numbers, self.settings.merge, self.settings.dtype), trusted
-            )
+            entries = gather_entries(cells, numbers, self.settings.merge, self.settings.dtype)
+            self.fit_entries(entries, trusted)
             self._declare(declared)
         return self
 

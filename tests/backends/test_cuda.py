@@ -70,6 +70,17 @@ def test_a_batch_that_does_not_fit_loses_nothing(cuda_backend, monkeypatch):
     np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
+def test_a_failed_launch_is_a_device_error(cuda_backend, monkeypatch):
+    from tensortide.backends.cuda import passes
+
+    def fail(*_):
+        raise type("CUDAError", (Exception,), {"__module__": "cuda.core._utils"})("launch failed")
+
+    monkeypatch.setattr(passes, "launch", fail)
+    with pytest.raises(DeviceError, match="the GPU failed: launch failed"):
+        StreamingCP(2, solver="dtd", device="cuda").partial_fit(*batch(0))
+
+
 def test_every_kernel_compiles_to_ptx():
     script = Path(__file__).with_name("compile_to_ptx.py")
     output = subprocess.check_output([sys.executable, script], env=os.environ | NO_SIMULATOR)

@@ -4,6 +4,7 @@ import numpy as np
 
 from tensortide.backends.batch import Batch
 from tensortide.kernels import slice_sums
+from tensortide.kernels.threads import PIECE, in_pieces
 from tensortide.tensor.entries import Entries, gather_entries, numbered_by
 from tensortide.tensor.entry_functions import BySlice, by_mode, entry_function
 
@@ -58,7 +59,7 @@ def totals_by_slice(entries: Entries) -> list[BySlice]:
 
 @entry_function
 def sum_of_squares(entries: Entries) -> float:
-    return slice_sums.sum_of_squares(entries.values)
+    return sum(in_pieces(slice_sums.sum_of_squares, PIECE, (entries.values,)))
 
 
 @entry_function

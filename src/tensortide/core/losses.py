@@ -3,10 +3,8 @@
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from tensortide.core.limits import MAX_EVENTS_PER_WINDOW, MAX_MAGNITUDE
-from tensortide.errors import InputError
+from tensortide.core.limits import MAX_MAGNITUDE
 
 Loss = Literal[
     "gaussian", "poisson", "poisson-log", "bernoulli-odds", "bernoulli-logit", "gamma", "beta"
@@ -63,22 +61,6 @@ LOSSES: dict[Loss, LossProperties] = {
     "beta": LossProperties("positive", "identity", nonnegative=True, merge="sum"),
 }
 """In the order of the codes in `kernels.losses`."""
-
-
-def as_values(loss: Loss, values: ArrayLike, count: int) -> np.ndarray:
-    """`values` as an array of `count` numbers that the loss can take."""
-    numbers = np.asarray(values)
-    if numbers.shape != (count,):
-        raise InputError(f"{count} cells need {count} values, not shape {numbers.shape}")
-    if numbers.dtype.kind not in "biuf":
-        raise InputError(f"values must be real numbers, not {numbers.dtype}")
-    if count > MAX_EVENTS_PER_WINDOW:
-        raise InputError(f"a batch holds at most {MAX_EVENTS_PER_WINDOW:,} entries")
-    refused, wanted = refused_values(loss, numbers)
-    if np.count_nonzero(refused):
-        position = int(refused.argmax())
-        raise InputError(f"values[{position}] is {numbers[position]}, but {wanted}")
-    return numbers
 
 
 def refused_values(loss: Loss, values: np.ndarray) -> tuple[np.ndarray, str]:

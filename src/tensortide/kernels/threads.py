@@ -14,6 +14,9 @@ import numpy as np
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
 
+PIECE = 2**19
+"""The length of a piece for `in_pieces`, where the work only reads each number once."""
+
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 
 

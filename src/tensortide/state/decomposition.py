@@ -1,5 +1,6 @@
 """A fitted model as readers see it. Needs no compiled code."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -152,7 +153,9 @@ class Decomposition:
             raise InputError("the model has seen no data yet")
 
 
-def as_coords(coords: ArrayLike, order: int) -> np.ndarray:
+def as_coords(
+    coords: ArrayLike, order: int, smallest: Callable[[np.ndarray], int] = np.min
+) -> np.ndarray:
     """`coords` as an integer array (cells, order). An order of 0 accepts any."""
     cells = plain_array(coords)
     if cells.size == 0:
@@ -166,7 +169,7 @@ def as_coords(coords: ArrayLike, order: int) -> np.ndarray:
     if cells.dtype.kind not in "iuf":
         raise InputError(f"coords must be integers, not {cells.dtype}")
     indices = cells if cells.dtype in (np.int32, np.int64) else _as_int64(cells)
-    if indices.min() < 0:
+    if smallest(indices) < 0:
         raise InputError(f"coords count from 0, but one is {indices.min()}")
     return indices
 

@@ -1,20 +1,15 @@
 """A workspace whose entries and rows stay on the GPU from one sweep to the next."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import numpy as np
 from numba import cuda
-from numba.cuda.cudadrv.driver import CudaAPIError
 
 from tensortide.backends.cpu import CpuWorkspace
 from tensortide.backends.cuda.device import DeviceArray, DeviceBlock, upload_block
+from tensortide.backends.cuda.failures import explaining_failure
 from tensortide.backends.cuda.passes import FINISHES, REDUCTIONS
 from tensortide.backends.interface import Reduction, Update
 from tensortide.errors import DeviceError
 from tensortide.tensor.entries import Entries, group_by_slice
-
-_OUT_OF_MEMORY = 2
 
 
 class CudaWorkspace(CpuWorkspace):
@@ -36,7 +31,7 @@ class CudaWorkspace(CpuWorkspace):
 
     def rows(self, mode: int) -> np.ndarray:
         if mode in self._newer_on_device:
-            with self._explaining_failure():
+            with explaining_failure(self._entries.nnz):
                 self._device_rows[mode].copy_to_host(self._rows[mode])
             self._newer_on_device.remove(mode)
         return self._rows[mode]
@@ -45,7 +40,7 @@ class CudaWorkspace(CpuWorkspace):
         if type(reduction) not in REDUCTIONS:
             self._download()
             return super().sums(mode, reduction)
-        with self._explaining_failure():
+        with explaining_failure(self._entries.nnz):
             return self._reduce(mode, reduction).copy_to_host()
 
     def update(self, mode: int, update: Update) -> np.ndarray:
@@ -53,7 +48,7 @@ class CudaWorkspace(CpuWorkspace):
             self._download()
             self._device_rows.pop(mode, None)
             return super().update(mode, update)
-        with self._explaining_failure():
+        with explaining_failure(self._entries.nnz):
             sums, own = self._reduce(mode, update), self._device_rows[mode]
             if mode not in self._device_priors:
                 prior = self._priors[mode].astype(own.dtype, copy=False)
@@ -74,18 +69,6 @@ class CudaWorkspace(CpuWorkspace):
     def _download(self) -> None:
         for mode in range(len(self._rows)):
             self.rows(mode)
-
-    @contextmanager
-    def _explaining_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except CudaAPIError as error:
-            if error.args[0] != _OUT_OF_MEMORY:
-                raise DeviceError(f"the GPU failed: {error}") from error
-            raise DeviceError(
-                f"a batch of {len(self._entries.values):,} entries does not fit in the GPU's "
-                'memory; use device "cpu", shorter windows or more workers'
-            ) from None
 
 
 class CudaBackend:

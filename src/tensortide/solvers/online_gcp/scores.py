@@ -4,13 +4,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tensortide.backends.cpu import CpuBackend
-from tensortide.core.losses import as_values
 from tensortide.errors import InputError
 from tensortide.kernels.rows import padded
 from tensortide.solvers.online_gcp.active_rows import ActiveRows, RowSelection, select_rows
 from tensortide.solvers.online_gcp.objective import Sampler
 from tensortide.state.decomposition import Decomposition, as_coords
 from tensortide.state.schema.gcp import LOCAL_LOSS, TIME_RECORDS
+from tensortide.tensor.checks import as_values
 from tensortide.tensor.entries import Entries, gather_entries
 
 

@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from tests.support.deployment import DEFAULTS, ROLES, Deployment, ServiceProcess
 from benchmarks.services import arrow_batches, by_role, zipf_events
 from benchmarks.timing import print_table
 from benchmarks.workloads import NETFLIX_SHAPE
+from tensortide.errors import StoreUnavailableError
 from tensortide_services.dev.redis_server import RedisServer
 
 _PARTITIONS, _WARM_WINDOWS, _CLOSERS = 16, 2, 4
@@ -95,8 +96,15 @@ def measure(services: Deployment, source: Source, servers: list[int | None]) -> 
         pids = {role: [each.pid for each in services.running[role]] for role in ROLES}
         return {k: np.array(list(map(cpu_seconds, v))) for k, v in (pids | {"": servers}).items()}
 
+    def has_applied(events: int) -> bool:
+        time.sleep(0.1)
+        # A large commit keeps Redis busy.
+        with suppress(StoreUnavailableError):
+            return services.counts().events == events
+        return False
+
     def wait_for(events: int) -> None:
-        services.wait(lambda: time.sleep(0.1) or services.counts().events == events, 3600)
+        services.wait(lambda: has_applied(events), 3600)
 
     wait_for(source.warm_events)
     epochs = by_role(services, "epochs_total")["aggregator"]

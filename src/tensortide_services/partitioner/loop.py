@@ -29,6 +29,7 @@ from tensortide_services.runtime.throttle import Throttle
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.05
+_PREFETCHING = {"queued.max.messages.kbytes": 16_384, "fetch.max.bytes": 2**23}
 _AGGREGATOR = "the aggregator"
 
 
@@ -70,7 +71,8 @@ class Partitioner:
         self._kafka, self._settings = kafka_identity(service.admin, cluster), fingerprint(config)
         self._dead_letters = keep(closing(DeadLetters(service, cluster.topics.dead_letters)))
         self._forwarder = Forwarder(service, cluster, resources)
-        reading = EXACT_READING | {"fetch.wait.max.ms": cluster.brokers.source_fetch_wait_ms}
+        wait = {"fetch.wait.max.ms": cluster.brokers.source_fetch_wait_ms}
+        reading = EXACT_READING | _PREFETCHING | wait
         self._consumer = keep(closing(new_consumer(config, "reader", reading)))
         self._membership = keep(closing(Membership(config)))
         keep(service.every(0, self._membership.poll))

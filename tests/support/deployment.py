@@ -6,7 +6,7 @@ import re
 import signal
 import sys
 from collections import defaultdict
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
@@ -14,6 +14,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
 from tensortide.config.root import load_config, parse_config
+from tensortide.errors import StoreUnavailableError
 from tensortide.state.schema.events import COUNTS, Counts
 from tensortide.store.redis_store import RedisStore
 from tensortide_services.dev.process import Process, wait_until
@@ -177,8 +178,10 @@ class Deployment(ExitStack):
         """The counts, once they have reached these. Fails if they have passed them."""
 
         def reached():
-            counts = self.counts()
-            return counts.events >= events and counts.rejected >= rejected and counts
+            # On a slow machine a large commit keeps Redis busy.
+            with suppress(StoreUnavailableError):
+                counts = self.counts()
+                return counts.events >= events and counts.rejected >= rejected and counts
 
         counts = self.wait(reached)
         assert (counts.events, counts.rejected) == (events, rejected), counts

@@ -146,7 +146,9 @@ def run(options: argparse.Namespace, source: Source, case: str) -> tuple:
     ):
         (folder / "gate").write_text(str(source.gate))
         with Deployment(folder, name, options.kafka, redis.url, False, **tables) as services:
-            services.module, services.process_kind = options.module, ServiceProcess
+            services.module = options.module
+            # Forked processes start sooner, but share some memory.
+            services.process_kind = services.process_kind if int(workers) else ServiceProcess
             readers = [services.start("partitioner") for _ in range(int(partitioners))]
             computers = [services.start("worker") for _ in range(int(workers))]
             for group, metric in [

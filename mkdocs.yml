@@ -54,6 +54,7 @@ nav:
   - Run the services:
       - Deployment: deployment.md
       - Guarantees: guarantees.md
+      - Erasing ids and changing the rank: erasing.md
       - Metrics: metrics.md
       - Runbook: runbook.md
       - GPU: gpu.md

@@ -23,6 +23,7 @@ from tensortide.query.sources import LocalSource, RedisSource
 from tensortide.query.status import Status
 from tensortide.query.timeline import Timeline
 from tensortide.state import State
+from tensortide.state.id_rows import vacant_rows
 from tensortide.store.connection import Connection
 from tensortide.store.model_file import load_model
 
@@ -140,8 +141,10 @@ class Client:
             if number == view.time_mode:
                 timeline = Timeline.of(view)
                 return timeline.labels(), timeline.rows.copy()
-            rows = view.factor(number).dense()
-            return view.ids(number, np.arange(len(rows))), rows
+            factor = view.factor(number)
+            vacant = vacant_rows(view.state, number)
+            rows = np.delete(np.arange(factor.table.size), vacant)
+            return view.ids(number, rows), factor.rows(rows) if len(vacant) else factor.dense()
 
     def predict(self, cells: Mapping[Any, Any], interval: float | None = None) -> Prediction:
         """The expected values of some cells.

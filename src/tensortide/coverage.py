@@ -6,6 +6,7 @@ that the file lacked.
 """
 
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,8 +14,10 @@ from tensortide.ingest.events.batch import Events, concatenate
 from tensortide.kernels.texts import stable_hashes
 from tensortide.sharding.texts import coded_buffers
 from tensortide.state import State
+from tensortide.state.mode_parts import records_naming
 from tensortide.state.schema.coverage import COVERED_SPANS, NEWEST_EVENTS
 from tensortide.state.schema.events import calendar_of
+from tensortide.state.schema.pipeline import NEVER
 
 _FEWEST_LISTED, _MOST_LISTED = 50_000, 1_000_000
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -36,10 +39,13 @@ def fingerprints(events: Events) -> np.ndarray:
 
 
 class CoverageRecorder:
-    """Is given whole windows, oldest first. Only the last few are ever hashed."""
+    """Is given whole windows, oldest first. Only the last few are ever hashed.
 
-    def __init__(self, state: State) -> None:
-        self._state = state
+    `find` is `Indexer.find`.
+    """
+
+    def __init__(self, state: State, find: Callable[[Events], list[np.ndarray]]) -> None:
+        self._state, self._find = state, find
         self._spans: list[tuple[int, int, int]] = []
         self._newest: deque[Events] = deque()
         self._held = 0
@@ -56,29 +62,47 @@ class CoverageRecorder:
         """Add the windows to the state's record."""
         if not self._newest:
             return
-        events, listed = concatenate(self._newest), _rows(NEWEST_EVENTS.find(self._state), 2)
+        state, events = self._state, concatenate(self._newest)
+        listed = _rows(NEWEST_EVENTS.find(state), 2 + len(events.ids))
         times = np.concatenate([listed[:, 0], events.times])
         # Letting the list double first keeps many small frames cheap.
-        if len(times) > 2 * _FEWEST_LISTED:
-            is_kept = _newest(times)
-            self._add_spans(times[~is_kept])
-            listed, events = listed[is_kept[: len(listed)]], events[is_kept[len(listed) :]]
-        elif self._spans:
-            self._add_spans(times[:0])
-        added = np.column_stack([events.times, fingerprints(events)])
-        NEWEST_EVENTS.set(self._state, np.concatenate([listed, added]))
+        is_kept = _newest(times) if len(times) > 2 * _FEWEST_LISTED else np.ones(len(times), bool)
+        events = events[is_kept[len(listed) :]]
+        added = np.column_stack([events.times, fingerprints(events), *self._find(events)])
+        NEWEST_EVENTS.set(state, np.concatenate([listed[is_kept[: len(listed)]], added]))
+        _add_spans(state, times[~is_kept], self._spans)
+        of_expired = (added[:, 2:] < 0).any(axis=1)
+        stop_listing(state, int(added[of_expired, 0].max(initial=NEVER)))
 
-    def _add_spans(self, times: np.ndarray) -> None:
-        times = np.sort(times)
-        starts = calendar_of(self._state).starts(times)
-        _, firsts, counts = np.unique(starts, return_index=True, return_counts=True)
-        added = np.column_stack([starts[firsts], times[firsts], times[firsts + counts - 1]])
-        stored = _rows(COVERED_SPANS.find(self._state), 3)
-        spans = np.concatenate([stored, _rows(self._spans, 3), added])
-        spans = spans[spans[:, 0].argsort()]
-        starts, firsts = np.unique(spans[:, 0], return_index=True)
-        ends = np.minimum.reduceat(spans[:, 1], firsts), np.maximum.reduceat(spans[:, 2], firsts)
-        COVERED_SPANS.set(self._state, np.column_stack([starts, *ends]))
+
+def last_listed(state: State, mode: int, rows: np.ndarray) -> int:
+    """The time of these rows' latest event among the newest, or NEVER."""
+    if (listed := NEWEST_EVENTS.find(state)) is None:
+        return NEVER
+    return int(listed[records_naming(state, NEWEST_EVENTS, mode, rows), 0].max(initial=NEVER))
+
+
+def stop_listing(state: State, until: int) -> None:
+    """Describe the events up to this time by spans, which say nothing of their ids."""
+    if until > NEVER:
+        listed = NEWEST_EVENTS.get(state)
+        is_old = listed[:, 0] <= until
+        NEWEST_EVENTS.set(state, listed[~is_old])
+        _add_spans(state, listed[is_old, 0], [])
+
+
+def _add_spans(state: State, times: np.ndarray, whole: list[tuple[int, int, int]]) -> None:
+    if not (len(times) or whole):
+        return
+    times = np.sort(times)
+    starts = calendar_of(state).starts(times)
+    _, firsts, counts = np.unique(starts, return_index=True, return_counts=True)
+    added = np.column_stack([starts[firsts], times[firsts], times[firsts + counts - 1]])
+    spans = np.concatenate([_rows(COVERED_SPANS.find(state), 3), _rows(whole, 3), added])
+    spans = spans[spans[:, 0].argsort()]
+    starts, firsts = np.unique(spans[:, 0], return_index=True)
+    ends = np.minimum.reduceat(spans[:, 1], firsts), np.maximum.reduceat(spans[:, 2], firsts)
+    COVERED_SPANS.set(state, np.column_stack([starts, *ends]))
 
 
 class Coverage:
@@ -86,7 +110,8 @@ class Coverage:
 
     def __init__(self, state: State) -> None:
         self._spans = _rows(COVERED_SPANS.find(state), 3)
-        times, listed = _rows(NEWEST_EVENTS.find(state), 2).T
+        newest = NEWEST_EVENTS.find(state)
+        times, listed = _rows(None if newest is None else newest[:, :2], 2).T
         self._listed, self._counts = np.unique(listed, return_counts=True)
         ends = np.concatenate([times, self._spans[:, 2]])
         self.last_time = int(ends.max()) if len(ends) else None

@@ -1,7 +1,7 @@
 """EventModel: events learnt and questioned by their own ids, in one process."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from typing import Any, Self
 
@@ -12,11 +12,15 @@ from tensortide.client import Client
 from tensortide.config.events import EventsConfig
 from tensortide.config.root import Config, parse_config
 from tensortide.core.settings import Settings
+from tensortide.erasure.result import Erasure
 from tensortide.errors import InputError
 from tensortide.ingest.frames import read_frame
 from tensortide.ingest.mapping.plan import RecordMapping
+from tensortide.query.modes import Id
 from tensortide.query.sources import LocalSource
 from tensortide.state import State
+from tensortide.state.component_map import ComponentMap
+from tensortide.state.schema.anomalies import ANOMALY_SETTINGS
 from tensortide.state.schema.events import EVENTS
 from tensortide.state.schema.model import SETTINGS
 from tensortide.store.model_file import load_model
@@ -97,7 +101,10 @@ class EventModel(Client):
         self._retention, self._device = retention, device
         if retention is not None:
             events = events | {"retention": retention}
-        self._config: Config = parse_config({"name": "events", "events": events, "model": settings})
+        tables = {"name": "events", "events": events, "model": settings}
+        if state and ANOMALY_SETTINGS.exists(state):
+            tables["anomalies"] = msgspec.to_builtins(ANOMALY_SETTINGS.get(state))
+        self._config: Config = parse_config(tables)
         RecordMapping(self._config.events)  # Refuses a wrong expression now.
         self._stream = Stream(self._config, state, keep_all=retention is None)
         self._stream.model.backend = make_backend(device)
@@ -135,6 +142,38 @@ class EventModel(Client):
             finally:
                 self._local.changed()
         return self
+
+    def erase(self, mode: str | int, ids: Id | Iterable[Id]) -> Erasure:
+        """Remove ids, with all that is kept of them. A later event starts one afresh.
+
+        [Erasing](erasing.md) says what goes and what remains.
+
+        Args:
+            mode: Any mode but time.
+            ids: One or many. Many in one call cost little more than one.
+
+        Examples:
+            >>> model = EventModel.load("shop.npz")
+            >>> model.erase("customer", ["hiker7", "nobody"])
+            Erasure(mode='customer', erased=['hiker7'], unknown=['nobody'])
+        """
+        with self._lock:
+            try:
+                return self._stream.erase(mode, ids)
+            finally:
+                self._local.changed()
+
+    def resize(self, rank: int) -> ComponentMap:
+        """Change the number of components, keeping what was learnt, as `StreamingCP.resize` does.
+
+        Raises:
+            InputError: The rank is out of range.
+        """
+        with self._lock:
+            try:
+                return self._stream.resize(rank)
+            finally:
+                self._local.changed()
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model file that `load`, `Client.from_file` and every command open."""

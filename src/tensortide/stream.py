@@ -1,27 +1,35 @@
 """A model with the ids, windows and counters around it. `fit` and the aggregator both run one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 
 import msgspec
 import numpy as np
-from msgspec.structs import replace
 
 from tensortide.anomalies.event_scores import EventScorer
 from tensortide.anomalies.scorer import Scorer
 from tensortide.backends.interface import Backend
 from tensortide.config.root import Config
-from tensortide.coverage import CoverageRecorder
+from tensortide.core.id_spelling import respell
+from tensortide.coverage import CoverageRecorder, last_listed, stop_listing
+from tensortide.erasure.expiry import Expiry
+from tensortide.erasure.parts import erase_from_parts, erase_mutes
+from tensortide.erasure.result import Erasure
+from tensortide.erasure.tombstones import Offsets, bury
+from tensortide.errors import InputError
 from tensortide.ingest.events.batch import ByWindow
 from tensortide.ingest.events.indexer import Indexer, Window
 from tensortide.ingest.events.readings import MAX_READINGS, Readings
 from tensortide.ingest.events.time_rows import TimeRows
 from tensortide.model import StreamingCP
+from tensortide.query.modes import Id, as_ids, find_mode
 from tensortide.ranking.learner import RankingLearner
 from tensortide.solvers.interface import Progress
 from tensortide.state import State
-from tensortide.state.compatibility import check_compatible
+from tensortide.state.compatibility import check_compatible, with_stored_rank
 from tensortide.state.component_map import ComponentMap
+from tensortide.state.id_rows import add_ids, search_ids, vacate
+from tensortide.state.schema.anomalies import ANOMALY_SETTINGS
 from tensortide.state.schema.events import (
     COUNTS,
     EVENTS,
@@ -29,8 +37,10 @@ from tensortide.state.schema.events import (
     WINDOW_CLOCK,
     WINDOWS,
     Counts,
+    mode_names,
 )
-from tensortide.state.schema.model import SETTINGS, TIME_POSITIONS
+from tensortide.state.schema.model import FORMER_RANKS, SETTINGS, TIME_POSITIONS
+from tensortide.state.schema.pipeline import NEVER
 
 
 class Stream:
@@ -47,6 +57,7 @@ class Stream:
             COUNTS.set(state, Counts())
         else:
             check_compatible(config, state)
+            config = with_stored_rank(config, state)
             SETTINGS.set(state, config.settings)
             self.model = StreamingCP.from_state(state)
         EVENTS.set(state, config.events)
@@ -54,6 +65,7 @@ class Stream:
         TIME_POSITIONS.open(state, 3, np.int64)
         self.scorer = Scorer(state, config.anomalies)
         self._ranking = RankingLearner(state, config.events.seen_modes, config.settings.seed)
+        self._expiry = Expiry(state, config.events)
         self._config, self._keep_all = config, keep_all
         self._indexer: Indexer | None = None
         self._time_rows = TimeRows(self._config, self.state, self._keep_all)
@@ -82,7 +94,7 @@ class Stream:
         # If a window fails, the indexer is ahead of the state and must not be used again.
         self._indexer = None
         left, scorer = len(events), EventScorer(self.state)
-        with closing(CoverageRecorder(self.state)) as coverage:
+        with closing(CoverageRecorder(self.state, indexer.find)) as coverage:
             for start, part in events.by_window():
                 window, left = indexer.index(part), left - len(part)
                 if scores is not None and window.coords is not None:
@@ -102,8 +114,8 @@ class Stream:
         """
         arrivals = self.scorer.observe(window)
         progress = self._fit(window)
-        for known, new in zip(self.state.ids, window.new_ids, strict=True):
-            known.extend(new)
+        for mode, new in enumerate(window.new_ids):
+            add_ids(self.state, mode, new)
         WINDOWS.get(self.state).append(np.array(window.new_starts, np.int64)[:, None])
         self._ranking.learn(
             window.entries, TIME_POSITIONS.get(self.state).read(window.entries.rows[-1])[:, 0]
@@ -115,19 +127,44 @@ class Stream:
         COUNTS.set(self.state, counts)
         self.scorer.record(arrivals, progress.fit)
         self._retire()
+        self._expire(window)
         return progress
 
-    def erase_rows(self, mode: int, rows: np.ndarray) -> None:
-        """Erase rows from the model and from the readings that it is fed by."""
-        self.model.erase(mode, rows)
-        if self._readings and self.model.order:
-            self._readings.erase(mode, rows)
+    def erase(
+        self, mode: str | int, ids: Id | Iterable[Id], topic_ends: Offsets | None = None
+    ) -> Erasure:
+        """Remove ids, and make the services leave out the events that the topics have of them.
+
+        Those are the messages before `topic_ends`, or else the ones that are stamped before now.
+        """
+        state, names, given = self.state, mode_names(self.state), as_ids(ids)
+        number = find_mode(names, mode)
+        if number == len(names) - 1:
+            raise InputError(f"{names[number]} is the time mode, which has windows, not ids")
+        wanted = dict.fromkeys(filter(None, map(respell, given)))
+        found = search_ids(state, number, wanted)
+        rows, last_copy = np.array(list(found), np.int64), NEVER
+        if found:
+            last_copy = last_listed(state, number, rows)
+            self._erase_rows(number, rows)
+        if wanted:
+            bury(state, number, wanted, last_copy, topic_ends)
+        if erase_mutes(state, names[number], wanted):
+            self.scorer = Scorer(state, ANOMALY_SETTINGS.get(state))
+        erased = set(found.values())
+        return Erasure(
+            names[number],
+            [name for name in given if respell(name) in erased],
+            [name for name in given if respell(name) not in erased],
+        )
 
     def resize(self, rank: int) -> ComponentMap:
-        """Go on with another rank, which a configuration has to give from then on."""
+        """Go on with another rank, which then counts instead of the configuration's."""
+        former = {*FORMER_RANKS.get(self.state, []), self.model.settings.rank}
         components = self.model.resize(rank)
-        self._config = replace(self._config, model=self._config.model | {"rank": rank})
-        self.scorer = Scorer(self.state)
+        FORMER_RANKS.set(self.state, sorted(former - {self.model.settings.rank}))
+        self._config = self._config.with_rank(self.model.settings.rank)
+        self.scorer = Scorer(self.state, ANOMALY_SETTINGS.get(self.state))
         return components
 
     def count_rejected(self, events: int) -> None:
@@ -156,6 +193,17 @@ class Stream:
         if readings and times:
             readings.record(entries.fetch(), times.fetch(), positions.size)
         return progress
+
+    def _expire(self, window: Window) -> None:
+        self._expiry.note(window.entries)
+        for mode, rows in self._expiry.take_silent().items():
+            stop_listing(self.state, last_listed(self.state, mode, rows))
+            self._erase_rows(mode, rows)
+
+    def _erase_rows(self, mode: int, rows: np.ndarray) -> None:
+        self.model.erase(mode, rows)
+        erase_from_parts(self.state, mode, rows)
+        vacate(self.state, mode, rows)
 
     def _retire(self) -> None:
         time_rows, windows = self._time_rows, WINDOWS.get(self.state)

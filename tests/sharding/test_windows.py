@@ -190,5 +190,5 @@ def test_an_outlier_and_rows_that_were_erased_are_treated_as_in_one_process(name
         assert len(local.model.outliers) == 1
         assert sharded.model.outliers.tolist() == local.model.outliers.tolist()
         for stream in local, sharded:
-            stream.erase_rows(0, np.array([3, 7]))
+            stream.erase(0, stream.state.ids[0][3:8:4])
     assert max(map(distance, sharded.model.factors, local.model.factors)) < 1e-4

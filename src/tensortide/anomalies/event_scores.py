@@ -10,6 +10,7 @@ from tensortide.anomalies.totals import TOTAL, Totals
 from tensortide.ingest.events.batch import Events
 from tensortide.kernels.jit import kernel
 from tensortide.state import State
+from tensortide.state.id_rows import rows_for_new
 from tensortide.state.schema.anomalies import COURSE
 from tensortide.state.schema.events import calendar_of
 from tensortide.state.schema.model import SETTINGS
@@ -32,8 +33,9 @@ class EventScorer:
             used, places = np.unique(ids.codes, return_inverse=True)
             names = ids.names.gather(used).to_list()
             found, new = find(mode, names), dict[str, int]()
-            for place in np.flatnonzero(found < 0).tolist():
-                found[place] = len(self._state.ids[mode]) + new.setdefault(names[place], len(new))
+            unknown = np.flatnonzero(found < 0)
+            numbers = [new.setdefault(names[place], len(new)) for place in unknown.tolist()]
+            found[unknown] = rows_for_new(self._state, mode, len(new))[numbers]
             codes.append(found.astype(np.uint32)[places])
             new_ids.append(list(new))
         # The codes now are rows, so they are sorted by window along with their events.
@@ -55,7 +57,7 @@ class EventScorer:
     ) -> np.ndarray:
         """Of all or some of one window's events, by their int32 rows, with any one time row.
 
-        `new_ids` are the ids of the rows after the state's.
+        `new_ids` are those that the state has yet to add.
         """
         course, settings = COURSE.get(self._state, None), self._settings
         if course is None:

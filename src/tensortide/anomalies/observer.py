@@ -11,6 +11,7 @@ from tensortide.anomalies.profiles import TOLERANCE
 from tensortide.backends.batch import Batch
 from tensortide.solvers.lazy_factor import LazyFactor
 from tensortide.state import State
+from tensortide.state.id_rows import Turnover, changed_rows, rows_for_new, turnover
 from tensortide.state.schema.anomalies import ANOMALY_SETTINGS, SCORES
 from tensortide.state.schema.events import EVENTS
 from tensortide.state.schema.model import SETTINGS
@@ -33,16 +34,18 @@ class Observer:
             if mute.get(mode)
         }
         self._muted_rows: dict[int, list[int]] = {n: [] for n in self._muted_ids}
-        self._searched = dict.fromkeys(self._muted_ids, 0)
+        self._searched = dict.fromkeys(self._muted_ids, (Turnover(), 0))
 
     def muted(self, batch: Batch, new_ids: Sequence[Sequence[str]]) -> list[BySlice]:
-        """The slices of muted ids. `new_ids` are those of the rows after the state's."""
+        """The slices of muted ids. `new_ids` are those that the state has yet to add."""
         found = []
         for mode, names in self._muted_ids.items():
-            known, rows = self._state.ids[mode], self._muted_rows[mode]
-            rows += (row for row in range(self._searched[mode], len(known)) if known[row] in names)
-            self._searched[mode] = len(known)
-            new = [row for row, name in enumerate(new_ids[mode], len(known)) if name in names]
+            state, known = self._state, self._state.ids[mode]
+            changed = changed_rows(state, mode, *self._searched[mode]).tolist()
+            rows = [row for row in {*self._muted_rows[mode], *changed} if known[row] in names]
+            self._muted_rows[mode], self._searched[mode] = rows, (turnover(state, mode), len(known))
+            coming = rows_for_new(state, mode, len(new_ids[mode])).tolist()
+            new = [row for row, name in zip(coming, new_ids[mode], strict=True) if name in names]
             found.append(BySlice(mode, np.isin(batch.rows[mode], rows + new)))
         return found
 

@@ -44,6 +44,8 @@ class EventsConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Earlier events are filtered out."""
     fields: dict[str, str] = {}
     """Derived fields, in polars SQL."""
+    expire: dict[str, str | int] = {}
+    """By mode, for how long an id may be silent: a time such as "90d", or a number of windows."""
 
     def __post_init__(self) -> None:
         if self.calendar().counts_steps and any(mode.part for mode in self.sources):
@@ -57,6 +59,10 @@ class EventsConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             )
         if strangers := set(self.seen or ()) - set(self.modes):
             raise InputError(f"seen names {min(strangers)!r}, which is not one of the modes")
+        if strangers := self.expire.keys() - self.modes:
+            raise InputError(f"expire names {min(strangers)!r}, which is not one of the modes")
+        for mode in self.expire:
+            self._expiry_windows(mode)
         for topic in self.topics or ():
             if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", topic):
                 raise InputError(f"topics: {topic!r} is not the name of a Kafka topic")
@@ -87,6 +93,11 @@ class EventsConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return [n for n, mode in enumerate(self.modes) if mode in self.seen]
 
     @property
+    def expiry_windows(self) -> dict[int, int]:
+        """`expire` by the modes' numbers, in whole windows."""
+        return {n: self._expiry_windows(m) for n, m in enumerate(self.modes) if m in self.expire}
+
+    @property
     def time_fields(self) -> list[str]:
         derived = [mode.field for mode in self.sources if mode.part]
         return list(dict.fromkeys([self.time, *derived]))
@@ -105,6 +116,19 @@ class EventsConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def calendar(self) -> Calendar:
         return Calendar(self.window, self.timezone)
+
+    def _expiry_windows(self, mode: str) -> int:
+        given, window = self.expire[mode], self.calendar()
+        try:
+            span = Calendar(str(given))
+        except InputError:
+            raise InputError(
+                f"expire of {mode!r} is {given!r}, which is neither a time such as 90d nor a "
+                "number of windows"
+            ) from None
+        if window.counts_steps and not span.counts_steps:
+            raise InputError("expire is a number of windows where time counts steps")
+        return span.length if span.counts_steps else -(-span.length // window.length)
 
 
 def parse_mode(mode: str) -> ModeSource:

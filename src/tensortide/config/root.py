@@ -57,6 +57,9 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """Leaves out the tables that hold secrets."""
         return f"Config(name={self.name!r}, events={self.events!r}, model={self.model!r}, ...)"
 
+    def with_rank(self, rank: int) -> "Config":
+        return msgspec.structs.replace(self, model=self.model | {"rank": rank})
+
     @property
     def source_topics(self) -> list[str]:
         """The topics that hold the events, sorted."""
@@ -84,8 +87,9 @@ def read_tables(path: Path, environment: Mapping[str, str] = os.environ) -> dict
         raise InputError(f"{path}: {error}") from None
     if isinstance(tables.get("kafka"), dict):
         tables["kafka"] = _with_dotted_keys(tables["kafka"])
-    if isinstance(events := tables.get("events"), dict) and isinstance(events.get("fields"), dict):
-        events["fields"] = _with_dotted_keys(events["fields"])
+    for key in ("fields", "expire"):
+        if isinstance(events := tables.get("events"), dict) and isinstance(events.get(key), dict):
+            events[key] = _with_dotted_keys(events[key])
     for variable, text in environment.items():
         # Kubernetes sets variables such as TENSORTIDE_WORKER_PORT, which are not meant for us.
         if variable == f"{_PREFIX}NAME" or (variable.startswith(_PREFIX) and "__" in variable):

@@ -71,6 +71,31 @@ def insert(
 
 
 @kernel
+def assign(slots: np.ndarray, keys: np.ndarray, numbers: np.ndarray) -> None:
+    """Give these numbers to keys that the table has room for."""
+    for item in range(len(keys)):
+        _fetch(slots, keys[min(item + _AHEAD, len(keys) - 1), 0])
+        first, second = keys[item, 0], keys[item, 1]
+        slot = _slot_of(slots, first, second)
+        slots[slot, 0], slots[slot, 1] = first, second & ~_LOW | np.uint64(numbers[item] + 1)
+
+
+@kernel
+def remove(slots: np.ndarray, keys: np.ndarray) -> None:
+    mask = np.uint64(len(slots) - 1)
+    for item in range(len(keys)):
+        hole = _slot_of(slots, keys[item, 0], keys[item, 1])
+        slot = (hole + _ONE) & mask
+        while slots[slot, 1]:
+            # A key that had to pass the hole moves into it, or it would no longer be found.
+            if (slot - slots[slot, 0]) & mask >= (slot - hole) & mask:
+                slots[hole, 0], slots[hole, 1] = slots[slot, 0], slots[slot, 1]
+                hole = slot
+            slot = (slot + _ONE) & mask
+        slots[hole, 0] = slots[hole, 1] = 0
+
+
+@kernel
 def look_up(slots: np.ndarray, keys: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, int]:
     """The number of each `keys[code]`, or -1; and how many are -1."""
     numbers, absent, last = np.empty(len(codes), np.int32), 0, len(codes) - 1

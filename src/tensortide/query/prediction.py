@@ -114,7 +114,7 @@ class Cells:
             if mode in self.rows:
                 product = product * view.rows_or_fallback(mode, _cut(self.rows[mode], piece))
             elif mode != without:
-                product = product * view.mean_row(mode) * (view.shape[mode] if view.additive else 1)
+                product = product * view.mean_row(mode) * (view.size(mode) if view.additive else 1)
         return product
 
 
@@ -129,7 +129,7 @@ def predict(view: View, columns: Mapping[Any, Any], interval: float | None = Non
     from tensortide.forecast.intervals import find_intervals
 
     timeline, starts = cells.timeline, np.broadcast_to(cells.starts, cells.count)
-    left_out = [size for mode, size in enumerate(view.shape[:-1]) if mode not in cells.rows]
+    left_out = [view.size(mode) for mode in range(view.time_mode) if mode not in cells.rows]
     low, high = find_intervals(
         timeline.outlook,
         forecast,

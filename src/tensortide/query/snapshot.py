@@ -32,8 +32,7 @@ class SnapshotView(View):
         for mode, ids in enumerate(earlier.state.ids[: len(self.state.ids)] if earlier else ()):
             now = self.state.ids[mode]
             if earlier and type(ids) is type(now) is list and now[: len(ids)] == ids:
-                index = earlier._rows_by_id[mode]
-                self._rows_by_id[mode] = index if len(now) == len(index) else index.copy()
+                self._indexes[mode] = earlier._indexes[mode].for_later(self.state)
 
     def prepare(self) -> None:
         """Work out what the first rankings would otherwise wait for."""

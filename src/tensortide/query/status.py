@@ -6,6 +6,8 @@ import msgspec
 import numpy as np
 
 from tensortide.state import State
+from tensortide.state.id_rows import reused_count
+from tensortide.state.schema.erasure import FREED
 from tensortide.state.schema.events import COUNTS, EVENTS, WINDOWS, mode_names
 from tensortide.state.schema.model import FACTOR, SETTINGS
 from tensortide.state.schema.pipeline import CHECKPOINT, Checkpoint, Waiting
@@ -49,8 +51,11 @@ class Status(msgspec.Struct):
 def find_status(state: State, catalog: Catalog, version: int | None) -> Status:
     """`catalog` has the sizes of all tables, which `state` need not hold."""
     names, events, counts = mode_names(state), EVENTS.get(state, None), COUNTS.get(state, None)
-    shape = [catalog.size(FACTOR.at(mode=mode)) for mode in range(len(names))]
     latest, checkpoint = None, CHECKPOINT.get(state, Checkpoint(""))
+    shape = [
+        catalog.size(FACTOR.at(mode=n)) - catalog.size(FREED.at(mode=n)) + reused_count(state, n)
+        for n in range(len(names))
+    ]
     if events and catalog.size(WINDOWS):
         latest = events.calendar().label(int(np.max(WINDOWS.get(state).data)))
     return Status(

@@ -16,11 +16,21 @@ from tensortide.state import State
 from tensortide.state.decomposition import Decomposition
 from tensortide.state.factor import true_rows
 from tensortide.state.history import LENGTH, entry_places
+from tensortide.state.id_rows import IdIndex, vacant_rows
+from tensortide.state.schema.erasure import FREED
 from tensortide.state.schema.events import EARLIER_SPELLINGS, WINDOWS, mode_names
 from tensortide.state.schema.model import EXTREME_CELLS, FACTOR, TRANSFORM
 from tensortide.state.schema.ranking import side_keys
 
-PARTS = ("ids:", FACTOR.part, TRANSFORM.part, EXTREME_CELLS.part, WINDOWS.part, *outlook.PARTS)
+PARTS = (
+    "ids:",
+    FREED.part,
+    FACTOR.part,
+    TRANSFORM.part,
+    EXTREME_CELLS.part,
+    WINDOWS.part,
+    *outlook.PARTS,
+)
 """All that a view reads, but for what rankings need."""
 
 _T = TypeVar("_T")
@@ -42,8 +52,7 @@ class View(Decomposition):
         self.time_mode = self.order - 1
         self.additive = self.settings.missing == "zero" and LOSSES[self.settings.loss].additive
         """Whether predictions are amounts that are linear in each row, and so can be summed."""
-        # Ids are only ever appended to, so their indexes outlive a version.
-        self._rows_by_id: list[dict[str, int]] = [{} for _ in state.ids]
+        self._indexes = [IdIndex(mode) for mode in range(len(state.ids))]
         self._cache: dict[Hashable, Any] = {}
 
     @property
@@ -73,9 +82,8 @@ class View(Decomposition):
             numbers = (int(text) if text.isdecimal() and len(text) < 19 else size for text in ids)
             rows = np.fromiter(numbers, np.int64, len(ids))
             return np.where((rows < size) & ~np.isin(rows, self.gaps(mode)), rows, -1)
-        known, index = self.state.ids[mode], self._rows_by_id[mode]
-        if len(index) < len(known):
-            index.update(zip(known[len(index) :], range(len(index), len(known)), strict=True))
+        self._indexes[mode].catch_up(self.state)
+        index = self._indexes[mode].rows
         rows = np.fromiter(map(index.get, ids, repeat(-1)), np.int64, len(ids))
         for place in np.flatnonzero(rows < 0).tolist():
             spelled = respell(ids[place])
@@ -90,14 +98,20 @@ class View(Decomposition):
         return self.cached(("respelled", mode), compute)
 
     def gaps(self, mode: int) -> np.ndarray:
-        """In a model fitted to indices, those that have had no entry. Their rows mean nothing."""
+        """The rows that mean nothing: those of erased ids, or of indices that had no entry."""
 
         def compute() -> np.ndarray:
+            if self.state.ids:
+                return vacant_rows(self.state, mode)
             factor = self.factor(mode)
             rows = np.arange(factor.table.first, factor.table.size)
             return rows[~factor.is_written(rows)]
 
-        return np.arange(0) if self.state.ids else self.cached(("gaps", mode), compute)
+        return self.cached(("gaps", mode), compute)
+
+    def size(self, mode: int) -> int:
+        """The mode's rows, less those of erased ids."""
+        return self.factor(mode).table.size - (len(self.gaps(mode)) if self.state.ids else 0)
 
     def ids(self, mode: int, rows: np.ndarray) -> list[str]:
         name: Callable[[int], str] = self.state.ids[mode].__getitem__ if self.state.ids else str
@@ -137,7 +151,10 @@ class View(Decomposition):
         return self.cached(("gram", mode), compute)
 
     def mean_row(self, mode: int) -> np.ndarray:
-        return self.cached(("mean", mode), lambda: self.columns(mode).mean(1, dtype=np.float64))
+        def compute() -> np.ndarray:
+            return self.columns(mode).sum(1, dtype=np.float64) / max(self.size(mode), 1)
+
+        return self.cached(("mean", mode), compute)
 
     def rows_or_fallback(self, mode: int, rows: np.ndarray) -> np.ndarray:
         """True rows in float64. For -1, the solver's row for a new id or else the mean row."""

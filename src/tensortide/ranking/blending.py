@@ -71,7 +71,7 @@ class Lesson:
         features, block = self._features, self._cells.block
         entries = self._rng.integers(block.starts[users], block.stops[users])
         items = self._cells.rows_of(features.item_mode, entries)
-        kept = (items < features.items) & is_coming[block.indices[entries, -1]]
+        kept = features.is_known(items) & is_coming[block.indices[entries, -1]]
         rivals, log_weights = self._rivals(4 * _RIVALS)
         rows, places = np.unique(np.append(rivals, items[kept]), return_inverse=True)
         chosen = np.bincount(
@@ -100,7 +100,7 @@ class Lesson:
         entries = block.starts[users][owners] + spaced.astype(int)
         entries = entries[np.argsort(owners + rng.random(len(owners)))]
         items = self._cells.rows_of(features.item_mode, entries)
-        kept = (items < features.items) & is_coming[block.indices[entries, -1]]
+        kept = features.is_known(items) & is_coming[block.indices[entries, -1]]
         if kept.any():
             holders, places = entry_places(slots, _ENTRIES_PER_USER)
             stored = self._user_keys.entries.get(self._state).read(places)
@@ -243,7 +243,7 @@ class Lesson:
         latest = keys.latest.open(state, 1, np.int32)
         latest.append(items[:, None])
         latest.drop_before(latest.size - _LATEST_CELLS)
-        if not self._contexts or not (is_known := items < self._features.items).any():
+        if not self._contexts or not (is_known := self._features.is_known(items)).any():
             return
         entries, directions = entries[is_known], self._features.directions(items[is_known])
         mean = keys.mean_direction.find(state)

@@ -94,6 +94,10 @@ class Features:
         """The items that have had a cell."""
         return np.flatnonzero(self._activity.data[:, len(HALF_LIVES) - 1])
 
+    def is_known(self, rows: np.ndarray) -> np.ndarray:
+        """Whether each has had a cell. A new item may have the row of an erased one."""
+        return self._activity.read_or_zeros(rows)[:, len(HALF_LIVES) - 1] != 0
+
     def of_items(self, rows: np.ndarray) -> np.ndarray:
         """(features, rows): how much each item has been taken up, lately and ever."""
         stored, spans = np.ascontiguousarray(self._activity.read(rows).T), len(HALF_LIVES)

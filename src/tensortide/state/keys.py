@@ -48,7 +48,8 @@ class Rows(Enum):
 
 class Key:
     def __init__(self, name: str) -> None:
-        self.name = name
+        self.name = self.pattern = name
+        """`pattern` stays the name as it was declared."""
         self.fields: dict[str, int] = {}
         self._filled: dict[tuple[tuple[str, int], ...], Self] = {}
 

@@ -23,6 +23,14 @@ def tables_of(state: State, mode: int) -> Iterator[TableKey]:
             yield key
 
 
+def parts_naming(state: State, mode: int) -> list[TableKey | ArrayKey]:
+    """Those with a column that holds rows of the mode."""
+    order = ORDER.get(state)
+    keys = [_declared(name, TableKey) for name in state.tables]
+    keys += (_declared(name, ArrayKey) for name in state.arrays)
+    return [key for key in keys if key and mode in key.id_columns(order).values()]
+
+
 def clear_rows(state: State, key: TableKey, rows: np.ndarray) -> None:
     """Make these rows of a mode's table what a new row is, which is zero."""
     table = key.get(state)
@@ -35,6 +43,7 @@ def records_naming(
 ) -> np.ndarray:
     """The places, from 0, of the records held whose id columns name any of these rows."""
     records = key.get(state).data if isinstance(key, TableKey) else key.get(state)
+    records = records[:, None] if records.ndim == 1 else records
     found = np.zeros(len(records), bool)
     for column, named in key.id_columns(ORDER.get(state)).items():
         if named == mode:

@@ -25,7 +25,7 @@ class State:
     tables: dict[str, Table] = field(default_factory=dict)
     """Stored row by row."""
     ids: list[list[str]] = field(default_factory=list)
-    """For each mode but time, the user's id of every row. Only ever appended to."""
+    """For each mode but time, the user's id of every row. `state.id_rows` changes them."""
 
     def scratch(self) -> "State":
         """A copy whose values and arrays can be set with no effect here. It shares the rest."""

@@ -3,13 +3,15 @@
 import secrets
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from tensortide.state import State
-from tensortide.store.layout import Catalog, Head, encode_meta, encode_runs
+from tensortide.state.id_rows import Turnover, changed_rows, turnover
+from tensortide.store.layout import Catalog, Head, as_slices, encode_meta, encode_runs
 
 _NO_STAMP = "0" * 16
 # The log of changes is for readers that are behind. It holds about this many bytes.
@@ -61,6 +63,7 @@ class CommitPlanner:
         self._version, self._stamp = (head.version, head.stamp) if head else (0, _NO_STAMP)
         self._catalog = head.catalog if head else Catalog()
         self._tables, self._arrays = dict(state.tables), dict(state.arrays)
+        self._turnovers = _turnovers(state)
         for table in state.tables.values():
             table.take_changes()
 
@@ -75,6 +78,7 @@ class CommitPlanner:
         ]
         parent, self._stamp = self._stamp, secrets.token_hex(8)
         self._version += 1
+        self._turnovers = _turnovers(state)
         self._catalog, self._tables, self._arrays = catalog, dict(state.tables), dict(state.arrays)
         return Commit(
             parent, self._stamp, self._version, meta, msgspec.json.encode(catalog), writes
@@ -112,6 +116,13 @@ class CommitPlanner:
     def _id_writes(self, state: State, catalog: Catalog) -> Iterator[Write]:
         known = dict(enumerate(self._catalog.ids))
         for mode, ids in enumerate(state.ids):
-            for rows in catalog.pieces(f"ids:{mode}", np.arange(known.get(mode, 0), len(ids))):
-                content = msgspec.json.encode(ids[rows[0] : rows[-1] + 1])
-                yield Write("ids", str(mode), encode_runs(rows), content)
+            since = self._turnovers.get(mode, Turnover())
+            changed = changed_rows(state, mode, since, known.get(mode, 0))
+            for rows in catalog.pieces(f"ids:{mode}", changed):
+                runs = encode_runs(rows)
+                names = chain.from_iterable(ids[run] for run in as_slices(runs))
+                yield Write("ids", str(mode), runs, msgspec.json.encode(list(names)))
+
+
+def _turnovers(state: State) -> dict[int, Turnover]:
+    return {mode: turnover(state, mode) for mode in range(len(state.ids))}

@@ -116,6 +116,10 @@ def encode_runs(rows: np.ndarray) -> bytes:
     return runs.tobytes()
 
 
+def as_slices(runs: bytes) -> list[slice]:
+    return [slice(*run) for run in np.frombuffer(runs, "<i8").reshape(-1, 2).tolist()]
+
+
 def decode_runs(runs: bytes) -> np.ndarray:
     starts, stops = np.frombuffer(runs, "<i8").reshape(-1, 2).T
     return in_ranges(stops, stops - starts)

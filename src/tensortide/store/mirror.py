@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -12,7 +13,7 @@ from tensortide.errors import DamagedModelError
 from tensortide.state import State, Table
 from tensortide.state.migrations import FORMAT, migrated
 from tensortide.store.connection import Connection
-from tensortide.store.layout import Catalog, Head, decode_runs, encode_runs
+from tensortide.store.layout import Catalog, Head, as_slices, decode_runs, encode_runs
 
 EVERYTHING = ("",)
 _ROWS_PER_REQUEST = 2**15
@@ -152,8 +153,9 @@ class StoredCopy:
     def _fill(self, catalog: Catalog, part: str, runs: bytes, content: Any) -> None:
         kind, _, name = part.partition(":")
         if kind == "ids":
-            start, stop = np.frombuffer(runs, "<i8")
-            self.state.ids[int(name)][start:stop] = msgspec.json.decode(content)
+            ids, names = self.state.ids[int(name)], iter(msgspec.json.decode(content))
+            for run in as_slices(runs):
+                ids[run] = islice(names, run.stop - run.start)
         elif kind == "table":
             table, rows = self.state.tables[name], decode_runs(runs)
             rows = rows[(rows >= table.first) & (rows < table.size)]

@@ -18,6 +18,7 @@ from tensortide.core.whole_file import replacing
 from tensortide.errors import InputError
 from tensortide.state import State, Table
 from tensortide.state.factor import Factor
+from tensortide.state.id_rows import vacant_rows
 from tensortide.state.migrations import FORMAT, migrate
 from tensortide.state.schema.events import WINDOWS, calendar_of
 from tensortide.state.schema.model import ORDER
@@ -34,7 +35,7 @@ def save_model(state: State, path: str | os.PathLike[str]) -> None:
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 npy.write_array(member, array, allow_pickle=False)
         for mode, ids in enumerate(state.ids):
-            _write_ids(archive, f"ids_{mode}", ids)
+            _write_ids(archive, f"ids_{mode}", list(filter(None, ids)))
 
 
 def load_model(path: str | os.PathLike[str]) -> State:
@@ -54,7 +55,8 @@ def _members(state: State) -> Iterator[tuple[str, np.ndarray]]:
     order = ORDER.get(state, 0)
     for mode in range(order):
         factor = Factor(state, mode)
-        yield f"factor_{mode}", factor.dense()
+        rows, vacant = factor.dense(), vacant_rows(state, mode)
+        yield f"factor_{mode}", np.delete(rows, vacant, axis=0) if len(vacant) else rows
         if mode >= len(state.ids):
             rows = np.arange(factor.table.first, factor.table.size)
             if mode == order - 1 and (windows := WINDOWS.find(state)):

@@ -82,6 +82,10 @@ class RemoteReader:
         found = self._connection.run("names", mode, *rows)
         if not all(isinstance(name, bytes) for name in found):
             raise _replaced()
+        # An id may have been erased since, and its row given to another.
+        reply = self._connection.run("poll", *self._head[:2])
+        if reply and reply[1] and np.isin(rows, _written(reply[1], f"ids:{mode}")).any():
+            raise Outdated(f"ids:{mode}")
         return [name.decode() for name in found]
 
     def table_rows(self, name: str, rows: np.ndarray) -> np.ndarray:
@@ -104,9 +108,7 @@ class RemoteReader:
         now, changes = Head.parse(reply[0]).catalog.tables.get(name), reply[1]
         if now is None or now.born != self._shape(name).born:
             return True
-        pairs, part = zip(changes[::2], changes[1::2], strict=True), f"table:{name}".encode()
-        written = decode_runs(b"".join(runs for which, runs in pairs if which == part))
-        return bool(np.isin(rows, written).any())
+        return bool(np.isin(rows, _written(changes, f"table:{name}")).any())
 
     def _ask(self, *arguments: Any) -> Any:
         if reply := self._connection.run("histories", *arguments):
@@ -122,6 +124,11 @@ class RemoteReader:
 
     def _shape(self, name: str) -> Any:
         return self._head.catalog.tables[name]
+
+
+def _written(changes: list[bytes], part: str) -> np.ndarray:
+    pairs = zip(changes[::2], changes[1::2], strict=True)
+    return decode_runs(b"".join(runs for which, runs in pairs if which.decode() == part))
 
 
 def _replaced() -> StoreUnavailableError:

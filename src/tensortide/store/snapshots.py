@@ -1,16 +1,18 @@
 """Copies of one version of a model in Redis that never change, so that threads can share them."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tensortide.state import State, Table
+from tensortide.state.id_rows import Turnover, turnover
 from tensortide.state.migrations import FORMAT
 from tensortide.state.schema.anomalies import CAUSES
 from tensortide.store.connection import Connection
 from tensortide.store.layout import Catalog, Head
 from tensortide.store.mirror import EVERYTHING, Mirror
 from tensortide.store.remote_parts import MOST_FETCHED, RemoteIds, RemoteTable
-from tensortide.store.remote_reader import GuardedConnection, RemoteReader
+from tensortide.store.remote_reader import GuardedConnection, Outdated, RemoteReader
 
 
 class FrozenModel(NamedTuple):
@@ -33,6 +35,7 @@ class SnapshotMaker:
         self._origin: State | None = None
         self._copies: dict[str, tuple[Table, Table]] = {}
         self._names: dict[int, dict[int, str]] = {}
+        self._turnovers: dict[int, Turnover] = {}
 
     def take(self, choose_parts: Callable[[Head], tuple[str, ...]]) -> FrozenModel | None:
         """The latest version, or None if that is the one last taken."""
@@ -81,9 +84,12 @@ class SnapshotMaker:
     def _names_in_causes(self, head: Head, mode: int) -> dict[int, str]:
         """So that the latest anomalies can be explained while Redis is away."""
         known, table = self._names.get(mode, {}), CAUSES.find(self._mirror.state)
+        if (now := turnover(self._mirror.state, mode)) != self._turnovers.get(mode):
+            known, self._turnovers[mode] = {}, now
         rows = set(table.data[-MOST_FETCHED:, mode].astype(int).tolist()) if table else set()
         if new := [row for row in rows if row >= 0 and row not in known]:
-            names = RemoteReader(GuardedConnection(self._connection), head).names(mode, new)
-            known = known | dict(zip(new, names, strict=True))
-        self._names[mode] = {row: known[row] for row in rows if row >= 0}
+            with suppress(Outdated):
+                names = RemoteReader(GuardedConnection(self._connection), head).names(mode, new)
+                known = known | dict(zip(new, names, strict=True))
+        self._names[mode] = {row: known[row] for row in rows if row in known}
         return dict(self._names[mode])

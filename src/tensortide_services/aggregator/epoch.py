@@ -55,6 +55,13 @@ class Epoch:
         sources = self.trigger.sources.values()
         return self.trigger.open.events + sum(source.queued_events for source in sources)
 
+    def first_needed(self) -> dict[tuple[str, int], int]:
+        """By topic and partition, the offset before which no event waits or is unread."""
+        offsets = self.offsets
+        for each in self.trigger.open.ranges:
+            offsets[each.source] = min(offsets[each.source], each.first)
+        return {(self.cursors[n].topic, self.cursors[n].partition): at for n, at in offsets.items()}
+
     def pieces(self) -> list[Piece]:
         windows, sources = self.trigger.open.by_start.values(), self.trigger.sources.values()
         queued = (piece for s in sources for _, stretch in s.queue for piece in stretch.pieces)

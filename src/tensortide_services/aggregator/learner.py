@@ -36,6 +36,10 @@ class BatchLearner:
         self._indexer = Indexer(self._config, stream.state)
         self.router = Router(self._config.pipeline)
 
+    @property
+    def newest(self) -> int:
+        return self._indexer.newest
+
     def is_learnt(self, start: int) -> bool:
         return self._indexer.has_row(start)
 

@@ -8,7 +8,9 @@ from contextlib import ExitStack, closing
 import numpy as np
 from msgspec.structs import replace
 
+from tensortide.erasure.tombstones import bound_by, drop_passed
 from tensortide.state import State
+from tensortide.state.schema.erasure import HAS_NEW_TOMBSTONES
 from tensortide.state.schema.pipeline import CHECKPOINT, WAITING, Checkpoint
 from tensortide.store.redis_store import RedisStore
 from tensortide.stream import Stream
@@ -17,6 +19,7 @@ from tensortide_services.aggregator.exchange import Exchange, FromPartitioner
 from tensortide_services.aggregator.learner import BatchLearner
 from tensortide_services.aggregator.rejector import Rejector
 from tensortide_services.aggregator.reporter import Reporter
+from tensortide_services.aggregator.requests import RequestHandler
 from tensortide_services.aggregator.resume import gap_message, has_the_topics, rewritten
 from tensortide_services.aggregator.source_topics import SourceTopics
 from tensortide_services.aggregator.waiting_log import WaitingLog
@@ -47,6 +50,9 @@ _SECONDS_BETWEEN_COMMITS = 0.1
 _SECONDS_BETWEEN_CHECKPOINTS = 1.0
 _SECONDS_BETWEEN_CHECKS = 0.5
 _SECONDS_OF_GAP = 5
+# An erasure causes a replay. So that a series of them cannot stop the stream, requests wait for one
+# that moves on, and then for as long again as it took, up to a limit.
+_SECONDS_OF_STALLED_REPLAY, _MOST_SECONDS_AFTER_REPLAY = 3.0, 10.0
 _GAP = "a partitioner with --skip-gap"
 
 
@@ -92,6 +98,7 @@ class Aggregator:
             service, self._stream, self._exchange, self._rejector, self._reporter
         )
         self._reporter.after_commit(store.version)
+        self._requests, self._requests_due = RequestHandler(store.connection, self._stream), 0.0
         self._epoch: Epoch | None = None
         self._gap: str | None = None
         self._is_skipping = self._has_replayed = False
@@ -102,16 +109,30 @@ class Aggregator:
     def run_epoch(self) -> None:
         if not (epoch := self._begin_epoch()):
             return
-        while epoch.trigger.is_replaying and self._goes_on(epoch):
-            self._listen(epoch, 0.1)
+        self._replay(epoch)
         if not epoch.trigger.is_replaying and self._accepts_replay(epoch):
             self._learn_until_end(epoch)
         if epoch.ended:
             log.info("replaying from the last commit: %s", epoch.ended)
 
+    def _replay(self, epoch: Epoch) -> None:
+        began = moved = time.monotonic()
+        while epoch.trigger.is_replaying and self._goes_on(epoch):
+            replayed, self._requests_due = (
+                epoch.trigger.replayed,
+                moved + _SECONDS_OF_STALLED_REPLAY,
+            )
+            self._listen(epoch, 0.1)
+            moved = moved if epoch.trigger.replayed == replayed else time.monotonic()
+        now = time.monotonic()
+        self._requests_due = now + min(now - began, _MOST_SECONDS_AFTER_REPLAY)
+
     def _begin_epoch(self) -> Epoch | None:
         last, self._epoch, self._has_replayed = self._epoch, None, False
         self._record_losses()
+        if bound_by(self._stream.state, self._sources.ends):
+            self._commit(replace(self._committed, commit=secrets.token_hex(8)))
+        self._rejector.begin_epoch(self._store)
         resumption = self._sources.resume(self._committed, self._waited(), self._store.version > 0)
         losses = {n: cursor for n, cursor in enumerate(resumption.cursors) if cursor.loss}
         if any(self._committed.cursors[n].loss != cursor.loss for n, cursor in losses.items()):
@@ -145,8 +166,12 @@ class Aggregator:
     def _accepts_replay(self, epoch: Epoch) -> bool:
         """Rejects before the checkpoint get no new letter, so missing events would vanish."""
         waited, found = self._committed.to_replay, epoch.trigger.replayed
-        if self._is_skipping:
+        has_erased = HAS_NEW_TOMBSTONES.exists(self._stream.state)
+        if self._is_skipping or (has_erased and found <= waited):
+            HAS_NEW_TOMBSTONES.remove(self._stream.state)
             self._commit_epoch(epoch)
+            # A partitioner may have noted an erased id's copy just before it heard of this epoch.
+            self._requests.prune_copies(is_due=has_erased)
         elif found != waited:
             self._epoch = None
             self._stop_at_gap(
@@ -203,6 +228,20 @@ class Aggregator:
         self._reporter.lateness = epoch.trigger.lateness
         self._reporter.refresh()
         self._waiting_log.note(self._committed.waiting, time.monotonic())
+        is_settled = self._has_replayed or epoch.trigger.is_replaying
+        if is_settled and time.monotonic() >= self._requests_due:
+            self._requests.handle(self._sources.ends, self._commit_requested)
+
+    def _commit_requested(self, has_erased: bool) -> None:
+        """The events that wait in memory may be an erased id's, so they are read again."""
+        epoch = self._epoch
+        if epoch and self._has_replayed:
+            self._commit_epoch(epoch)
+        else:
+            self._commit(replace(self._committed, commit=secrets.token_hex(8)))
+        if epoch and has_erased:
+            epoch.ended = "ids have been erased"
+        self._reporter.note_change()
 
     def _hear(self, message: FromPartitioner) -> None:
         epoch = self._epoch
@@ -233,6 +272,7 @@ class Aggregator:
         while not self._is_skipping and time.monotonic() < deadline:
             self._exchange.listen(0.2)
             self._check_redis()
+            self._requests.handle(self._sources.ends, self._commit_requested)
 
     def _record_losses(self) -> None:
         if self._rewritten:
@@ -255,6 +295,7 @@ class Aggregator:
         epoch.trigger.rejected = 0
         rows = np.array(epoch.trigger.open.ranges, np.int64).reshape(-1, len(Range._fields))
         WAITING.set(self._stream.state, rows)
+        drop_passed(self._stream.state, epoch.first_needed, self._learner.newest)
         self._commit(epoch.checkpoint())
 
     def _commit(self, checkpoint: Checkpoint) -> None:
@@ -263,6 +304,7 @@ class Aggregator:
             self._reporter.before_commit()
             self._store.commit(self._stream.state)
         self._committed = checkpoint
+        self._requests.prune_copies()
         self._reporter.after_commit(self._store.version)
 
     def _check_redis(self) -> None:

@@ -37,6 +37,10 @@ class Rejector:
         for each in window.ranges:
             self._ranges[each.source].append(each)
 
+    def begin_epoch(self, store: RedisStore) -> None:
+        """It has to leave out the same events as the partitioners do."""
+        self._decoder = MessageDecoder(self._service, store)
+
     def flush(self, cursors: list[Cursor]) -> None:
         """Returns once Kafka has a letter for every event."""
         if not self._verdicts:

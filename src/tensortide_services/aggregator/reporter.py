@@ -48,6 +48,11 @@ class Reporter:
             value = msgspec.json.encode(anomaly)
             self._writer.write(self._topic.name, 0, value, key=str(anomaly.window))
 
+    def note_change(self) -> None:
+        """Ids have been erased, or the rank has changed, so a component may be gone."""
+        self._metrics.clear(Metric.COMPONENT_WEIGHT)
+        self._weighed_batches, self._weights_due = 0, 0.0
+
     def before_commit(self) -> None:
         """Scores go out first: a crash may repeat one, but never loses one."""
         with self._service.expecting("a Kafka broker"):

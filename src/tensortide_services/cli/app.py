@@ -24,6 +24,8 @@ COMMANDS = (
     "aggregator",
     "export",
     "restore",
+    "erase",
+    "resize",
 )
 
 

@@ -98,5 +98,9 @@ class SkipGap(msgspec.Struct, tag=True):
 
 
 def fingerprint(config: Config) -> str:
-    """Of the settings on which a partitioner and an aggregator have to agree."""
-    return hashlib.sha256(msgspec.json.encode([config.events, config.settings])).hexdigest()[:16]
+    """Of the settings on which a partitioner and an aggregator have to agree.
+
+    The rank is none of them, as each may name the one from before or after a resize.
+    """
+    settings = config.with_rank(1).settings
+    return hashlib.sha256(msgspec.json.encode([config.events, settings])).hexdigest()[:16]

@@ -115,5 +115,11 @@ def read_note(connection: Connection, kind: type[_Note]) -> _Note | None:
     return msgspec.msgpack.decode(data, type=kind) if isinstance(data, bytes) else None
 
 
+def is_held(connection: Connection) -> bool:
+    """Whether an aggregator is at work."""
+    with connection.explained():
+        return bool(connection.redis.exists(_key(connection)))
+
+
 def _key(connection: Connection) -> str:
     return f"{connection.prefix}lease:aggregator"

@@ -13,6 +13,7 @@ from tensortide.ingest.events.decoder import Decoded, Decoder, Reject
 from tensortide.state.schema.pipeline import FOREVER
 from tensortide.store.redis_store import RedisStore
 from tensortide_services.kafka.schema_registry import RegistryUnavailableError, translator
+from tensortide_services.runtime.erased_events import ErasedEvents
 from tensortide_services.runtime.overlap import Overlap
 from tensortide_services.runtime.service import Service
 
@@ -42,6 +43,7 @@ class DecodedMessages(NamedTuple):
 class MessageDecoder:
     def __init__(self, service: Service, store: RedisStore) -> None:
         self._service, self._store, self._overlap = service, store, Overlap(store)
+        self._erased = ErasedEvents(store, service.config.source_topics)
         self._decoder = Decoder(service.config, translator(service.config))
 
     def reload(self) -> None:
@@ -51,6 +53,7 @@ class MessageDecoder:
     def decode_first(self, messages: list[Message]) -> DecodedMessages:
         stamps = np.fromiter(map(itemgetter(1), map(Message.timestamp, messages)), np.int64)
         decoded, taken = self._decode(messages, stamps)
+        decoded = self._erased.leave_out(decoded, messages)
         (events, rejects, filtered), doubtful = self._overlap.leave_out(decoded, messages)
         refusals = [Refusal(reject, reject.kind) for reject in rejects]
         refusals += self._refuse(messages, doubtful, "overlap", _MAY_REPEAT)

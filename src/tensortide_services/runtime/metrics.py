@@ -109,6 +109,9 @@ class Metrics:
         """A context manager."""
         return self(Metric.STAGE_SECONDS, stage).time()
 
+    def clear(self, metric: Metric) -> None:
+        self._families[metric].clear()
+
     def clear_own_gauges(self) -> None:
         """For a process that has handed over its work, whose last readings would mislead."""
         for metric, family in self._families.items():

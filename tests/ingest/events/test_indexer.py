@@ -11,6 +11,7 @@ from tensortide.errors import InputError
 from tensortide.ingest.events.batch import concatenate
 from tensortide.ingest.events.ids import IdRows, encode_ids
 from tensortide.ingest.events.indexer import Indexer
+from tensortide.state import State
 
 RATINGS = configure(window="10s", value="v", missing="unknown")
 ROWS = st.lists(
@@ -37,7 +38,7 @@ def test_new_ids_get_rows_in_sorted_order_and_keep_them():
 
 
 def test_a_new_id_in_many_events_becomes_one_string():
-    rows, ids = IdRows([]), encode_ids(pl.Series(["x" * 1000] * 10_000))
+    rows, ids = IdRows(State(), 0), encode_ids(pl.Series(["x" * 1000] * 10_000))
     rows.look_up(ids)
     tracemalloc.start()
     assert rows.look_up(ids).new == ["x" * 1000]
@@ -101,7 +102,7 @@ def test_a_window_past_the_limit_of_ids_changes_nothing(monkeypatch):
 
 def test_many_ids_get_the_rows_that_a_dictionary_gives():
     random, known = np.random.default_rng(0), ["5", "x"]
-    mode = IdRows(known)
+    mode = IdRows(State(ids=[known]), 0)
     for size in (100_000, 3000, 70_000):
         numbers = random.integers(0, 150_000, size)
         ids, texts = encode_ids(pl.Series(numbers)), list(map(str, numbers))

@@ -1,6 +1,5 @@
 from itertools import permutations
 
-import numpy as np
 import pytest
 
 from support.events import configure, decode
@@ -52,6 +51,6 @@ def test_the_times_kept_level_off(monkeypatch):
 
 def test_an_erased_row_has_no_readings():
     stream, _ = learn([("a", "x", 50 * MINUTE, 1), ("b", "x", 50 * MINUTE, 3)])
-    stream.erase_rows(0, np.array([0]))
+    stream.erase(0, stream.state.ids[0][0])
     _, given = learn([(user, "x", MINUTE, 7) for user in "ab"], state=stream.state)
     assert given == [7, 3]

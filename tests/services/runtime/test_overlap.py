@@ -36,7 +36,7 @@ def restored(redis_url, name, monkeypatch):
         state = State()
         EVENTS.set(state, CONFIG.events)
         for rows in files:
-            recorder = coverage.CoverageRecorder(state)
+            recorder = coverage.CoverageRecorder(state, lambda e: [np.zeros(len(e), int)] * 2)
             for _, window in decode(CONFIG, rows).by_window():
                 recorder.add(window)
             recorder.close()

@@ -13,6 +13,8 @@ import polars as pl
 
 from tensortide.core.id_spelling import findable_as
 from tensortide.kernels import grouping
+from tensortide.state import State, Table
+from tensortide.state.id_rows import freed_rows, turnover, vacant_rows
 
 # Secret, so that nobody can make up ids that collide. No result depends on them.
 _SEEDS = secrets.randbits(63), secrets.randbits(63)
@@ -78,12 +80,24 @@ class IdLookup(NamedTuple):
 
 
 class IdRows:
-    def __init__(self, known: list[str]) -> None:
-        self.count = 0
-        self._slots = grouping.new_slots()
-        self._insert(np.column_stack(hashes_of(pl.Series(findable_as(known), dtype=pl.String))))
+    """Starts from a mode of a state, and gives out the rows that `add_ids` will."""
+
+    def __init__(self, state: State, mode: int) -> None:
+        known = state.ids[mode] if state.ids else []
+        self._state, self._mode, self._freed = state, mode, turnover(state, mode).freed
+        self._vacant = vacant_rows(state, mode)
+        self._slots, self._keys = grouping.new_slots(), Table(2, np.uint64)
+        keys = np.column_stack(hashes_of(pl.Series(findable_as(known), dtype=pl.String)))
+        self._keys.grow(len(known))
+        rows = np.delete(np.arange(len(known)), self._vacant)
+        self._assign(keys.take(rows, axis=0), rows)
+
+    @property
+    def count(self) -> int:
+        return self._keys.size - len(self._vacant)
 
     def look_up(self, ids: Ids) -> IdLookup:
+        self._forget_erased()
         rows, absent = grouping.look_up(self._slots, ids.keys, ids.codes)
         if not absent:
             return IdLookup(rows, [], ids.keys[:0])
@@ -94,20 +108,26 @@ class IdRows:
         return IdLookup(rows, new, ids.keys.take(distinct.take(order), axis=0))
 
     def add(self, ids: Ids, lookup: IdLookup) -> np.ndarray:
-        """Give the new ids the next rows, and return every event's row."""
-        if lookup.new:
-            self._insert(lookup.new_keys)
+        """Give rows to the new ids, and return every event's row."""
+        if count := len(lookup.new):
+            reused, self._vacant, size = self._vacant[:count], self._vacant[count:], self._keys.size
+            self._keys.grow(size + count - len(reused))
+            self._assign(lookup.new_keys, np.append(reused, np.arange(size, self._keys.size)))
             absent = np.flatnonzero(lookup.rows < 0)
             lookup.rows[absent] = grouping.look_up(self._slots, ids.keys, ids.codes[absent])[0]
         return lookup.rows
 
-    def _insert(self, keys: np.ndarray) -> None:
-        hashes = keys.T.copy()
-        hashes.flags.writeable = False
-        self._slots = grouping.with_room(self._slots, self.count + len(keys))
-        _, self.count = grouping.insert(
-            self._slots, self.count, hashes[0], hashes[1], np.empty(len(keys), np.uint32)
-        )
+    def _assign(self, keys: np.ndarray, rows: np.ndarray) -> None:
+        self._slots = grouping.with_room(self._slots, self.count)
+        grouping.assign(self._slots, keys, rows)
+        self._keys.write(rows, keys)
+
+    def _forget_erased(self) -> None:
+        freed = turnover(self._state, self._mode).freed
+        if freed > self._freed:
+            rows = freed_rows(self._state, self._mode, self._freed, freed)
+            grouping.remove(self._slots, self._keys.read(rows))
+            self._vacant, self._freed = np.append(self._vacant, rows), freed
 
 
 def _in_order(names: pl.Series) -> tuple[Sequence[int] | np.ndarray, list[str]]:

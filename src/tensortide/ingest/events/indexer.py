@@ -24,7 +24,7 @@ class Window(NamedTuple):
 
     entries: Batch
     new_ids: list[list[str]]
-    """For each mode but time, the ids of the rows that follow those known."""
+    """For each mode but time, the ids that had no row, in the order of `rows_for_new`."""
     new_starts: list[int]
     """The starts of the new time rows. A late event may bring one that is older than the rest."""
     events: int
@@ -64,13 +64,14 @@ class Numbering(NamedTuple):
 class Indexer:
     """Runs ahead of the Stream, which must apply its windows in order.
 
-    If one is not applied, make a new indexer from the state.
+    If one is not applied, make a new indexer from the state. It follows the ids that are erased
+    from the state or expire, but must not be ahead when that happens.
     """
 
     def __init__(self, config: Config, state: State | None = None, keep_all: bool = False) -> None:
         state = state or State()
         self.merging, self.id_modes = Merging.of(config), len(config.events.modes)
-        self._modes = [IdRows(ids) for ids in state.ids or [[] for _ in config.events.modes]]
+        self._modes = [IdRows(state, mode) for mode in range(self.id_modes)]
         self._time_rows = TimeRows(config, state, keep_all)
 
     @property
@@ -84,6 +85,10 @@ class Indexer:
     def expired(self, starts: np.ndarray) -> np.ndarray:
         """A mask of the window starts that retention has passed. `index` refuses their events."""
         return self._time_rows.expired(starts)
+
+    def find(self, events: Events) -> list[np.ndarray]:
+        """For each mode, the events' rows; -1 for an id that has none."""
+        return [mode.look_up(ids).rows for mode, ids in zip(self._modes, events.ids, strict=True)]
 
     def index(self, events: Events) -> Window:
         """One or more events as a window, whatever their order. An error changes nothing."""

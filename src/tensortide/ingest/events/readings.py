@@ -5,7 +5,6 @@ from bisect import bisect_left
 import numpy as np
 
 from tensortide.state import State
-from tensortide.state.mode_parts import blank_entries
 from tensortide.state.schema.events import READINGS
 from tensortide.tensor.entries import Entries
 
@@ -45,9 +44,6 @@ class Readings:
         records[:, order + 1 :] = np.column_stack([times.values, entries.values]).view(np.int32)
         table.append(records)
         table.drop_before(table.size - MAX_READINGS)
-
-    def erase(self, mode: int, rows: np.ndarray) -> None:
-        blank_entries(self._state, READINGS, mode, rows)
 
     def drop_before(self, time_row: int) -> None:
         self._table.drop_before(self._table.first + self._first_from(time_row))

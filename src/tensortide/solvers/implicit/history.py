@@ -100,7 +100,11 @@ class HistoryWriter:
         _, starts, stops, entries = self._whole(rows, newest)
         kept = ~np.isin(entries[:, column], erased)
         places = np.append(0, kept.cumsum())
+        before = self.slots.read(rows)
         self._replace(Lists(rows, places[starts], places[stops], entries[kept]))
+        # What was new stays so, or a row that keeps losing entries would never be solved again.
+        unsolved = before[:, LENGTH] - before[:, MERGED]
+        self.slots.data[rows, MERGED] = np.maximum(self.slots.data[rows, LENGTH] - unsolved, 0)
 
     def _whole(self, rows: np.ndarray, newest: int) -> Lists:
         nothing = np.zeros(len(rows), np.int64)

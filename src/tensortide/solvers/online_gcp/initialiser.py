@@ -115,7 +115,8 @@ class Initialiser:
 
     def _relative_sizes(self, mode: int) -> np.ndarray:
         """How large each slice's values are, relative to those of the largest."""
-        slices = self._entries.cells[:, mode]
+        slices, rows = self._entries.cells[:, mode], len(self._active.modes[mode])
         cells = np.bincount(slices) if self._settings.missing == "unknown" else 1
         sums = np.bincount(slices, np.abs(self._entries.values)) / cells
-        return np.maximum(sums / (sums.max() or 1), _FLOOR)
+        # Once all ids of another mode have been erased, even a first batch leaves rows untouched.
+        return np.maximum(np.pad(sums, (0, rows - len(sums))) / (sums.max() or 1), _FLOOR)

@@ -46,7 +46,7 @@ SCORES = TableKey("anomalies/scores", Rows.OF_TIME)
 """float64, with the columns that `anomalies.layout` names."""
 CAUSES = TableKey("anomalies/causes", Rows.OTHER, cell_columns)
 """float64. A row is a factor row for each mode but time (-1 for the modes that it does not name),
-then the fields that `anomalies.layout` names. Rows keep their places; one of all -1 is skipped."""
+then the fields that `anomalies.layout` names. Rows keep their places when they are erased."""
 
 ID_PROFILES = TableKey("anomalies/ids/{mode}", Rows.OF_MODE)
 """float32. The profile (see `anomalies.profiles`) of each id's amount, then that of its partners.

@@ -5,5 +5,7 @@ from tensortide.state.keys import ArrayKey, Rows
 COVERED_SPANS = ArrayKey("coverage/spans", Rows.OTHER)
 """An int64 row for each window, in time order: its start, and the first and last time of its events
 other than the newest."""
-NEWEST_EVENTS = ArrayKey("coverage/newest", Rows.OTHER)
-"""An int64 row for each of the newest events: its time and its fingerprint."""
+NEWEST_EVENTS = ArrayKey(
+    "coverage/newest", Rows.OTHER, lambda order: {2 + mode: mode for mode in range(order - 1)}
+)
+"""An int64 row for each of the newest events: its time, its fingerprint and its ids' rows."""

@@ -4,6 +4,8 @@ from tensortide.core.settings import Settings
 from tensortide.state.keys import ArrayKey, Rows, TableKey, ValueKey, cell_columns
 
 SETTINGS = ValueKey("settings", Settings)
+FORMER_RANKS = ValueKey("former_ranks", list[int])
+"""Those that a stream was resized from. A configuration may go on naming one."""
 ORDER = ValueKey("order", int)
 """The number of modes, time included. Absent before the first batch."""
 DECLARED_SHAPE = ValueKey("declared_shape", list[int])

@@ -13,7 +13,9 @@ end
 if fields and fields[2] ~= parent or not fields and version ~= '1' then
   refuse('ROLLEDBACK', fields and fields[1] or 0)
 end
-local arities = {DEL = 1, LPOP = 2, RPUSH = 2, SET = 2, HSET = 3, LTRIM = 3, SETRANGE = 3}
+local arities = {
+  DEL = 1, HDEL = 2, LPOP = 2, RPUSH = 2, SET = 2, HSET = 3, LSET = 3, LTRIM = 3, SETRANGE = 3,
+}
 for command, arity in pairs(arities) do
   if not redis.acl_check_cmd(command, unpack({log, '0', '0'}, 1, arity)) then
     refuse('ACL', 'does not allow this user ' .. command .. ' on ' .. prefix .. '*')
@@ -51,18 +53,31 @@ function write.array(name, _, content)
   redis.call('SET', prefix .. 'array:' .. name, content)
 end
 
+-- The id of a vacant row is empty, and is not in the index.
 function write.ids(mode, runs, content)
-  local ids, start = cjson.decode(content), struct.unpack('<i8', runs)
-  -- Lua can pass on only a few thousand values at once.
-  for from = 1, #ids, 1000 do
-    local to, rows = math.min(from + 999, #ids), {}
-    for i = from, to do
-      rows[#rows + 1] = ids[i]
-      rows[#rows + 1] = string.format('%d', start + i - 1)
+  local list, index, call = prefix .. 'ids:' .. mode, prefix .. 'index:' .. mode, redis.call
+  local ids, done, size = cjson.decode(content), 0, call('LLEN', list)
+  for position = 1, #runs, 16 do
+    local start, stop = struct.unpack('<i8i8', runs, position)
+    while start < stop do
+      -- Lua can pass on only a few thousand values at once.
+      local count, rows = math.min(stop - start, 1000, start < size and size - start or 1000), {}
+      local earlier = start < size and call('LRANGE', list, start, start + count - 1)
+      for i = 1, count do
+        local id, row = ids[done + i], string.format('%d', start + i - 1)
+        if earlier and earlier[i] ~= id then
+          -- An erased id may have come back in a row that was written before this one.
+          if call('HGET', index, earlier[i]) == row then call('HDEL', index, earlier[i]) end
+          call('LSET', list, row, id)
+        end
+        if id ~= '' then rows[#rows + 1], rows[#rows + 2] = id, row end
+      end
+      if not earlier then call('RPUSH', list, unpack(ids, done + 1, done + count)) end
+      if #rows > 0 then call('HSET', index, unpack(rows)) end
+      start, done = start + count, done + count
     end
-    redis.call('RPUSH', prefix .. 'ids:' .. mode, unpack(ids, from, to))
-    redis.call('HSET', prefix .. 'index:' .. mode, unpack(rows))
   end
+  call('HSET', head, 'vacant:' .. mode, call('LLEN', list) - call('HLEN', index))
 end
 
 -- Writes come four values each: a function above and its arguments.

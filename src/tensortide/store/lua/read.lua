@@ -15,9 +15,15 @@ local function add(part, runs)
   local kind, name = part:match('^(%a+):(.*)$')
   local content
   if kind == 'ids' then
-    local start, stop = struct.unpack('<i8i8', runs)
     check_ids(name, catalog.ids[name + 1])
-    content = cjson.encode(redis.call('LRANGE', prefix .. part, start, stop - 1))
+    local ids = {}
+    for position = 1, #runs, 16 do
+      local start, stop = struct.unpack('<i8i8', runs, position)
+      for _, id in ipairs(redis.call('LRANGE', prefix .. part, start, stop - 1)) do
+        ids[#ids + 1] = id
+      end
+    end
+    content = cjson.encode(ids)
   elseif kind == 'array' and catalog.arrays[name] then
     content = redis.call('GET', prefix .. part) or refuse('DAMAGED', prefix .. part)
   elseif kind == 'table' and catalog.tables[name] then

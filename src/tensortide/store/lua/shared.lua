@@ -34,7 +34,8 @@ end
 local function check_ids(mode, count)
   local list, index = prefix .. 'ids:' .. mode, prefix .. 'index:' .. mode
   if redis.call('LLEN', list) ~= count then refuse('DAMAGED', list) end
-  if redis.call('HLEN', index) ~= count then refuse('DAMAGED', index) end
+  local vacant = redis.call('HGET', head, 'vacant:' .. mode) or 0
+  if redis.call('HLEN', index) ~= count - vacant then refuse('DAMAGED', index) end
 end
 
 -- Redis is slow to turn a number into text, and offsets repeat.

@@ -1,0 +1,153 @@
+"""Telling an erased id's earlier events in the topics from its new ones, without keeping the id.
+
+A tombstone has a digest of the id. It covers the messages that are stamped no later than the
+erasure, or that come before the offsets at which the topics then ended, if those were known. It
+also covers the copies of a file's events whose record went with the id.
+"""
+
+import hashlib
+import time
+from collections.abc import Callable, Iterable, Mapping
+from operator import itemgetter
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from tensortide.ingest.events.batch import Events
+from tensortide.state import State
+from tensortide.state.keys import ArrayKey
+from tensortide.state.schema.erasure import HAS_NEW_TOMBSTONES, TOMBSTONES, TOPIC_ENDS
+from tensortide.state.schema.pipeline import FOREVER, NEVER
+
+PARTS = (TOMBSTONES.part, TOPIC_ENDS.part)
+
+Offsets = Mapping[tuple[str, int], int]
+"""By topic and partition."""
+
+_MODE, _DIGEST, _LAST_COPY, _LAST_STAMP, _ENDS = range(5)
+"""A tombstone's last three are an event time, a message's timestamp and a number in TOPIC_ENDS."""
+_NUMBER, _PARTITION, _OFFSET = range(3)
+_NOT_KNOWN = 0
+
+
+class Envelope(NamedTuple):
+    """Of an event's message."""
+
+    topic: str
+    partition: int
+    offset: int
+    stamp: int
+
+
+def bury(state: State, mode: int, ids: Iterable[str], last_copy: int, ends: Offsets | None) -> None:
+    """`last_copy` is the time of their latest event that was listed as a file's, or NEVER."""
+    stamp, number = time.time_ns() // 10**6, _NOT_KNOWN
+    if ends is not None:
+        stamp, number = FOREVER, _add_ends(state, ends)
+    added = [(mode, _digest(name), last_copy, stamp, number) for name in ids]
+    _append(state, TOMBSTONES, np.array(added, np.int64).reshape(-1, _ENDS + 1))
+    HAS_NEW_TOMBSTONES.set(state, True)
+
+
+def bound_by(state: State, ends: Callable[[], Offsets]) -> bool:
+    """Give the topics' ends to the tombstones that have none. Returns whether there were any."""
+    stones = TOMBSTONES.find(state)
+    if stones is None or not (is_open := stones[:, _ENDS] == _NOT_KNOWN).any():
+        return False
+    stones = stones.copy()
+    stones[is_open, _ENDS] = _add_ends(state, ends())
+    TOMBSTONES.set(state, stones)
+    return True
+
+
+def drop_passed(state: State, needed: Callable[[], Offsets], newest: int) -> None:
+    """Remove the tombstones that can cover nothing any more.
+
+    No replay reads before the `needed` offsets, and the newest window starts at `newest`.
+    """
+    if (stones := TOMBSTONES.find(state)) is None:
+        return
+    ends = _rows(state, TOPIC_ENDS, _OFFSET + 1)
+    offsets = {_partition_digest(*place): offset for place, offset in needed().items()}
+    ahead = [number for number, place, end in ends.tolist() if offsets.get(place, end) < end]
+    is_kept = np.isin(stones[:, _ENDS], [*ahead, _NOT_KNOWN])
+    is_kept |= (stones[:, _LAST_COPY] >= newest) & (stones[:, _LAST_COPY] > NEVER)
+    if not is_kept.any():
+        TOMBSTONES.remove(state)
+        TOPIC_ENDS.remove(state)
+    elif not is_kept.all():
+        TOMBSTONES.set(state, stones[is_kept])
+        TOPIC_ENDS.set(state, ends[np.isin(ends[:, _NUMBER], stones[is_kept, _ENDS])])
+
+
+class Tombstones:
+    """Those of one version of a state."""
+
+    def __init__(self, state: State) -> None:
+        self._stones: dict[int, dict[int, list[list[int]]]] = {}
+        stones = _rows(state, TOMBSTONES, _ENDS + 1)
+        self.last_copy = int(stones[:, _LAST_COPY].max(initial=NEVER))
+        """Later events are covered only if their messages come before `reach`."""
+        self._is_open = bool((stones[:, _ENDS] == _NOT_KNOWN).any())
+        for mode, digest, *rest in stones.tolist():
+            self._stones.setdefault(mode, {}).setdefault(digest, []).append(rest)
+        ends = _rows(state, TOPIC_ENDS, _OFFSET + 1).tolist()
+        self._ends = {(number, place): offset for number, place, offset in ends}
+        self._reaches = {
+            place: offset for _, place, offset in sorted(ends, key=itemgetter(_OFFSET))
+        }
+
+    def __bool__(self) -> bool:
+        return bool(self._stones)
+
+    def reach(self, topic: str, partition: int) -> int:
+        """An offset."""
+        return (
+            FOREVER if self._is_open else self._reaches.get(_partition_digest(topic, partition), 0)
+        )
+
+    def covered(self, events: Events, envelope: Callable[[int], Envelope]) -> np.ndarray:
+        """A mask of the events. `envelope` takes an event's source."""
+        found = np.zeros(len(events), bool)
+        for mode, by_digest in self._stones.items():
+            texts = events.ids[mode].texts()
+            digests = ((name, _digest(name)) for name in texts.unique().to_list())
+            stones = {name: by_digest[digest] for name, digest in digests if digest in by_digest}
+            places = texts.is_in(pl.Series(list(stones), dtype=pl.String).implode()).arg_true()
+            for place, name in zip(places.to_list(), texts[places].to_list(), strict=True):
+                message, moment = envelope(events.sources.item(place)), events.times.item(place)
+                found[place] |= any(
+                    moment <= last_copy or self._came_before(message, stamp, number)
+                    for last_copy, stamp, number in stones[name]
+                )
+        return found
+
+    def _came_before(self, message: Envelope, stamp: int, number: int) -> bool:
+        end = self._ends.get((number, _partition_digest(message.topic, message.partition)), 0)
+        return message.stamp <= stamp and (number == _NOT_KNOWN or message.offset < end)
+
+
+def _add_ends(state: State, ends: Offsets) -> int:
+    number = int(_rows(state, TOPIC_ENDS, _OFFSET + 1)[:, _NUMBER].max(initial=_NOT_KNOWN)) + 1
+    added = [(number, _partition_digest(*place), offset) for place, offset in ends.items()]
+    _append(state, TOPIC_ENDS, np.array(added, np.int64).reshape(-1, _OFFSET + 1))
+    return number
+
+
+def _rows(state: State, key: ArrayKey, columns: int) -> np.ndarray:
+    stored = key.find(state)
+    return np.empty((0, columns), np.int64) if stored is None else stored
+
+
+def _append(state: State, key: ArrayKey, added: np.ndarray) -> None:
+    key.set(state, np.concatenate([_rows(state, key, added.shape[1]), added]))
+
+
+def _partition_digest(topic: str, partition: int) -> int:
+    return _digest(f"{topic}:{partition}")
+
+
+def _digest(text: str) -> int:
+    digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
+    return int.from_bytes(digest, "little", signed=True)

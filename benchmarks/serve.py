@@ -12,7 +12,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -33,6 +33,7 @@ HEADER = [
     "Server",
     "Users",
     "Load",
+    "Seconds between commits",
     "Requests/s",
     "p50, ms",
     "p99, ms",
@@ -56,7 +57,7 @@ def committing(model: ServedModel, every: float) -> Iterator[None]:
 
     def send() -> None:
         pause = every / 2
-        while not ended.wait(pause):
+        while not ended.wait(pause) and store._unsent:
             began = time.monotonic()
             store._send(store._unsent.popleft())
             pause = every - (time.monotonic() - began)
@@ -117,19 +118,22 @@ def measure(
         bodies = ({"mode": "item", "given": {"user": f"user{user}"}} for user in users.tolist())
         load = Load(port, [post("/v1/top", body | {"exclude_seen": True}) for body in bodies])
         uvloop.run(asyncio.wait_for(load.until_answered(), 120))
-        for rate in (RATE, None) if is_ours else (None,):
-            seconds = options.seconds if rate else options.seconds / 2
-            with committing(model, options.commit_every if is_ours else 1e6):
+        periods = options.commit_every[: None if crowd == "any" else 1]
+        steady = [(RATE, every) for every in periods] if is_ours else []
+        for rate, every in [*steady, (None, periods[0] if is_ours else None)]:
+            with committing(model, every) if every else nullcontext():
                 before = cpu_seconds(server.pid), model.redis_seconds(), time.perf_counter()
-                took = uvloop.run(
-                    load.steady(rate, seconds) if rate else load.full(CALLERS, seconds)
-                )
+                if rate:
+                    took = uvloop.run(load.steady(rate, max(options.seconds, every)))
+                else:
+                    took = uvloop.run(load.full(CALLERS, options.seconds / 2))
                 after = cpu_seconds(server.pid), model.redis_seconds(), time.perf_counter()
             cpu, redis, wall = np.subtract(after, before).tolist()
             yield [
                 name,
                 crowd,
                 f"{rate:,} a second" if rate else f"{CALLERS} callers",
+                every,
                 len(took) / wall,
                 *(1e3 * np.percentile(took, [50, 99])).tolist(),
                 len(took) / cpu,
@@ -142,21 +146,19 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--users", type=int, default=1_000_000)
     parser.add_argument("--items", type=int, default=100_000)
-    parser.add_argument("--events", type=int, default=2_000_000, help="learnt before the start")
+    parser.add_argument("--events", type=int, default=1_000_000, help="learnt before the start")
     parser.add_argument("--commit-events", type=int, default=2000)
-    parser.add_argument("--commit-every", type=float, default=1.0, help="seconds")
-    parser.add_argument("--seconds", type=float, default=8.0, help="of each steady load")
+    parser.add_argument("--commit-every", type=float, nargs="+", default=[1.0, 10.0])
+    parser.add_argument("--seconds", type=float, default=6.0, help="of each steady load")
     options = parser.parse_known_args(argv)[0]
     with (
         tempfile.TemporaryDirectory() as folder,
         ServedModel(Path(folder), options.users, options.items) as model,
     ):
-        learn_ahead(model, 4, options.events // 4)
+        learn_ahead(model, 2, options.events // 2)
         model.store.flush()
-        # With room for a machine that cannot keep the rate.
-        learn_ahead(
-            model, int(4 * options.seconds / options.commit_every) + 4, options.commit_events
-        )
+        commits = 4 * options.seconds / min(options.commit_every) + 2 * len(options.commit_every)
+        learn_ahead(model, int(commits), options.commit_events)
         first, *others = sorted(os.sched_getaffinity(0))
         for pid in 0, model.server.process.pid:
             os.sched_setaffinity(pid, others or [first])
@@ -169,8 +171,8 @@ def main(argv: list[str] | None = None) -> None:
                     yield from measure(model, "implicit", server, first, options)
 
         title = (
-            f"The best 10 unseen of {options.items:,} items for {options.users:,} users, with a "
-            f"commit of {options.commit_events:,} events every {options.commit_every:g} s"
+            f"The best 10 unseen of {options.items:,} items for {options.users:,} users, with "
+            f"commits of {options.commit_events:,} events"
         )
         print_table(title, HEADER, rows())
 

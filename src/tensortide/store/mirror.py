@@ -16,7 +16,8 @@ from tensortide.store.connection import Connection
 from tensortide.store.layout import Catalog, Head, as_slices, decode_runs, encode_runs
 
 EVERYTHING = ("",)
-_ROWS_PER_REQUEST = 2**15
+# So many scattered rows hold Redis up for a few milliseconds.
+_ROWS_PER_REQUEST = 2**10
 
 
 class Mirror:
@@ -98,7 +99,7 @@ class StoredCopy:
             changes = None
             self._forget()
         self._reshape(head)
-        wanted = _all_rows(head.catalog) if changes is None else _changed_rows(changes)
+        wanted = _all_rows(head.catalog) if changes is None else _changed_rows(changes, self._held)
         followed = msgspec.json.encode(self._held)
         for request in self._requests(head.catalog, wanted):
             reply = self._connection.run("read", head.version, head.stamp, followed, *request)
@@ -180,9 +181,10 @@ def _all_rows(catalog: Catalog) -> Iterator[tuple[str, np.ndarray]]:
         yield f"ids:{mode}", np.arange(count)
 
 
-def _changed_rows(changes: list[bytes]) -> Iterator[tuple[str, np.ndarray]]:
+def _changed_rows(changes: list[bytes], held: tuple[str, ...]) -> Iterator[tuple[str, np.ndarray]]:
     runs = defaultdict(set)
     for part, written in zip(changes[::2], changes[1::2], strict=True):
         runs[part.decode()].add(written)
     for name, pieces in runs.items():
-        yield name, distinct(decode_runs(b"".join(pieces)))
+        if name.startswith(held):
+            yield name, distinct(decode_runs(b"".join(pieces)))

@@ -1,6 +1,7 @@
 """Reading a few rows, ids or histories from Redis, to go with a snapshot that lacks them."""
 
 from collections.abc import Sequence
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,10 @@ from tensortide.core.positions import distinct
 from tensortide.errors import StoreError, StoreUnavailableError
 from tensortide.state.schema.ranking import side_keys
 from tensortide.store.connection import Connection
-from tensortide.store.layout import Head, decode_runs, encode_runs
+from tensortide.store.layout import Head, TableShape, decode_runs, encode_runs
+
+# Between two such reads, Redis serves the other requests.
+_AT_ONCE = 256
 
 
 class NotHeld(Exception):
@@ -58,28 +62,24 @@ class RemoteReader:
 
     def rows(self, mode: int, ids: Sequence[str]) -> np.ndarray:
         """The row of each id, or -1."""
-        version, stamp, _, found, _ = self._ask("", "", 0, mode, *ids)
-        self._check_version(int(version), stamp.decode())
-        return self._known(mode, np.frombuffer(found, "<i8")[::2])
+        return self._known(mode, self._ask(("", "", 0, mode), ids, 0)[1][:, 0])
 
     def histories(
         self, mode: int, other: int, owners: Sequence[str] | Sequence[int], most: int | None = None
     ) -> FetchedHistories:
-        """What some ids or rows of `mode` have occurred with, in one round trip."""
+        """What some ids or rows of `mode` have occurred with."""
         keys, by_id = side_keys(mode, other), isinstance(owners[0], str)
-        names, shape = (keys.slots.name, keys.entries.name), self._shape(keys.entries.name)
-        version, stamp, born, found, content = self._ask(
-            *names, most or 0, mode if by_id else "", *owners
-        )
-        self._check_version(int(version), stamp.decode(), born == shape.born)
-        rows, lengths = np.frombuffer(found, "<i8").reshape(-1, 2).T
+        shape = self._shape(keys.entries.name)
+        wanted = keys.slots.name, keys.entries.name, most or 0, mode if by_id else ""
+        version, found, content = self._ask(wanted, owners, shape.born)
         entries = np.frombuffer(content, shape.dtype).reshape(-1, shape.columns)
-        stops = lengths.cumsum().tolist()
-        each = [entries[start:stop] for start, stop in zip([0, *stops], stops, strict=False)]
-        return FetchedHistories(int(version), self._known(mode, rows), each)
+        each = [
+            entries[start:stop] for start, stop in pairwise([0, *found[:, 1].cumsum().tolist()])
+        ]
+        return FetchedHistories(version, self._known(mode, found[:, 0]), each)
 
     def names(self, mode: int, rows: Sequence[int]) -> list[str]:
-        found = self._connection.run("names", mode, *rows)
+        found = list(chain.from_iterable(self._in_pieces("names", [mode], rows)))
         if not all(isinstance(name, bytes) for name in found):
             raise _replaced()
         # An id may have been erased since, and its row given to another.
@@ -110,19 +110,28 @@ class RemoteReader:
             return True
         return bool(np.isin(rows, _written(changes, f"table:{name}")).any())
 
-    def _ask(self, *arguments: Any) -> Any:
-        if reply := self._connection.run("histories", *arguments):
-            return reply
-        raise _replaced()
-
-    def _check_version(self, version: int, stamp: str, is_same_table: bool = True) -> None:
-        if stamp != self._head.stamp and not (version > self._head.version and is_same_table):
+    def _ask(
+        self, wanted: Sequence[Any], owners: Sequence[Any], born: int
+    ) -> tuple[int, np.ndarray, bytes]:
+        """From histories.lua: the version, each owner's row and length, and the entries."""
+        head, replies = self._head, self._in_pieces("histories", wanted, owners)
+        if not all(replies):
             raise _replaced()
+        versions, stamps, births, found, contents = zip(*replies, strict=True)
+        for version, stamp, birth in zip(versions, stamps, births, strict=True):
+            if stamp.decode() != head.stamp and (int(version) <= head.version or birth != born):
+                raise _replaced()
+        rows = np.frombuffer(b"".join(found), "<i8").reshape(-1, 2)
+        return int(versions[-1]), rows, b"".join(contents)
+
+    def _in_pieces(self, script: str, first: Sequence[Any], rest: Sequence[Any]) -> list[Any]:
+        starts = range(0, len(rest), _AT_ONCE)
+        return [self._connection.run(script, *first, *rest[at : at + _AT_ONCE]) for at in starts]
 
     def _known(self, mode: int, rows: np.ndarray) -> np.ndarray:
         return np.where(rows < self._head.catalog.ids[mode], rows, -1)
 
-    def _shape(self, name: str) -> Any:
+    def _shape(self, name: str) -> TableShape:
         return self._head.catalog.tables[name]
 
 

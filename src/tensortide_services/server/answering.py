@@ -9,6 +9,7 @@ from http import HTTPStatus
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from tensortide.client import Client
 from tensortide.errors import InputError, StoreError, UnknownIdError
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 Outcome = Any
 """An answer, or a `RequestError`, `NotHeld` or `Outdated`."""
 
+_SHORT = 50
 _RANKING_QUESTIONS = ("top", "top_each", "vectors", "similar")
 # The library's other complaints are about what these hold.
 _ID_ARGUMENTS = ("cells", "frame", "given", "id", "ids", "since", "mode")
@@ -42,11 +44,11 @@ class _Alike(NamedTuple):
 
     mode: str | int
     for_each: str
-    k: int
     exclude_seen: bool
     by: Any
     allow: tuple[Any, ...] | None
-    deny: tuple[Any, ...]
+    long: tuple[int, tuple[Any, ...]] | None
+    """`k` and `deny`, unless they are so small that a slightly longer ranking serves all."""
 
 
 def answer_all(current: CurrentSnapshot, requests: list[Any]) -> list[Outcome]:
@@ -110,13 +112,25 @@ class _Answering:
 
     def _tops(self, alike: _Alike, requests: list[Any]) -> Iterator[Ranking]:
         users = [request.given[alike.for_each] for request in requests]
-        found = self._client.top_each(ids=users, **alike._asdict())
-        for ids, scores, is_unknown in zip(
-            found.ids.tolist(), found.scores.tolist(), found.unknown.tolist(), strict=True
+        longest = max(request.k + len(request.deny) for request in requests)
+        k, deny = alike.long or (longest, ())
+        options = {"allow": alike.allow, "exclude_seen": alike.exclude_seen, "by": alike.by}
+        found = self._client.top_each(alike.mode, alike.for_each, users, k, deny=deny, **options)
+        view, target = self._view, self._view.id_mode(alike.mode)
+        for request, ids, scores, is_unknown in zip(
+            requests, found.ids.tolist(), found.scores.tolist(), found.unknown.tolist(), strict=True
         ):
-            count = len(ids) - ids.count(None)
-            unknown = [alike.for_each] if is_unknown else []
-            yield Ranking(ids[:count], scores[:count], found.measure, unknown)
+            left_out: set[str | None] = {None}
+            if request.deny and not alike.long:
+                rows = view.find(target, as_ids(request.deny))
+                left_out.update(view.ids(target, rows[rows >= 0]))
+            kept = [place for place, id in enumerate(ids) if id not in left_out][: request.k]
+            yield Ranking(
+                [ids[place] for place in kept],
+                np.array([scores[place] for place in kept]),
+                found.measure,
+                [alike.for_each] if is_unknown else [],
+            )
 
     def _users(self, places: list[int]) -> Iterator[tuple[tuple[int, int], list[str]]]:
         """The ids whose histories these like requests will read."""
@@ -131,7 +145,7 @@ class _Answering:
                 yield (mode, target), as_ids(request.ids or ())
             elif request.given and user in request.given:
                 given = [self._requests[place].given[user] for place in places]
-                yield (mode, target), as_ids(given if len(given) > 1 else given[0])
+                yield (mode, target), as_ids(given) if len(given) > 1 else as_ids(given[0])[:1]
 
     def _check(self, request: Any) -> None:
         """The modes, so that a wrong one is blamed on its field, and the size of the answer."""
@@ -177,11 +191,13 @@ def _likeness(request: Any, id_modes: list[str]) -> _Alike | None:
     ((mode, user),) = request.given.items()
     if type(user) not in (str, int) or request.recent or request.seen_with:
         return None
-    if not isinstance(request.exclude_seen, bool) or mode not in id_modes or mode == request.mode:
+    if not isinstance(request.exclude_seen, bool) or mode not in id_modes:
+        return None
+    if request.mode in (mode, id_modes.index(mode)):
         return None
     allow = None if request.allow is None else tuple(request.allow)
-    options = request.k, request.exclude_seen, request.by, allow, tuple(request.deny)
-    return _Alike(request.mode, mode, *options)
+    long = (request.k, tuple(request.deny)) if request.k + len(request.deny) > _SHORT else None
+    return _Alike(request.mode, mode, request.exclude_seen, request.by, allow, long)
 
 
 def as_outcome(error: Exception, request: Any = None) -> Outcome:

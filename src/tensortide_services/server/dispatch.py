@@ -15,7 +15,7 @@ from tensortide_services.server.questions import QUESTION_OF
 from tensortide_services.server.refresher import CurrentSnapshot, Refresher
 
 # A round costs as much as several requests, so while they overlap it pays to wait for more.
-_GATHERING_SECONDS = 0.002
+_GATHERING_SECONDS = 0.003
 _TRIES, _TRIES_BEFORE_HOLDING = 8, 3
 
 

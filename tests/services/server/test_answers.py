@@ -5,8 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.serving import Api
-from tensortide import Client
+from support.serving import Api, serving
+from support.stored_models import load_fixture
+from tensortide import Client, StreamingCP
+from tensortide.config.connections import RedisConfig
+from tensortide.query.held_parts import HeldWhole
+from tensortide.store import remote_reader
+from tensortide.store.redis_store import RedisStore
+from tensortide_services.server.origins import FileOrigin, RedisOrigin
 from tensortide_services.server.questions import QUESTIONS, encode
 
 COOK = {"user": "cook1"}
@@ -79,6 +85,11 @@ def test_like_requests_in_a_batch_get_what_each_gets_alone(any_api, state):
         for unseen in (False, True)
         for by in ("blend", "predict")
     ]
+    tops += [
+        {"mode": "item", "given": {"user": user}, "k": k, "deny": deny, "by": by}
+        for user, k, deny in [("cook1", 2, ["pan0", " pan1", 5]), ("cook2", 7, []), ("x", 1, [])]
+        for by in ("blend", "predict")
+    ]
     tops += [{"mode": "item", "given": {"city": id}} for id in ("city0", "city1", "none")]
     tops += [{"mode": "item", "given": {"day": day}} for day in ("2024-01-05", "2024-01-06")]
     questions = [{"question": "top", **top} for top in tops]
@@ -87,6 +98,42 @@ def test_like_requests_in_a_batch_get_what_each_gets_alone(any_api, state):
     ]
     assert list(map(fields, answers)) == [expected(state, "top", top) for top in tops]
     assert (wrong["status"], wrong["field"]) == (422, "mode")
+
+
+def test_many_ids_are_fetched_in_pieces(api, state, monkeypatch):
+    monkeypatch.setattr(remote_reader, "_AT_ONCE", 7)
+    users = ["nobody", *state.ids[0]]
+    for question, arguments in [
+        ("top_each", {"mode": "item", "for_each": "user", "ids": users}),
+        ("top_each", {"mode": "item", "for_each": "user"}),
+        ("rows", {"mode": "user", "ids": users[1:]}),
+    ]:
+        assert fields(api.ask(question, **arguments)) == expected(state, question, arguments)
+
+
+@pytest.mark.parametrize("family", ["completion", "bernoulli", "dtd"])
+def test_other_kinds_of_model_answer_alike_with_their_users_in_redis(family, redis_url, name):
+    store = RedisStore(RedisConfig(redis_url), name)
+    load_fixture(store.connection, family)
+    state = store.claim()
+    with serving(RedisOrigin(RedisConfig(redis_url), name, 30, HeldWhole(10, 0))) as api:
+        for question, arguments in [
+            ("top", {"mode": "item", "given": COOK, "exclude_seen": True}),
+            ("top", {"mode": "item", "given": COOK, "by": "predict"}),
+            ("predict", {"cells": {"user": ["cook1", "nobody"], "item": "pan0"}}),
+            ("similar", {"mode": "item", "id": "pan0", "by": "predict"}),
+            ("incidents", {}),
+        ]:
+            assert fields(api.ask(question, **arguments)) == expected(state, question, arguments)
+
+
+def test_a_model_of_indices_is_served(tmp_path):
+    model = StreamingCP(rank=4, loss="poisson").partial_fit([[0, 0, 0], [2, 1, 1]], [1, 5])
+    model.save(tmp_path / "indices.npz")
+    with serving(FileOrigin(tmp_path / "indices.npz")) as api:
+        assert api.ask("top", mode=1, given={"0": 2}, k=1)["ids"] == ["1"]
+        assert api.get("/").ok and api.get("/id?mode=0&id=2").ok
+        assert api.post("score", json={"frame": []}).json()["field"] == "frame"
 
 
 def test_concurrent_requests_each_get_their_own_answer(api, state):

@@ -67,18 +67,18 @@ tests:
               summary: none has no workers
               runbook: docs/runbook.md#tensortidenoworkers
 
-  - name: one unusual window alerts until the next
+  - name: an incident alerts while it is open
     interval: 1m
     input_series:
-      - {series: 'tensortide_anomaly_score{model="m"}', values: 0.3 0.8 40 0.2}
+      - {series: 'tensortide_incident_score{model="m", since="7", kind="surge", causes="host=a"}', values: _ _ 40 stale}
     alert_rule_test:
       - {alertname: TensortideAnomaly, eval_time: 1m}
       - alertname: TensortideAnomaly
         eval_time: 2m
         exp_alerts:
-          - exp_labels: {model: m, severity: info}
+          - exp_labels: {model: m, severity: info, since: "7", kind: surge, causes: host=a}
             exp_annotations:
-              summary: The latest window of m is unusual
+              summary: "m: surge since 7 (host=a)"
               runbook: docs/runbook.md#tensortideanomaly
       - {alertname: TensortideAnomaly, eval_time: 3m}
 

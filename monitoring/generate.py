@@ -162,6 +162,17 @@ MODEL = [
         "short",
         {"score": gauge(Metric.ANOMALY_SCORE)},
     ).span(24),
+    graph(
+        "Incidents",
+        "Each one's peak score while it was open. `tensortide query incidents` tells more.",
+        "short",
+        {
+            "{{kind}} since {{since}} {{causes}}": gauge(
+                Metric.INCIDENT_SCORE, "since, kind, causes"
+            ),
+            "open": gauge(Metric.OPEN_INCIDENTS),
+        },
+    ).span(24),
 ]
 
 REQUEST_BUCKETS = rate(Metric.REQUEST_SECONDS, "route, le", "_bucket")

@@ -53,11 +53,11 @@ spec:
             runbook: docs/runbook.md#tensortidenoworkers
 
         - alert: TensortideAnomaly
-          expr: max by (model) (tensortide_anomaly_score) >= 4
+          expr: max by (model, since, kind, causes) (tensortide_incident_score)
           labels:
             severity: info
           annotations:
-            summary: "The latest window of {{ $labels.model }} is unusual"
+            summary: "{{ $labels.model }}: {{ $labels.kind }} since {{ $labels.since }}{{ with $labels.causes }} ({{ . }}){{ end }}"
             runbook: docs/runbook.md#tensortideanomaly
 
         - alert: TensortideNotReady

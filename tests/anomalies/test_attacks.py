@@ -5,7 +5,7 @@ import pytest
 
 from support.flows import ATTACKER, MINUTE, VICTIM, Flows, joined
 from support.traffic import named
-from tensortide.anomalies.scorer import accept_changes
+from tensortide.anomalies.acceptance import accept_changes
 from tensortide.config.root import parse_config
 from tensortide.errors import InputError
 

@@ -78,7 +78,8 @@ def test_every_panel_and_alert_finds_data_in_a_real_prometheus(tmp_path, cleanup
 
     queries = [*panel_queries(), *set(re.findall(r"tensortide_\w+", ALERTS))]
     assert len(queries) > 30
-    for query in queries:
+    # That series exists only while an incident is open.
+    for query in (query for query in queries if "incident_score" not in query):
         print(query)
         wait_until(lambda query=query: has_data(port, query), timeout=30)
 

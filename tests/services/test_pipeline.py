@@ -66,6 +66,7 @@ def test_the_pipeline_gives_the_model_of_fit(
     def unexposed():
         names = {sample.name for process in deployment.processes for sample in process.samples()}
         expected = set(Metric) - {Metric.DEAD_LETTERS_TOTAL, Metric.STAGE_SECONDS}
+        expected.remove(Metric.INCIDENT_SCORE)
         return {metric.exposed for metric in expected if metric.service != "server"} - names
 
     deployment.wait(lambda: not (workers and unexposed()), timeout=30)

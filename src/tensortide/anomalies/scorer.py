@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensortide.anomalies import layout
+from tensortide.anomalies.acceptance import accept_changes
 from tensortide.anomalies.baselines import Assessment, UsualTraffic
 from tensortide.anomalies.causes import Cause, name_causes
 from tensortide.anomalies.layout import ALERT_SCORE, FLAG_SCORE, UNSET, Kind
@@ -304,10 +305,3 @@ class Scorer:
             if kind in ("high", "low", "values"):
                 amounts = record.item(layout.OBSERVED), record.item(layout.EXPECTED)
             table.conclude(row, score, kind, amounts, causes)
-
-
-def accept_changes(state: State) -> None:
-    """Let whatever alerts now, or begins to in the next window, be usual from then on."""
-    if course := COURSE.get(state, None):
-        course.accepted = course.newest
-        COURSE.set(state, course)

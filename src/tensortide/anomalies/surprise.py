@@ -17,7 +17,8 @@ _MOST_FREEDOM = 24.0
 
 HISTORY = 200
 """So many windows tell how far the strongest id or cell usually strays."""
-_LEAST_SPREAD = 0.1
+# Without the upper bound, frequent attacks would widen the spread until none of them alerted.
+_SPREADS = 0.1, 0.5
 
 CLIP = 3.0
 """An anomaly counts as this many spreads out, so that it does not hide the next."""
@@ -49,12 +50,17 @@ def excused(score: float) -> float:
 
 
 @inlined
+def _spread(calibration: np.ndarray) -> float:
+    return min(max(math.sqrt(calibration[VARIANCE]), _SPREADS[0]), _SPREADS[1])
+
+
+@inlined
 def score_of(deviance: float, tests: float, calibration: np.ndarray) -> float:
     """The score of a window whose strongest of `tests` ids or cells has this deviance.
 
     It must be rare both by chance and among the stream's own windows.
     """
-    spread = max(math.sqrt(calibration[VARIANCE]), _LEAST_SPREAD)
+    spread = _spread(calibration)
     usual = log_odds((math.log1p(deviance) - calibration[CENTRE]) / spread, calibration[WINDOWS])
     return as_score(min(deviance - math.log(tests), usual), 1.0)
 
@@ -80,6 +86,8 @@ def calibrate(calibration: np.ndarray, deviance: float, is_flagged: bool) -> Non
     rate = max(2 / (calibration[WINDOWS] + 1), 1 / HISTORY)
     offset = math.log1p(deviance) - calibration[CENTRE]
     if is_flagged:
-        offset = min(offset, CLIP * max(math.sqrt(calibration[VARIANCE]), _LEAST_SPREAD))
-    calibration[CENTRE] += rate * offset
+        offset = min(offset, CLIP * _spread(calibration))
+    # Once it has settled, the centre is nearly a median.
+    step = _spread(calibration) / 2 if rate < 1 / CLIP**2 else np.inf
+    calibration[CENTRE] += rate * min(max(offset, -step), step)
     calibration[VARIANCE] = (1 - rate) * (calibration[VARIANCE] + rate * offset**2)

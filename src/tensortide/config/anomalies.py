@@ -14,6 +14,7 @@ class AnomaliesConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A length of time such as "6h", or a number of windows."""
     mute: dict[str, list[str | int]] = {}
     """By mode, the ids whose events are left out of every score."""
+    ids_in_metrics: bool = False
 
     def check(self, modes: list[str], calendar: Calendar) -> None:
         self.accept_windows(calendar)

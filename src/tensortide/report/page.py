@@ -71,6 +71,7 @@ def report_contents(state: State, client: Client) -> dict[str, Any]:
         "cards": make_cards(found, calendar, status.settings["missing"] == "zero"),
         "course": _course(state, calendar) if SCORES.find(state) else None,
         "anomalies": client.anomalies(_ANOMALIES, _LEAST_SCORE),
+        "incidents": client.incidents(_ANOMALIES),
         "least_score": _LEAST_SCORE,
         "alert_score": layout.ALERT_SCORE,
     }

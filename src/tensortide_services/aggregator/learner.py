@@ -74,7 +74,7 @@ class BatchLearner:
                 window = self._index(pieces, events, epoch)
             with self._metrics.timing("solve"):
                 progress = self._stream.apply(window._replace(unfinished=is_unfinished))
-            self._reporter.note_window(progress)
+            self._reporter.note_window(window, progress)
         if dead := sum(piece.dead for piece in pieces):
             self._stream.count_rejected(dead)
 

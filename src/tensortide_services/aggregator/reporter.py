@@ -2,18 +2,16 @@
 
 import time
 
-import msgspec
-
-from tensortide.anomalies.reading import anomalies_since
 from tensortide.core.calendar import SECOND
+from tensortide.ingest.events.indexer import Window
 from tensortide.query.components import component_weights
 from tensortide.solvers.interface import Progress
 from tensortide.state.schema.events import COUNTS, WINDOWS
 from tensortide.state.schema.model import BATCHES
 from tensortide.state.schema.pipeline import APPLIED_AT, Cursor
 from tensortide.stream import Stream
+from tensortide_services.aggregator.anomaly_publisher import AnomalyPublisher
 from tensortide_services.kafka.topics import Topic
-from tensortide_services.kafka.writer import Writer
 from tensortide_services.runtime.metrics import Metric
 from tensortide_services.runtime.service import Service
 
@@ -24,29 +22,24 @@ _SHARE_FOR_WEIGHTS = 0.01
 class Reporter:
     def __init__(self, service: Service, topic: Topic, stream: Stream) -> None:
         self._service, self._metrics = service, service.metrics
-        self._topic, self._stream = topic, stream
+        self._stream, self._began = stream, time.time()
         self._calendar = service.config.events.calendar()
-        self._writer = Writer(service.config, service.tick)
-        self._batches = BATCHES.get(stream.state)
+        self._anomalies = AnomalyPublisher(service, topic, stream.state)
         self._counts = COUNTS.get(stream.state)
-        self._score = 0.0
+        self.has_news = False
+        """The state has changed since the last commit, though no window was learnt."""
         self.cursors: list[Cursor] = []
         self.lateness = 0
         """For how long a window stays open past its end, in the calendar's unit."""
         self._weighed_batches, self._weights_due = 0, 0.0
 
-    def note_window(self, progress: Progress) -> None:
+    def note_window(self, window: Window, progress: Progress) -> None:
         state = self._stream.state
         APPLIED_AT.set(state, time.time())
         self._metrics(Metric.SWEEPS).set(len(progress.losses))
         self._metrics(Metric.LOSS).set(progress.losses[-1])
         self._metrics(Metric.FIT_RATIO).set(progress.fit)
-        anomalies = anomalies_since(state, self._batches)
-        self._batches = BATCHES.get(state)
-        self._score = max((anomaly.score for anomaly in anomalies), default=self._score)
-        for anomaly in anomalies:
-            value = msgspec.json.encode(anomaly)
-            self._writer.write(self._topic.name, 0, value, key=str(anomaly.window))
+        self._anomalies.publish_window(window, self.cursors)
 
     def note_change(self) -> None:
         """Ids have been erased, or the rank has changed, so a component may be gone."""
@@ -55,8 +48,8 @@ class Reporter:
 
     def before_commit(self) -> None:
         """Scores go out first: a crash may repeat one, but never loses one."""
-        with self._service.expecting("a Kafka broker"):
-            self._writer.flush()
+        self._anomalies.flush()
+        self.has_news = False
 
     def after_commit(self, version: int) -> None:
         metrics, state = self._metrics, self._stream.state
@@ -82,12 +75,14 @@ class Reporter:
         state = self._stream.state
         if not self._counts.windows:
             return
-        score = self._score
+        score = self._anomalies.score
         if not self._calendar.counts_steps:
             newest = int(WINDOWS.get(state).data.max())
             self._metrics(Metric.LAST_WINDOW_TIMESTAMP_SECONDS).set(newest / SECOND)
             score = max(score, self._silence_after(newest))
         self._metrics(Metric.ANOMALY_SCORE).set(score)
+        self.has_news |= self._anomalies.publish_outage()
+        self._anomalies.show_incidents()
         began = time.monotonic()
         if self._weighed_batches != BATCHES.get(state) and began >= self._weights_due:
             for component, weight in enumerate(component_weights(state)):
@@ -96,11 +91,14 @@ class Reporter:
             self._weights_due = began + (time.monotonic() - began) / _SHARE_FOR_WEIGHTS
 
     def close(self) -> None:
-        self._writer.close()
+        self._anomalies.close()
 
     def _silence_after(self, newest: int) -> float:
         """Event time is taken to have run on with the clock since the newest window came."""
         pipeline = self._service.config.pipeline
+        if time.time() - self._began < pipeline.idle_timeout:
+            # It may have been this process that was away, and not the events.
+            return 0.0
         waited = time.time() - APPLIED_AT.get(self._stream.state)
         overdue = waited - self.lateness / SECOND - pipeline.idle_timeout
         return self._stream.scorer.silence(self._calendar.end(newest) + int(overdue * SECOND))

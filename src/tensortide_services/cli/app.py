@@ -16,6 +16,7 @@ COMMANDS = (
     "evaluate",
     "query",
     "report",
+    "accept",
     "serve",
     "check",
     "produce",

@@ -31,6 +31,13 @@ def evaluate(
     solver: Annotated[str | None, typer.Option(help="As for fit.")] = None,
     half_life: Annotated[float | None, typer.Option(help="As for fit.")] = None,
     seed: Annotated[int | None, typer.Option(help="As for fit.")] = None,
+    labels: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="Judge the anomaly scores by this true/false column."),
+    ] = None,
+    least_labelled: Annotated[
+        int, typer.Option(min=1, help="How many labelled events make a window an anomaly.")
+    ] = 1,
 ) -> None:
     """Score ranks and losses on a file, by predicting each window before learning it."""
     losses: list[str | None] = [*_listed(loss)] or [None]
@@ -39,6 +46,10 @@ def evaluate(
         source.config(rank=size, loss=name, solver=solver, half_life=half_life, seed=seed)
         for name, size in product(losses, ranks)
     ]
+    if labels:
+        from tensortide_services.cli.evaluate_labels import evaluate_labels
+
+        return evaluate_labels(source, configs, labels, least_labelled, as_json)
 
     from tensortide.evaluation import run
 

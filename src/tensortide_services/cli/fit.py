@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from tensortide.errors import InputError
 from tensortide_services.cli.file_options import Source, with_file_options
 from tensortide_services.cli.output import JsonOption, check_writable, print_fields, print_json
 from tensortide_services.cli.progress import progress_bar
@@ -21,6 +22,9 @@ def _model(text: str) -> Any:
 def fit(
     source: Source,
     out: Annotated[Path | None, typer.Option(help="Save the model here, as .npz.")] = None,
+    scores: Annotated[
+        Path | None, typer.Option(help="Write each row's anomaly score here, as .parquet or .csv.")
+    ] = None,
     as_json: JsonOption = False,
     rank: Annotated[int | None, _model("The number of components. Default: 16.")] = None,
     loss: Annotated[
@@ -53,6 +57,13 @@ def fit(
     )
     if out:
         check_writable(out, source.file, *(source.more_files or ()), source.config_file)
+    if scores:
+        if scores.suffix not in (".parquet", ".csv") or scores == out:
+            raise InputError("--scores names a .parquet or .csv file of its own")
+        inputs = source.file, *(source.more_files or ()), source.config_file
+        check_writable(scores, *inputs, option="--scores")
+
+    import numpy as np
 
     from tensortide.backends.devices import make_backend
     from tensortide.state.schema.events import WINDOWS
@@ -60,11 +71,14 @@ def fit(
 
     backend = make_backend(device)
     found = source.read(config)
+    of_rows = np.full(found.rows, np.nan) if scores else None
     with progress_bar("Fitting", len(found.events)) as advance:
-        stream = fit_events(config, found.events, advance, backend)
+        stream = fit_events(config, found.events, advance, backend, of_rows)
     stream.count_rejected(found.rejected)
     if out:
         stream.model.save(out)
+    if scores:
+        _write_scores(of_rows, scores)
 
     calendar, starts = config.events.calendar(), WINDOWS.get(stream.state).data[:, 0]
     summary = {
@@ -81,3 +95,14 @@ def fit(
         print_json(summary | {"skipped": [skipped._asdict() for skipped in found.skipped]})
     else:
         print_fields(summary | {"saved to": out or "nowhere; --out FILE keeps the model"})
+
+
+def _write_scores(scores: Any, out: Path) -> None:
+    """A row that holds no event has no score. CSV spells that NaN, as readers skip blank lines."""
+    import polars as pl
+
+    from tensortide.core.whole_file import replacing
+
+    frame = pl.DataFrame({"score": scores})
+    with replacing(out) as file:
+        frame.write_csv(file) if out.suffix == ".csv" else frame.fill_nan(None).write_parquet(file)

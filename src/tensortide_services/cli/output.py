@@ -21,13 +21,13 @@ ConfigOption = Annotated[
 ModelOption = Annotated[Path | None, typer.Option("--model", help="Read this model file.")]
 
 
-def check_writable(out: Path, *inputs: Path | None) -> None:
+def check_writable(out: Path, *inputs: Path | None, option: str = "--out") -> None:
     """Before the work, which may take long."""
     if out.is_dir() or not out.parent.is_dir() or not os.access(out.parent, os.W_OK):
-        raise InputError(f"cannot write {out}: --out must name a file in a writable folder")
+        raise InputError(f"cannot write {out}: {option} must name a file in a writable folder")
     for file in inputs:
         if file and out.exists() and file.exists() and out.samefile(file):
-            raise InputError(f"--out would overwrite the input, {file}")
+            raise InputError(f"{option} would overwrite the input, {file}")
 
 
 def print_json(result: Any) -> None:

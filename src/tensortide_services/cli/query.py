@@ -31,6 +31,11 @@ ModeArgument = Annotated[str, typer.Argument(help="A mode, as the configuration 
 GivenArgument = Annotated[
     list[str] | None, typer.Argument(metavar="[MODE=ID]...", help="Time is now unless it is given.")
 ]
+CauseArgument = Annotated[
+    list[str] | None, typer.Argument(metavar="[MODE=ID]...", help="Only those that name this id.")
+]
+SinceOption = Annotated[str | None, typer.Option(help="From the window that holds this time.")]
+UntilOption = Annotated[str | None, typer.Option(help="Up to the window that holds this time.")]
 KOption = Annotated[int, typer.Option("-k", "--k", min=1, help="How many to list.")]
 AllowOption = Annotated[list[str] | None, typer.Option(help="List only this id. Repeatable.")]
 ByOption = Annotated[
@@ -212,21 +217,60 @@ def components(
 
 @query.command()
 def anomalies(
+    ids: CauseArgument = None,
     k: KOption = 10,
     min_score: Annotated[float, typer.Option(help="Leave out windows that score less.")] = 0.0,
+    since: SinceOption = None,
+    until: UntilOption = None,
     config: ConfigOption = None,
     model: ModelOption = None,
     json: JsonOption = False,
 ) -> None:
     """The most unusual windows, and the ids that explain them."""
-    found = _open(config, model).anomalies(k, min_score)
+    found = _open(config, model).anomalies(
+        k, min_score, since=since, until=until, ids=_columns(ids)
+    )
     if json:
         return print_json(found)
-    rows = (
-        [a.window, a.score, a.kind, a.observed, a.expected, [f"{i.mode}={i.id}" for i in a.ids[:3]]]
-        for a in found
-    )
+    rows = ([a.window, a.score, a.kind, a.observed, a.expected, _causes(a.ids)] for a in found)
     print_table(["window", "score", "kind", "observed", "expected", "ids"], rows)
+
+
+@query.command()
+def incidents(
+    ids: CauseArgument = None,
+    k: KOption = 100,
+    only_open: Annotated[bool, typer.Option("--open", help="Leave out those that ended.")] = False,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    config: ConfigOption = None,
+    model: ModelOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Runs of alerts with the same causes, latest first."""
+    found = _open(config, model).incidents(
+        k, since=since, until=until, ids=_columns(ids), only_open=only_open
+    )
+    if json:
+        return print_json(found)
+    if not found:
+        return typer.echo("No incidents.")
+    rows = (
+        [
+            i.first_window,
+            "open" if i.open else i.last_window,
+            i.alerts,
+            i.score,
+            i.kind,
+            _causes(i.ids),
+        ]
+        for i in found
+    )
+    print_table(["from", "to", "alerts", "peak", "kind", "ids"], rows)
+
+
+def _causes(ids: list[Any]) -> list[str]:
+    return [f"{cause.mode}={cause.id}" for cause in ids[:3]]
 
 
 def _open(config: Path | None, model: Path | None) -> "Client":

@@ -72,6 +72,13 @@ class Metric(MetricDefinition, Enum):
         Gauge,
         "The last window's score or, if higher, that of the silence since",
     )
+    OPEN_INCIDENTS = "aggregator", Gauge, "Incidents that are open, an outage included"
+    INCIDENT_SCORE = (
+        "aggregator",
+        Gauge,
+        "The peak score of each open incident, by its first window, its kind and its causes",
+        ("since", "kind", "causes"),
+    )
 
     REQUESTS_TOTAL = "server", Counter, "Requests, by their HTTP status", ("route", "status")
     REQUEST_SECONDS = "server", Histogram, "Time from a request to its answer", ("route",)
@@ -104,6 +111,9 @@ class Metrics:
     def __call__(self, metric: Metric, *labels: object) -> Any:
         """The counter, gauge or histogram with these label values."""
         return self._families[metric].labels(self._model, *labels)
+
+    def remove(self, metric: Metric, *labels: object) -> None:
+        self._families[metric].remove(self._model, *labels)
 
     def timing(self, stage: str) -> Any:
         """A context manager."""

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 
+from support.stored_models import FAMILIES, FOLDER
 from support.traffic import MONDAY, Traffic, quiet_weekends
 from tensortide.anomalies import layout
 from tensortide.anomalies.reading import anomalies_since, top_anomalies
@@ -114,3 +115,22 @@ def test_the_highest_scores_come_first_and_reading_them_loads_no_numba(tmp_path)
     )
     output = subprocess.check_output([sys.executable, "-c", script, tmp_path / "model.npz"])
     assert output.split() == [b"2024-02-10", b"False"]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_model_of_format_1_keeps_its_scores_and_causes(family):
+    path = FOLDER / "format-1" / f"{family}.npz"
+    with np.load(path) as stored:
+        scores, causes = (
+            stored[name]
+            for n in ("scores", "causes")
+            for name in stored
+            if name.endswith(f"anomalies/{n}")
+        )
+    found = [a for a in anomalies_since(load_model(path), -1) if a.kind != "empty"]
+    assert [[a.score, a.observed, a.expected] for a in found] == scores[scores[:, 0] >= 0][
+        :, [0, 2, 3]
+    ].tolist()
+    assert [[c.observed, c.expected] for a in found for c in a.ids + a.cells] == causes[
+        :, -2:
+    ].tolist()

@@ -44,6 +44,7 @@ class EventModel(Client):
 
     Examples:
         >>> import polars as pl
+        >>> from tensortide import EventModel
         >>> orders = pl.DataFrame(
         ...     {
         ...         "user": ["ann", "ann", "bob"],

@@ -14,6 +14,7 @@ from tensortide.core.selection import check_count
 from tensortide.query import ranking
 from tensortide.query.anomalies import SCORING_PARTS, as_filter, score_frame
 from tensortide.query.components import Components, find_components
+from tensortide.query.first_rankings import FirstRankings
 from tensortide.query.histories import RANKING_PARTS
 from tensortide.query.modes import Id, as_ids, find_mode
 from tensortide.query.prediction import Prediction, predict
@@ -189,7 +190,7 @@ class Client:
                 given, name the mode of the one that is meant.
             seen_with: Count as seen only the events with these ids of a third mode, such as
                 `{"type": "purchase"}`.
-            recent: Ids of `mode` that the given id has had since the last window that was learnt.
+            recent: Ids of `mode` that the given id has just had, unknown to the services.
             by: `"predict"` orders by the predicted value.
 
         Examples:
@@ -200,7 +201,9 @@ class Client:
         """
         options = ranking.Options(k, allow, deny, exclude_seen, seen_with or {}, by)
         with self._lock:
-            view = self._source.view(options.parts)
+            view = self._source.ranked(options.parts)
+            if isinstance(view, FirstRankings):
+                return view.top(mode, given or {}, options, recent)
             return ranking.top(view, mode, given or {}, options, recent)
 
     def top_each(
@@ -238,7 +241,9 @@ class Client:
         """
         options = ranking.Options(k, allow, deny, exclude_seen, seen_with or {}, by)
         with self._lock:
-            view = self._source.view(options.parts)
+            view = self._source.ranked(options.parts)
+            if isinstance(view, FirstRankings):
+                return view.top_each(mode, for_each, ids, given or {}, options)
             return ranking.top_each(view, mode, for_each, ids, given or {}, options)
 
     def vectors(
@@ -259,7 +264,10 @@ class Client:
             True
         """
         with self._lock:
-            return ranking.vectors(self._source.view(RANKING_PARTS), mode, for_each, ids)
+            view = self._source.ranked(RANKING_PARTS)
+            if isinstance(view, FirstRankings):
+                view = self._source.view()
+            return ranking.vectors(view, mode, for_each, ids)
 
     def similar(
         self,

@@ -46,6 +46,9 @@ def dump_keys(connection):
                 command, values = "SET", [redis.get(key)]
             case b"list":
                 command, values = "RPUSH", redis.lrange(key, 0, -1)
+            case b"zset":
+                scored = redis.zrange(key, 0, -1, withscores=True, score_cast_func=bytes)
+                command, values = "ZADD", chain(*map(reversed, scored))
             case b"hash":
                 command, values = "HSET", chain(*sorted(redis.hgetall(key).items()))
         encoded = [base64.b64encode(value).decode() for value in values]

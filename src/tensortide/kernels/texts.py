@@ -1,11 +1,14 @@
 """Texts whose UTF-8 bytes lie end to end: text i is data[offsets[i] : offsets[i + 1]]."""
 
+import zlib
+
 import numpy as np
 
 from tensortide.kernels.jit import kernel
 from tensortide.kernels.random import mix
 
 _FNV_BASIS, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
+_CRC_TABLE = np.array([zlib.crc32(bytes([n]), 2**32 - 1) ^ 2**32 - 1 for n in range(256)], np.int64)
 
 
 @kernel
@@ -18,6 +21,18 @@ def stable_hashes(offsets: np.ndarray, data: np.ndarray) -> np.ndarray:
             code = (code ^ np.uint64(data[np.uint64(place)])) * _FNV_PRIME
         hashes[text] = mix(code, 0)  # type: ignore[arg-type]
     return hashes
+
+
+@kernel
+def crc32s(offsets: np.ndarray, data: np.ndarray) -> np.ndarray:
+    """As zlib gives them, which a reader can use without compiled code."""
+    sums = np.empty(len(offsets) - 1, np.uint32)
+    for text in range(len(sums)):
+        code = 0xFFFFFFFF
+        for place in range(offsets[text], offsets[text + 1]):
+            code = _CRC_TABLE[(code ^ data[np.uint64(place)]) & 0xFF] ^ code >> 8
+        sums[text] = code ^ 0xFFFFFFFF
+    return sums
 
 
 @kernel

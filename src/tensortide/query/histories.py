@@ -1,7 +1,10 @@
 """A view's histories and scorers, for the modes that `seen` in [events] names."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from tensortide.query.open_histories import with_open_events
 from tensortide.query.view import View
 from tensortide.ranking.features import Features
 from tensortide.ranking.scoring import ItemScorer
@@ -52,5 +55,14 @@ class Pair:
     def entries(self, users: np.ndarray, most: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         return self.view.history_entries(self._modes, users, most)
 
-    def histories(self, users: np.ndarray, most: int | None = None) -> Histories:
-        return merge_entries(len(users), *self.entries(users, most), self.features.newest)
+    def entries_so_far(
+        self, users: np.ndarray, names: Sequence[str], most: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """With the open events of `names`, which are the users' ids, also of those at row -1."""
+        return with_open_events(self.view, self._modes, names, users, self.entries(users, most))
+
+    def histories(
+        self, users: np.ndarray, most: int | None = None, names: Sequence[str] = ()
+    ) -> Histories:
+        entries = self.entries_so_far(users, names, most)
+        return merge_entries(len(users), *entries, self.features.newest)

@@ -38,7 +38,8 @@ class Cells:
         given = {find_mode(view.names, mode): column for mode, column in columns.items()}
         times = given.pop(view.time_mode, None)
         self.starts = self.timeline.read(None if times is None else as_list(times))
-        self.rows = {mode: view.find(mode, as_ids(ids)) for mode, ids in sorted(given.items())}
+        self.ids = {mode: as_ids(ids) for mode, ids in sorted(given.items())}
+        self.rows = {mode: view.find(mode, ids) for mode, ids in self.ids.items()}
         lengths = {len(column) for column in (self.starts, *self.rows.values())} - {1}
         if len(lengths) > 1:
             raise InputError(f"the columns have different lengths: {sorted(lengths)}")

@@ -19,7 +19,7 @@ from tensortide.ranking.scoring import Filters
 from tensortide.state.history import Histories
 
 By = Literal["blend", "predict"]
-Measure = Literal["score", "predicted", "cosine"]
+Measure = Literal["score", "predicted", "cosine", "open"]
 
 # A batch's arrays stay in the processor's cache. A user counts as some entries more than they have.
 _ENTRIES_AT_ONCE, _ENTRIES_PER_USER = 2**15, 64
@@ -91,14 +91,8 @@ class _Question:
         check_by(options.by)
         self.view, self.options, self.target = view, options, view.id_mode(mode)
         self.cells = Cells(view, given)
-        if self.target in self.cells.rows:
-            raise InputError(
-                f"{view.names[self.target]} is the mode to rank, so it cannot be given too"
-            )
-        if self.cells.count != 1:
-            raise InputError("top takes one id for each given mode; top_each takes many")
-        if options.seen_with and not options.exclude_seen:
-            raise InputError("seen_with says what exclude_seen leaves out, so set that too")
+        is_given = self.target in self.cells.rows
+        check_given(view.names[self.target], is_given, self.cells.count == 1, options)
         self.k = min(options.k, view.factor(self.target).table.size)
         self.filters = read_filters(view, self.target, options.allow, options.deny)
         self.recorded = recorded_with(view, self.target)
@@ -117,28 +111,16 @@ class _Question:
 
     def seer(self, given: Iterable[int], choice: bool | str) -> Pair:
         """Of the given mode whose seen ids are to be left out."""
-        view, name = self.view, self.view.names[self.target]
-        modes = [mode for mode in given if mode in self.recorded]
-        if isinstance(choice, str):
-            modes = [mode for mode in modes if mode == view.id_mode(choice)]
-        if not modes:
-            raise InputError(
-                f"to leave out each {name} already seen, give the id that has seen them; "
-                "both modes must be among those that `seen` in [events] records"
-            )
-        if len(modes) > 1:
-            choices = " or ".join(view.names[mode] for mode in modes)
-            raise InputError(f"say whose seen {name} to leave out: {choices}")
-        return Pair(view, modes[0], self.target)
+        view, modes = self.view, [mode for mode in given if mode in self.recorded]
+        named = view.id_mode(choice) if isinstance(choice, str) else None
+        return Pair(view, choose_seer(view.names, self.target, modes, named), self.target)
 
     def is_seen(self, pair: Pair, past: Histories) -> np.ndarray | bool:
         """A mask of the entries that count as seen, or True if all do."""
         view, seen_with = self.view, self.options.seen_with
         if not seen_with:
             return True
-        if not hasattr(seen_with, "items") or len(seen_with) > 1:
-            raise InputError('seen_with takes ids of one mode, such as {"type": "purchase"}')
-        ((name, ids),) = seen_with.items()
+        name, ids = read_seen_with(seen_with)
         mode = view.id_mode(name)
         rows = view.find(mode, as_ids(ids))
         occurred = pair.features.has_occurred(past, mode, rows)
@@ -168,7 +150,8 @@ def top(
     user_mode = [*users, *question.recorded, -1][0]
 
     def history(pair: Pair) -> Histories:
-        _, entries = pair.entries(cells.rows.get(pair.user_mode, np.array([-1])))
+        user = cells.rows.get(pair.user_mode, np.array([-1]))
+        _, entries = pair.entries_so_far(user, cells.ids.get(pair.user_mode, ()))
         return pair.features.history(entries, lately if pair.user_mode == user_mode else lately[:0])
 
     is_blended = question.is_blended(bool(users))
@@ -210,8 +193,11 @@ def top_each(
         asking = {n: given_rows.repeat(len(users)) for n, given_rows in question.cells.rows.items()}
         asking[user_mode] = users
         owners = asking.pop(pair.user_mode, np.full(len(users), -1))
+        owner_names = question.cells.ids.get(pair.user_mode, []) * len(users)
+        owner_names = names if pair.user_mode == user_mode else owner_names
         for piece in _batches(pair, owners):
-            past, contexts = pair.histories(owners[piece]), {n: c[piece] for n, c in asking.items()}
+            past = pair.histories(owners[piece], names=owner_names[piece])
+            contexts = {n: column[piece] for n, column in asking.items()}
             is_excluded = question.is_seen(pair, past) if seer else False
             best = pair.scorer.best(past, contexts, question.k, question.filters, is_excluded)
             places = np.arange(len(best.rows)) - best.queries.searchsorted(best.queries)
@@ -220,11 +206,10 @@ def top_each(
         allowed, denied = question.filters
         for place in range(len(users)):
             user = question.cells.rows[user_mode] = users[place : place + 1]
-            left_out = (
-                np.append(denied, question.seen_rows(seer, seer.histories(user)))
-                if seer
-                else denied
-            )
+            left_out = denied
+            if seer:
+                past = seer.histories(user, names=[names[place]])
+                left_out = np.append(denied, question.seen_rows(seer, past))
             found, values = best_predicted(
                 view, target, question.cells, question.k, allowed, left_out
             )
@@ -242,7 +227,7 @@ def vectors(view: View, mode: str | int, for_each: str | int, ids: Iterable[Id] 
     pair, (names, users) = Pair(view, user_mode, target), _asking(view, user_mode, ids)
     scorer, queries = pair.scorer, np.empty((len(users), RANK + 2), np.float32)
     for piece in _batches(pair, users):
-        past = pair.histories(users[piece])
+        past = pair.histories(users[piece], names=names[piece])
         is_known = np.diff(past.bounds) > 0
         queries[piece] = np.column_stack([scorer.tastes(past, {})[0], is_known, ~is_known])
     rows = pair.features.active_rows()
@@ -253,6 +238,35 @@ def vectors(view: View, mode: str | int, for_each: str | int, ids: Iterable[Id] 
 def check_by(by: By) -> None:
     if by not in get_args(By):
         raise InputError(f'by is "blend" or "predict", not {by!r}')
+
+
+def check_given(ranked: str, is_given: bool, is_single: bool, options: Options) -> None:
+    if is_given:
+        raise InputError(f"{ranked} is the mode to rank, so it cannot be given too")
+    if not is_single:
+        raise InputError("top takes one id for each given mode; top_each takes many")
+    if options.seen_with and not options.exclude_seen:
+        raise InputError("seen_with says what exclude_seen leaves out, so set that too")
+
+
+def choose_seer(names: list[str], target: int, modes: list[int], named: int | None) -> int:
+    """Which of the given, recorded `modes` has seen what is to be left out."""
+    modes = [mode for mode in modes if named in (None, mode)]
+    if not modes:
+        raise InputError(
+            f"to leave out each {names[target]} already seen, give the id that has seen them; "
+            "both modes must be among those that `seen` in [events] records"
+        )
+    if len(modes) > 1:
+        choices = " or ".join(names[mode] for mode in modes)
+        raise InputError(f"say whose seen {names[target]} to leave out: {choices}")
+    return modes[0]
+
+
+def read_seen_with(seen_with: Mapping[Any, Any]) -> tuple[Any, Any]:
+    if not hasattr(seen_with, "items") or len(seen_with) > 1:
+        raise InputError('seen_with takes ids of one mode, such as {"type": "purchase"}')
+    return next(iter(seen_with.items()))
 
 
 def read_filters(view: View, mode: int, allow: Iterable[Id] | None, deny: Iterable[Id]) -> Filters:

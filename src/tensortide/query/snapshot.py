@@ -105,11 +105,22 @@ class SnapshotView(View):
             return owners, entries
         # What has been learnt since counts as part of the newest window, if its partner is known.
         stamps, newest = entries[:, 1 + LAST], as_stamps(EXTENT.get(self.state).newest)
-        stamps[newest - stamps < 0] = newest
+        is_later = newest - stamps < 0
+        stamps[is_later] = newest
+        later = rows[owners[is_later]] << 32 | entries[is_later, 0]
+        self._learnt_since[modes] = later
         is_known = entries[:, 0] < len(self.state.ids[modes[1]])
         return owners[is_known], entries[is_known]
 
+    def is_learnt_since(
+        self, modes: tuple[int, int], rows: np.ndarray, partners: np.ndarray
+    ) -> np.ndarray:
+        if not len(later := self._learnt_since.get(modes, np.arange(0))):
+            return super().is_learnt_since(modes, rows, partners)
+        return np.isin(rows << 32 | partners, later)
+
     def _begin(self) -> None:
+        self._learnt_since: dict[tuple[int, int], np.ndarray] = {}
         self._found: dict[tuple[int, str], int] = {}
         self._histories: dict[tuple[tuple[int, int], int | None], dict[int, np.ndarray]] = {}
         self.history_version = self.model.version

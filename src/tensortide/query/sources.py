@@ -7,7 +7,9 @@ import numpy as np
 from tensortide.core.id_spelling import respell
 from tensortide.errors import UnknownIdError
 from tensortide.query import status
+from tensortide.query.first_rankings import FirstRankings, awaits_first_window
 from tensortide.query.modes import find_mode
+from tensortide.query.open_events import OpenLogFollower
 from tensortide.query.timeline import Timeline
 from tensortide.query.view import PARTS, View
 from tensortide.state import State
@@ -38,6 +40,9 @@ class LocalSource:
         self._view = self._view or View(self._state)
         return self._view
 
+    def ranked(self, parts: tuple[str, ...]) -> View | FirstRankings:
+        return self.view(parts)
+
     def rows(self, mode: str | int, ids: list[str]) -> np.ndarray:
         return _rows(self.view(), mode, ids)
 
@@ -56,6 +61,7 @@ class RedisSource:
         self._connection = connection
         self._mirror = Mirror(connection, PARTS)
         self._windows = Mirror(connection, status.PARTS)
+        self._open_log = OpenLogFollower(connection)
         self._view: View | None = None
 
     def status(self) -> status.Status:
@@ -66,15 +72,33 @@ class RedisSource:
 
     def view(self, parts: tuple[str, ...] = ()) -> View:
         """The latest version, with `parts` beside those that every answer needs."""
+        return self._view_of(self._refresh(parts))
+
+    def ranked(self, parts: tuple[str, ...]) -> View | FirstRankings:
+        """A view with its open events or, before the first window is learnt, those alone."""
+        if not parts:
+            return self.view()
+        state = self._refresh(parts, self._open_log.fetch())
+        events = self._open_log.settle(state)
+        if awaits_first_window(state):
+            return FirstRankings(state, events)
+        view = self._view_of(state)
+        view.open_events = events
+        return view
+
+    def _refresh(self, parts: tuple[str, ...], stamp: str | None = None) -> State:
         mirror = self._mirror
         mirror.follow(parts)
         before = mirror.head
-        if mirror.refresh() is None:
+        if mirror.refresh(stamp) is None:
             raise self._connection.missing_model()
-        if self._view is None or self._view.state is not mirror.state:
-            self._view = View(mirror.state)
-        elif mirror.head is not before:
+        if self._view and mirror.head is not before:
             self._view.changed()
+        return mirror.state
+
+    def _view_of(self, state: State) -> View:
+        if self._view is None or self._view.state is not state:
+            self._view = View(state)
         return self._view
 
     def rows(self, mode: str | int, ids: list[str]) -> np.ndarray:

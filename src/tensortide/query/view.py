@@ -12,6 +12,7 @@ from tensortide.core.losses import LOSSES
 from tensortide.errors import InputError
 from tensortide.forecast import outlook
 from tensortide.query.modes import find_mode
+from tensortide.query.open_events import OPEN_PARTS, OpenEvents
 from tensortide.state import State
 from tensortide.state.decomposition import Decomposition
 from tensortide.state.factor import true_rows
@@ -30,6 +31,7 @@ PARTS = (
     EXTREME_CELLS.part,
     WINDOWS.part,
     *outlook.PARTS,
+    *OPEN_PARTS,
 )
 """All that a view reads, but for what rankings need."""
 
@@ -54,6 +56,8 @@ class View(Decomposition):
         """Whether predictions are amounts that are linear in each row, and so can be summed."""
         self._indexes = [IdIndex(mode) for mode in range(len(state.ids))]
         self._cache: dict[Hashable, Any] = {}
+        self.open_events = OpenEvents()
+        """Those that the services have read and this version has not learnt."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -128,6 +132,12 @@ class View(Decomposition):
         keys = side_keys(*modes)
         owners, places = entry_places(keys.slots.get(self.state).read_or_zeros(rows), most)
         return owners, keys.entries.get(self.state).read(places)
+
+    def is_learnt_since(
+        self, modes: tuple[int, int], rows: np.ndarray, partners: np.ndarray
+    ) -> np.ndarray:
+        """A mask of the pairs of which `history_entries` has given a later version's entry."""
+        return np.zeros(len(rows), bool)
 
     def columns(self, mode: int) -> np.ndarray:
         """The factor transposed, (rank, rows): the layout that is fastest to score."""

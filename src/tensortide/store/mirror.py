@@ -37,9 +37,12 @@ class Mirror:
         """Hold these parts too, from the next refresh on."""
         self._stored.follow(parts)
 
-    def refresh(self) -> Head | None:
-        """Catch up; one round trip if nothing has changed. None if Redis holds no model."""
+    def refresh(self, stamp: str | None = None) -> Head | None:
+        """Catch up; one round trip if nothing has changed, or none if `stamp`, just read from
+        Redis, shows that. None if Redis holds no model."""
         before = self._stored.head
+        if before and self.head and before.stamp == stamp:
+            return self.head
         head, state = self._stored.refresh(), self._stored.state
         if head is None or head.format == FORMAT:
             self.head, self.state = head, state

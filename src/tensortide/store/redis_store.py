@@ -27,7 +27,7 @@ class RedisStore:
         self.connection = Connection(config, name)
         self.version = 0
         """The version that this writer last loaded or committed."""
-        self._config, self._writer = config, 0
+        self._config, self.writer = config, 0
         self._planner: CommitPlanner | None = None
         self._unsent: deque[Commit] = deque()
         self._unmigrated: Mirror | None = None
@@ -56,7 +56,7 @@ class RedisStore:
         """
         self._planner = self._unmigrated = None
         self._unsent.clear()
-        self._writer = self.connection.run("claim")
+        self.writer = self.connection.run("claim")
         stored = StoredCopy(self.connection)
         head, state = stored.refresh(), stored.state
         self.version = head.version if head else 0
@@ -96,7 +96,7 @@ class RedisStore:
 
     def _send(self, commit: Commit) -> None:
         staged = f"{self.connection.prefix}staged:{secrets.token_hex(8)}"
-        header = self._writer, *commit[:5], *commit.log_entry(), staged
+        header = self.writer, *commit[:5], *commit.log_entry(), staged
         if commit.size <= _REQUEST_BYTES:
             self.connection.run("commit", *header, 0, *chain(*commit.writes))
         elif (head := self._stored_head()) is None or head.stamp != commit.stamp:

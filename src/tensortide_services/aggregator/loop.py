@@ -19,6 +19,7 @@ from tensortide.stream import Stream
 from tensortide_services.aggregator.epoch import Epoch
 from tensortide_services.aggregator.exchange import Exchange, FromPartitioner
 from tensortide_services.aggregator.learner import BatchLearner
+from tensortide_services.aggregator.open_log_keeper import OpenLogKeeper
 from tensortide_services.aggregator.rejector import Rejector
 from tensortide_services.aggregator.reporter import Reporter
 from tensortide_services.aggregator.requests import RequestHandler
@@ -101,6 +102,7 @@ class Aggregator:
         )
         self._reporter.after_commit(store.version)
         self._requests, self._requests_due = RequestHandler(store.connection, self._stream), 0.0
+        self._open_log = OpenLogKeeper(service, store, self._stream.state)
         self._epoch: Epoch | None = None
         self._gap: str | None = None
         self._is_skipping = self._has_replayed = False
@@ -159,6 +161,7 @@ class Aggregator:
             self._exchange.send(partition, Release(epoch.id, []))
         cursors_read = {source: epoch.cursors[source] for source in resumption.sources}
         routed = router.routing, list(router.workers)
+        self._open_log.begin(epoch, bool(resumption.gaps))
         self._lease.publish(
             Plan(epoch.id, fingerprint(config), cursors_read, resumption.waiting, *routed)
         )
@@ -208,6 +211,8 @@ class Aggregator:
                 self._note_in_flight(epoch.trigger.due_batches)
             if not goes_on:
                 return
+            if not learnt:
+                self._open_log.look_if_due(epoch)
             self._listen(epoch, 0 if batch else 0.1)
 
     def _has_news(self, epoch: Epoch, offsets: dict[int, int]) -> bool:

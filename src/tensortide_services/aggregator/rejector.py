@@ -9,12 +9,13 @@ from confluent_kafka import Consumer, Message
 
 from tensortide.ingest.events.decoder import Reject
 from tensortide.state.schema.pipeline import Cursor
+from tensortide.state.waiting import covered
 from tensortide.store.redis_store import RedisStore
 from tensortide_services.aggregator.open_windows import OpenWindow
 from tensortide_services.kafka.clients import new_consumer
 from tensortide_services.kafka.offsets import EXACT_READING, read_range
 from tensortide_services.kafka.topics import Topic
-from tensortide_services.protocol.ranges import Range, covered, spans
+from tensortide_services.protocol.ranges import Range, spans
 from tensortide_services.runtime.dead_letters import DeadLetters
 from tensortide_services.runtime.message_decoder import MessageDecoder
 from tensortide_services.runtime.service import Service

@@ -10,6 +10,7 @@ from tensortide.state.schema.coverage import NEWEST_EVENTS
 from tensortide.state.schema.model import SETTINGS
 from tensortide.store.connection import Connection
 from tensortide.store.copies import prune_copies
+from tensortide.store.open_log import clear_open_log
 from tensortide.store.redis_store import RedisStore
 from tensortide.store.requests import EraseRequest, Outcome, Request, answer, pending
 from tensortide.stream import Stream
@@ -33,6 +34,8 @@ class RequestHandler:
         erases = any(isinstance(request, EraseRequest) for request in requests.values())
         ends = topic_ends() if erases else None
         outcomes = [self._carry_out(request, ends) for request in requests.values()]
+        if erases:
+            clear_open_log(self._connection)
         commit(erases)
         self.prune_copies(is_due=erases)
         for token, outcome in zip(requests, outcomes, strict=True):

@@ -14,6 +14,7 @@ from tensortide_services.kafka.offsets import EXACT_READING
 from tensortide_services.kafka.sources import kafka_identity
 from tensortide_services.partitioner.forwarder import Forwarder
 from tensortide_services.partitioner.membership import Membership, Place
+from tensortide_services.partitioner.open_log_writer import OpenLogWriter
 from tensortide_services.partitioner.reader import Reader, WrongLog
 from tensortide_services.partitioner.splitter import Splitter
 from tensortide_services.protocol.checkpoint import can_continue
@@ -117,8 +118,10 @@ class Partitioner:
             if (place := (cursor.topic, cursor.partition)) in held
         }
         self._decoder.reload()
+        modes, metrics = len(self._service.config.events.modes), self._service.metrics
+        open_log = OpenLogWriter(self._store.connection, plan.epoch, modes, metrics)
         self._reader = Reader(
-            self._service, self._consumer, self._decoder, self._dead_letters, splitters
+            self._service, self._consumer, self._decoder, self._dead_letters, splitters, open_log
         )
         self._reading = plan.epoch, held
         offsets = {f"{topic}:{n}": each.offset for (topic, n), each in splitters.items()}

@@ -10,6 +10,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 
 from tensortide_services.kafka.offsets import ask_for_ends, is_end
 from tensortide_services.partitioner.membership import Place
+from tensortide_services.partitioner.open_log_writer import OpenLogWriter
 from tensortide_services.partitioner.splitter import Splitter
 from tensortide_services.runtime.dead_letters import DeadLetters
 from tensortide_services.runtime.message_decoder import DecodedMessages, MessageDecoder
@@ -35,9 +36,11 @@ class Reader:
         decoder: MessageDecoder,
         dead_letters: DeadLetters,
         splitters: dict[Place, Splitter],
+        open_log: OpenLogWriter,
     ) -> None:
         self._service, self._consumer, self._decoder = service, consumer, decoder
         self._dead_letters, self.splitters = dead_letters, splitters
+        self._open_log, self._known_ends = open_log, dict[Place, int]()
         self._topics = {
             topic: n for n, topic in enumerate(sorted({topic for topic, _ in splitters}))
         }
@@ -50,6 +53,7 @@ class Reader:
 
     def read(self, wanted: set[Place]) -> None:
         """Give the splitters what has arrived for these partitions."""
+        self._open_log.send_if_due()
         self._assign(wanted)
         messages, self._left_over = self._left_over or self._fetch(), []
         if ends := list(filter(Message.error, messages)):
@@ -96,6 +100,7 @@ class Reader:
             except KafkaException as error:
                 return health.wait_for("the source topics", error.args[0].str())
             self._ends.setdefault(place, (end, moment))
+            self._known_ends[place] = end
             lag += max(0, end - splitter.offset)
         health.found("the source topics")
         self._service.metrics(Metric.LAG_MESSAGES).set(lag)
@@ -149,7 +154,10 @@ class Reader:
             if known and known[0] in held and identify(known[0]) != known:
                 raise WrongLog(splitter.source, known[0])
             times = decoded.believed_times[chosen]
-            splitter.add(events[chosen], times, np.sort(rejected[place]), stop, identify)
+            part = events[chosen]
+            splitter.add(part, times, np.sort(rejected[place]), stop, identify)
+            unread = (self._known_ends.get(place, 0) - stop) * len(part) / len(own)
+            self._open_log.add(splitter.source, part, unread)
             self._fetching[place] = stop
         metrics(Metric.EVENTS_READ_TOTAL).inc(len(events))
         metrics(Metric.EVENTS_FILTERED_TOTAL).inc(decoded.filtered)

@@ -9,7 +9,8 @@ import numpy as np
 
 from tensortide.ingest.events.batch import Events
 from tensortide.state.schema.pipeline import Cursor, Position
-from tensortide_services.protocol.ranges import Range, covered, spans
+from tensortide.state.waiting import covered
+from tensortide_services.protocol.ranges import Range, spans
 from tensortide_services.protocol.reports import Piece, Report, Stretch
 from tensortide_services.protocol.watermark import TimeRules, Watermark
 

@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import numpy as np
-
 NEAR_OFFSETS = 10_000
 """Reading through so many messages is no slower than seeking past them."""
 
@@ -29,13 +27,3 @@ def spans(ranges: Iterable[tuple[int, int]]) -> list[range]:
         else:
             joined.append(range(first, last + 1))
     return joined
-
-
-def covered(ranges: Iterable[Range], offsets: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """A mask of one source's events, given in the order of their offsets, that a range names."""
-    mask = np.zeros(len(offsets), bool)
-    for _, first, last, oldest, newest, _ in ranges if len(offsets) else ():
-        if first <= offsets[-1] and last >= offsets[0]:
-            inside = slice(offsets.searchsorted(first), offsets.searchsorted(last, "right"))
-            mask[inside] |= (starts[inside] >= oldest) & (starts[inside] <= newest)
-    return mask

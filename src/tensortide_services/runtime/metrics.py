@@ -29,7 +29,8 @@ class Metric(MetricDefinition, Enum):
         "every service",
         Histogram,
         "Time spent in a stage: decode, split, ship (partitioner); compute (worker); "
-        "index, round, solve, commit (aggregator); refresh (server)",
+        "index, round, solve, commit (aggregator); show, for the open windows (partitioner and "
+        "aggregator); refresh (server)",
         ("stage",),
     )
     DEAD_LETTERS_TOTAL = (

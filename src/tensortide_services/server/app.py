@@ -60,7 +60,8 @@ def make_app(
 
     async def batch(decoder: msgspec.json.Decoder[Any], request: Request) -> Response:
         questions = (await _read(request, decoder)).questions
-        refresher.current()
+        if not refresher.first():
+            refresher.current()
         return _json({"answers": await answers(questions)})
 
     async def report(render: Callable[..., str], request: Request) -> Response:

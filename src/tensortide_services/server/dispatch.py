@@ -10,6 +10,7 @@ from typing import Any
 from tensortide.store.remote_reader import NotHeld, Outdated
 from tensortide_services.server.answering import Outcome, answer_all, as_outcome
 from tensortide_services.server.faults import RequestError
+from tensortide_services.server.first_answers import answer_first
 from tensortide_services.server.limits import MAX_QUESTIONS, MAX_WAITING
 from tensortide_services.server.questions import QUESTION_OF
 from tensortide_services.server.refresher import CurrentSnapshot, Refresher
@@ -55,6 +56,8 @@ class _Lane:
 
     def _answer(self, requests: list[Any]) -> list[Outcome]:
         try:
+            if first := self._refresher.first():
+                return answer_first(first, requests)
             return answer_all(self._refresher.current(), requests)
         except Exception as error:
             return [as_outcome(error)] * len(requests)

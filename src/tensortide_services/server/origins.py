@@ -7,6 +7,8 @@ from msgspec.structs import replace
 from tensortide.config.connections import RedisConfig
 from tensortide.errors import InputError
 from tensortide.query.held_parts import HeldWhole, usual_parts
+from tensortide.query.open_events import OpenEvents, OpenLogFollower
+from tensortide.state import State
 from tensortide.store.connection import Connection
 from tensortide.store.layout import Catalog
 from tensortide.store.model_file import load_model
@@ -24,12 +26,24 @@ class RedisOrigin:
     ) -> None:
         config = replace(config, failover_wait=0)
         self._lookups = GuardedConnection(Connection(config, name, wait))
-        self._maker = SnapshotMaker(Connection(config, name, _COPY_SECONDS), self._lookups)
+        copying = Connection(config, name, _COPY_SECONDS)
+        self._maker, self._open_log = (
+            SnapshotMaker(copying, self._lookups),
+            OpenLogFollower(copying),
+        )
+        self._state = State()
+        self._unoffered: FrozenModel | None = None
+        self.open_events = OpenEvents()
+        """Those that the latest version taken has not learnt."""
         self._limits = limits or HeldWhole()
 
     def take(self, parts: tuple[str, ...]) -> FrozenModel | None:
         """With `parts` beside the usual ones. None if nothing has changed."""
-        model = self._maker.take(lambda head: usual_parts(head, self._limits) + parts)
+        self._open_log.fetch()
+        if model := self._maker.take(lambda head: usual_parts(head, self._limits) + parts):
+            self._state, self._unoffered = model.state, model
+        self.open_events = self._open_log.settle(self._state)
+        model, self._unoffered = self._unoffered, None
         self._lookups.fault = None
         return model
 
@@ -38,7 +52,7 @@ class FileOrigin:
     """Reads the file again once it has been replaced."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._path, self.open_events = path, OpenEvents()
         self._tried: tuple[int, ...] | None = None
         self._fault: Exception | None = None
 

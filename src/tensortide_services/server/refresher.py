@@ -10,6 +10,8 @@ from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 from tensortide.errors import TensortideError
+from tensortide.query.first_rankings import awaits_first_window
+from tensortide.query.open_events import OpenEvents
 from tensortide.query.snapshot import SnapshotView
 from tensortide.store.snapshots import FrozenModel
 from tensortide_services.runtime.health import Health
@@ -23,10 +25,20 @@ _POLL_SECONDS = 0.1
 # However fast commits come, refreshing takes no more than a fifth of a core.
 _REST_PER_CPU_SECOND, _LONGEST_REST = 4, 5.0
 _IDLE_SECONDS = 600
+NO_WINDOW_YET = "the model has not learnt its first window, so it answers only top and top_each"
 
 
 class CurrentSnapshot(NamedTuple):
     view: SnapshotView
+    age: float
+    is_stale: bool
+
+
+class FirstSnapshot(NamedTuple):
+    """Of a model that has not learnt its first window."""
+
+    model: FrozenModel
+    events: OpenEvents
     age: float
     is_stale: bool
 
@@ -37,6 +49,7 @@ class Refresher:
     def __init__(self, origin: RedisOrigin | FileOrigin, metrics: Metrics, health: Health) -> None:
         self._origin, self._metrics, self._health = origin, metrics, health
         self._latest: tuple[SnapshotView, float] | None = None
+        self._first: tuple[FrozenModel, OpenEvents, float] | None = None
         self._unprepared: FrozenModel | None = None
         self._fault: str | None = None
         self._orders: SimpleQueue[tuple[Hashable, tuple[str, ...], Future[None]] | None]
@@ -60,10 +73,16 @@ class Refresher:
             view, round(time.monotonic() - confirmed, 3), self._fault is not None
         )
 
+    def first(self) -> FirstSnapshot | None:
+        """What there is to answer from, if the model has not learnt its first window."""
+        if (first := self._first) is None:
+            return None
+        age = round(time.monotonic() - first[2], 3)
+        return FirstSnapshot(*first[:2], age, self._fault is not None)
+
     def unavailable(self) -> RequestError:
-        return RequestError(
-            HTTPStatus.SERVICE_UNAVAILABLE, self._fault or "the model is being loaded"
-        )
+        reason = NO_WINDOW_YET if self._first else "the model is being loaded"
+        return RequestError(HTTPStatus.SERVICE_UNAVAILABLE, self._fault or reason)
 
     def note_asked(self, kind: Hashable) -> None:
         if kind in self._asked:
@@ -85,6 +104,10 @@ class Refresher:
         # One that could not be prepared is not offered again, and must not pass for the latest.
         self._unprepared = self._origin.take(parts) or self._unprepared
         view = self._latest[0] if self._latest else None
+        if self._unprepared and self._is_served_first(self._unprepared):
+            self._first, self._latest = (self._unprepared, self._origin.open_events, now), None
+            self._health.started = True
+            return
         if self._unprepared:
             view = SnapshotView(self._unprepared, view)
             view.prepare()
@@ -92,8 +115,13 @@ class Refresher:
             self._metrics(Metric.STAGE_SECONDS, "refresh").observe(time.monotonic() - now)
             self._metrics(Metric.SNAPSHOT_VERSION).set(view.model.version or 0)
         assert view is not None
-        self._latest = view, now
+        view = view.session()
+        view.open_events = self._origin.open_events
+        self._latest, self._first = (view, now), None
         self._health.started = True
+
+    def _is_served_first(self, model: FrozenModel) -> bool:
+        return isinstance(self._origin, RedisOrigin) and awaits_first_window(model.state)
 
     def _run(self) -> None:
         rest = 0.0

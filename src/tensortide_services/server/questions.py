@@ -31,10 +31,12 @@ _RECORDS: Any = Annotated[list[dict[str, Any]], Meta(max_length=MAX_LISTED)]
 _BY_NAME: dict[str, Any] = {
     "k": Annotated[int, Meta(ge=1, le=MAX_K)],
     "interval": Annotated[float, Meta(gt=0, lt=1)] | None,
+    "min_score": float,
     "since": _ID | None,
     "until": _ID | None,
     "frame": _RECORDS | dict[str, _COLUMN],
 }
+_MEANINGS = {"frame": "A list of events, or an object with a column for each of their fields."}
 # A result without fields is given the question's name, or these.
 _RESULT_FIELDS = {"factor": ("ids", "rows"), "score": ("scores",)}
 
@@ -76,7 +78,9 @@ def _describe(name: str, method: Callable[..., Any]) -> ServedQuestion:
     for parameter in list(inspect.signature(method).parameters.values())[1:]:
         kind = _BY_NAME.get(parameter.name) or _as_json(hints[parameter.name])
         if meaning := re.search(rf"^    {parameter.name}: (.*(?:\n {{8}}.*)*)", text, re.M):
-            kind = Annotated[kind, Meta(description=_plain(meaning[1]))]
+            kind = Annotated[
+                kind, Meta(description=_MEANINGS.get(parameter.name, _plain(meaning[1])))
+            ]
         default = [] if parameter.default == () else parameter.default
         fields.append((parameter.name, kind, *([] if default is parameter.empty else [default])))
     request = msgspec.defstruct(f"{title}Request", fields, kw_only=True, forbid_unknown_fields=True)

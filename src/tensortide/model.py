@@ -22,12 +22,12 @@ from tensortide.solvers.interface import Progress, Solver
 from tensortide.solvers.outliers import Screening, screen
 from tensortide.solvers.registry import make_solver
 from tensortide.solvers.resizing import raised
-from tensortide.solvers.restart import starting_over
 from tensortide.state import State
 from tensortide.state.bounds import at_extremes, erase_extremes, note_extremes
 from tensortide.state.component_map import ComponentMap
 from tensortide.state.decomposition import Decomposition, as_coords
 from tensortide.state.growth import reach_back, reserve_rows
+from tensortide.state.restart import starting_over
 from tensortide.state.schema.model import BATCHES, DECLARED_SHAPE, FACTOR, ORDER, SETTINGS
 from tensortide.state.schema.solvers import VALUE_RANGE, ValueRange
 from tensortide.tensor.checks import as_values, smallest

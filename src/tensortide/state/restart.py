@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tensortide.state import State
 from tensortide.state.keys import Rows, TableKey
 from tensortide.state.schema import declared_keys, model
+from tensortide.state.state import State
 
 _SOLVER_SCHEMAS = ("solvers", "gcp")
 _OF_FACTORS = (

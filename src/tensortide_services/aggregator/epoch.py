@@ -13,6 +13,8 @@ from tensortide_services.protocol.reports import Piece, Reports
 from tensortide_services.protocol.watermark import TimeRules
 
 _SOURCES_NAMED = 3
+# A piece costs about 2 KB and 50 µs however few events it has, and a trickle makes one of each.
+_FEW_PIECES, _EVENTS_PER_PIECE = 20_000, 32
 
 
 class Epoch:
@@ -32,6 +34,7 @@ class Epoch:
         self.ended: str | None = None
         """Why it cannot go on. What has been taken in may still be committed."""
         self._expected: dict[int, tuple[str, int]] = {}
+        self._replayed_pieces = 0
 
     def add(self, reports: Reports, arrival: float, note: Callable[[Piece], None]) -> None:
         for report in reports.reports if reports.epoch == self.id and not self.ended else ():
@@ -43,8 +46,16 @@ class Epoch:
             self._expected[report.source] = reader, number + 1
             for stretch in report.stretches:
                 self.trigger.add(report.source, stretch, arrival)
+                self._replayed_pieces += 0 if stretch.end else len(stretch.pieces)
                 for piece in stretch.pieces:
                     note(piece)
+
+    @property
+    def is_fragmented(self) -> bool:
+        """Whether the open events are in so many pieces that a replay, which joins them, pays."""
+        held = self.trigger.open
+        enough = max(_FEW_PIECES, held.events // _EVENTS_PER_PIECE)
+        return held.pieces > 2 * self._replayed_pieces + enough
 
     @property
     def offsets(self) -> dict[int, int]:

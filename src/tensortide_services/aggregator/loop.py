@@ -223,6 +223,8 @@ class Aggregator:
         can_replay = epoch.trigger.open.events <= self._cluster.brokers.replayable_events
         workers = self._exchange.registry.workers
         epoch.ended = epoch.ended or self._learner.router.why_change(workers, can_replay)
+        if can_replay and epoch.is_fragmented:
+            epoch.ended = epoch.ended or "the open windows are in many small pieces"
         return not epoch.ended
 
     def _listen(self, epoch: Epoch, seconds: float) -> None:

@@ -37,7 +37,7 @@ class OpenWindows:
 
     def __init__(self, waited: list[Range]) -> None:
         self.by_start: dict[int, OpenWindow] = {}
-        self.events = 0
+        self.events = self.pieces = 0
         self._since = {each.oldest: each.since for each in waited}
 
     def add(self, source: int, piece: Piece, arrival: float) -> None:
@@ -45,10 +45,12 @@ class OpenWindows:
             self.by_start[start] = OpenWindow(start, self._since.pop(start, arrival))
         self.by_start[start].add(source, piece, arrival)
         self.events += piece.events + piece.dead
+        self.pieces += 1
 
     def take(self, start: int) -> OpenWindow:
         window = self.by_start.pop(start)
         self.events -= window.events
+        self.pieces -= len(window.pieces)
         return window
 
     @property

@@ -12,8 +12,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tensortide.config.pipeline import PipelineConfig
-from tensortide.core.calendar import SECOND
-from tensortide.state.schema.pipeline import NEVER, Closing, Position
+from tensortide.core.calendar import DAY, SECOND
+from tensortide.state.schema.pipeline import FOREVER, NEVER, Closing, Position
 from tensortide_services.aggregator.open_windows import OpenWindow, OpenWindows
 from tensortide_services.aggregator.source import SourcePartition
 from tensortide_services.protocol.ranges import Range
@@ -52,7 +52,7 @@ class Trigger:
         self.replayed = self.rejected = 0
         self._level, self._highest, self._due = closing.level, closing.highest, closing.due
         self._groups: deque[list[int]] = deque()
-        self._last_mark = 0.0
+        self._last_mark = self._last_arrival = 0.0
         self._rewound = {self.sources[number] for number in self.sources.keys() & closing.rewound}
         self._leapt = {self.sources[number] for number in self.sources.keys() & closing.leapt}
         self._rewound_at = self._leapt_at = 0.0
@@ -76,7 +76,7 @@ class Trigger:
         return len(self._groups)
 
     def add(self, number: int, stretch: Stretch, arrival: float) -> None:
-        source = self.sources[number]
+        source, self._last_arrival = self.sources[number], arrival
         if stretch.end is None:
             for piece in stretch.pieces:
                 self.open.add(number, piece, arrival)
@@ -119,7 +119,13 @@ class Trigger:
         times.append(self._highest + self._rules.reach)
         if all(s.silence >= _TIMEOUTS_FOR_A_LEAP * self._timeout for s in sources):
             times += [time for s in sources for time in s.watermark.recent[-1:]]
-        return max(times)
+        return min(max(times), self._tomorrow)
+
+    @property
+    def _tomorrow(self) -> int:
+        """No later window closes, since a wrong clock sets a message's timestamp too."""
+        is_dated = not self._rules.calendar.counts_steps
+        return int(self._last_arrival * SECOND) + DAY if is_dated else FOREVER
 
     @property
     def lateness(self) -> int:
@@ -231,7 +237,7 @@ class Trigger:
 
     def _close_before(self, limit: int) -> bool:
         """Each new window is a batch. Late events for learnt ones go with the last."""
-        self._due = limit
+        self._due = limit = min(limit, self._tomorrow)
         if starts := sorted(start for start in self.open.by_start if start < limit):
             late = {start for start in starts[:-1] if self._is_learnt(start)}
             self._groups += ([start] for start in starts[:-1] if start not in late)

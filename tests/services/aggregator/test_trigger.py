@@ -92,6 +92,30 @@ def test_a_burst_of_strays_does_not_hold_back_its_partition():
     assert run.applied == 2 * 9 * 40
 
 
+def test_a_sender_whose_clock_is_years_ahead_closes_no_window_of_the_future():
+    run = Simulation(4)
+    run.send([*steady(NOW - HOUR, 2), *steady(NOW + 1000 * DAY, 3)], 0)
+    run.wait(400)
+    run.send(steady(NOW - HOUR + 2 * MINUTE, 3), 0)
+    run.wait(20)
+    assert run.windows() == whole(NOW - HOUR, 5)
+    run.wait(STRAY_SECONDS + HOUR, step=HOUR)
+    assert (sum(map(len, run.strays)), run.epoch.waiting()) == (120, None)
+
+
+@pytest.mark.parametrize(("step", "pieces"), [(0, 1), (DAY, 51)])
+def test_a_trickle_is_replayed_to_join_its_pieces_but_not_twice(monkeypatch, step, pieces):
+    monkeypatch.setattr("tensortide_services.aggregator.epoch._FEW_PIECES", 50)
+    run = Simulation(1, "1d", lateness=100 * DAY)
+    while not run.epoch.is_fragmented:
+        run.send([NOW - step * len(run.logs[0])], 0)
+        run.read(0)
+    run.restart()
+    run.read_all()
+    assert (run.epoch.trigger.open.events, run.epoch.trigger.open.pieces) == (51, pieces)
+    assert not run.epoch.is_fragmented
+
+
 def test_a_lone_leap_that_nothing_follows_is_believed_in_the_end():
     run = Simulation()
     run.send([*steady(YEAR_2013, 2), YEAR_2019])

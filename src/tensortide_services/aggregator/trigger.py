@@ -100,7 +100,7 @@ class Trigger:
             if self._change_level() or self._close_for_silence() or self._close_backfill():
                 continue
             if not self._take_in(self._is_stranded):
-                return self._overdue_stray()
+                return self._overdue_ahead() or self._overdue_stray()
         return ClosedBatch([self.open.take(start) for start in self._groups.popleft()])
 
     def holders(self, start: int) -> list[int]:
@@ -243,6 +243,20 @@ class Trigger:
             self._groups += ([start] for start in starts[:-1] if start not in late)
             self._groups.append([*sorted(late), starts[-1]])
         return bool(starts)
+
+    def _overdue_ahead(self) -> ClosedBatch | None:
+        """A source that is read to its end and stays far behind holds no window for ever."""
+        far, sources = self._level + self._rules.reach, self.sources.values()
+        ahead = [s.window for s in sources if s.window > far and not self._is_idle(s)]
+        behind = [s.all_read_at for s in sources if s.window <= far]
+        if not (ahead and behind):
+            return None
+        passed = min(*ahead, self._tomorrow)
+        oldest = min((start for start in self.open.by_start if far < start < passed), default=None)
+        settled = min(behind) - _TIMEOUTS_FOR_A_LEAP * self._timeout
+        if oldest is None or self.open.by_start[oldest].since >= settled:
+            return None
+        return ClosedBatch([self.open.take(oldest)])
 
     def _overdue_stray(self) -> ClosedBatch | None:
         long_ago = min(source.all_read_at for source in self.sources.values()) - STRAY_SECONDS

@@ -116,6 +116,17 @@ def test_a_trickle_is_replayed_to_join_its_pieces_but_not_twice(monkeypatch, ste
     assert not run.epoch.is_fragmented
 
 
+@pytest.mark.parametrize("speed", [0, 1])
+def test_a_partition_whose_clock_is_decades_behind_only_delays_the_others(speed):
+    run = Simulation(3)
+    for second in range(0, 10 * MINUTE + 30, 3):
+        run.send([NOW + second], 0)
+        run.send([speed * second], 1)
+        run.wait(3, step=1)
+    assert [batch for batch in run.windows() if min(batch) >= NOW] == whole(NOW, 6, 20)
+    assert [batch for batch in run.windows() if min(batch) < NOW] == whole(0, 10 * speed, 20)
+
+
 def test_a_lone_leap_that_nothing_follows_is_believed_in_the_end():
     run = Simulation()
     run.send([*steady(YEAR_2013, 2), YEAR_2019])

@@ -70,11 +70,19 @@ def report_contents(state: State, client: Client) -> dict[str, Any]:
         "span": found.starts[[0, -1]].tolist(),
         "cards": make_cards(found, calendar, status.settings["missing"] == "zero"),
         "course": _course(state, calendar) if SCORES.find(state) else None,
-        "anomalies": client.anomalies(_ANOMALIES, _LEAST_SCORE),
+        "anomalies": _peaks(client),
         "incidents": client.incidents(_ANOMALIES),
         "least_score": _LEAST_SCORE,
         "alert_score": layout.ALERT_SCORE,
     }
+
+
+def _peaks(client: Client) -> list[reading.Anomaly]:
+    """The highest scores, but only one of each incident, or a flood would fill the list."""
+    peaks: dict[str, reading.Anomaly] = {}
+    for anomaly in client.anomalies(_POINTS, _LEAST_SCORE):
+        peaks.setdefault(anomaly.incident or anomaly.window, anomaly)
+    return list(peaks.values())[:_ANOMALIES]
 
 
 def _course(state: State, calendar: Calendar) -> dict[str, Any]:

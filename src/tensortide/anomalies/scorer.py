@@ -160,7 +160,7 @@ class Scorer:
             scores = self._learn_totals(position, assessment, observed, expected, scores, course)
         else:
             self._totals.ignore(position, position + 1)
-        if arrival.time_row and (course.windows > 1 or position != course.first):
+        if arrival.time_row:
             self._conclude(arrival.time_row, assessment, expected, scores)
         self._baselines.learn(assessment)
         course.first, course.newest = min(course.first, position), max(course.newest, position)

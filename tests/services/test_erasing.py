@@ -94,7 +94,8 @@ def test_an_id_erased_from_a_file_stays_out_of_the_topic_that_repeats_the_file(d
     cli("restore", "--config", deployment.path, "--model", path)
     deployment.start_all()
     send(deployment, history, window(2), window(3))
-    deployment.wait_for_events(96 + 40)
+    # The others' repeats of the file's very last time are dead letters.
+    deployment.wait_for_events(96 + 40, rejected=11)
     assert not redis_holds(deployment.store.connection, "mallory")
 
     def copies():

@@ -6,6 +6,7 @@ from support.states import assert_same_state, copy_state
 from tensortide.config.root import load_config
 from tensortide.coverage import Coverage
 from tensortide.errors import InputError
+from tensortide.evaluation.run import evaluate
 from tensortide.ingest.events.indexer import Indexer
 from tensortide.stream import Stream
 
@@ -102,3 +103,10 @@ def test_a_span_is_rounded_up_to_windows(tmp_path):
 def test_a_wrong_rule_is_refused(events, message):
     with pytest.raises(InputError, match=message):
         configure(**events)
+
+
+def test_evaluate_is_not_misled_by_reused_rows():
+    rows = [(f"u{(3 * step + n) % 12}", f"i{n}", step) for step in range(10) for n in range(3)]
+    configs = (configure({"rank": 2}, window="1", expire=rule) for rule in ({}, {"u": 1}))
+    plain, expiring = (evaluate([config], decode(config, rows)) for config in configs)
+    assert expiring == plain

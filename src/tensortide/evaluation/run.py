@@ -142,7 +142,8 @@ def _predict_then_learn(
 ) -> np.ndarray:
     if judge is None:
         config = replace(config, events=replace(config.events, seen=[]))
-    stream = Stream(config, keep_all=True)
+    # The questions and the baselines need every id to keep its row.
+    stream = Stream(replace(config, events=replace(config.events, expire={})), keep_all=True)
     predictions: list[np.ndarray] = []
     blends: Blends = {}
     for step, window in enumerate(windows):

@@ -42,7 +42,11 @@ class Metric(MetricDefinition, Enum):
 
     SOURCE_PARTITIONS = "partitioner", Gauge, "Partitions of the source topics that it holds"
     EVENTS_READ_TOTAL = "partitioner", Counter, "Good events read, replayed ones included"
-    EVENTS_FILTERED_TOTAL = "partitioner", Counter, "Records left out by `where` or `start`"
+    EVENTS_FILTERED_TOTAL = (
+        "partitioner",
+        Counter,
+        "Records left out by `where` or `start`, as repeats of a restored file, or by `erase`",
+    )
     LAG_MESSAGES = "partitioner", Gauge, "Messages in its partitions that are not read yet"
 
     ASSIGNED_PARTITIONS = "worker", Gauge, "Partitions of the work topic that the worker holds"

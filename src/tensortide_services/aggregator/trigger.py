@@ -188,9 +188,13 @@ class Trigger:
 
     def _is_stranded(self, source: SourcePartition) -> bool:
         """Far ahead of sources that have nothing left to read. It may be about to come back."""
-        if source.window <= self._level + self._rules.reach or not self._has_room:
+        rules, moment = self._rules, source.queue[0][0] + self._timeout
+        is_near = source.window <= self._level + rules.reach
+        if not self._has_room or (is_near and rules.calendar.counts_steps):
             return False
-        moment = source.queue[0][0] + self._timeout
+        if is_near:
+            # By then it would be far ahead, had it not been held back.
+            moment += (rules.reach + self.lateness) / SECOND + _TIMEOUTS_FOR_A_LEAP * self._timeout
         return all(
             s.was_all_read_after(moment) for s in self.sources.values() if self._is_wanted(s)
         )
@@ -254,9 +258,13 @@ class Trigger:
         passed = min(*ahead, self._tomorrow)
         oldest = min((start for start in self.open.by_start if far < start < passed), default=None)
         settled = min(behind) - _TIMEOUTS_FOR_A_LEAP * self._timeout
-        if oldest is None or self.open.by_start[oldest].since >= settled:
-            return None
-        return ClosedBatch([self.open.take(oldest)])
+        if oldest is not None and self.open.by_start[oldest].since < settled:
+            return ClosedBatch([self.open.take(oldest)])
+        # If its clock has stopped, its own windows would outlast Kafka's retention.
+        for start, window in self.open.by_start.items():
+            if start <= far and window.since < min(behind) - STRAY_SECONDS:
+                return ClosedBatch([self.open.take(start)], is_unfinished=True)
+        return None
 
     def _overdue_stray(self) -> ClosedBatch | None:
         long_ago = min(source.all_read_at for source in self.sources.values()) - STRAY_SECONDS

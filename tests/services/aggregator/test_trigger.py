@@ -127,6 +127,15 @@ def test_a_partition_whose_clock_is_decades_behind_only_delays_the_others(speed)
     assert [batch for batch in run.windows() if min(batch) < NOW] == whole(0, 10 * speed, 20)
 
 
+def test_a_partition_whose_clock_has_stopped_holds_no_window_for_ever():
+    run = Simulation(2, "1h")
+    for _ in range(2 * 4 * 24):
+        run.send([run.clock] * 5, 0)
+        run.send([NOW] * 5, 1)
+        run.wait(HOUR / 2, step=HOUR / 2)
+    assert {min(batch) for batch in run.windows()} >= {NOW + n * HOUR for n in range(90)}
+
+
 def test_a_lone_leap_that_nothing_follows_is_believed_in_the_end():
     run = Simulation()
     run.send([*steady(YEAR_2013, 2), YEAR_2019])

@@ -34,6 +34,7 @@ HEADER = [
     "Users",
     "Load",
     "Seconds between commits",
+    "Commits",
     "Requests/s",
     "p50, ms",
     "p99, ms",
@@ -121,6 +122,7 @@ def measure(
         periods = options.commit_every[: None if crowd == "any" else 1]
         steady = [(RATE, every) for every in periods] if is_ours else []
         for rate, every in [*steady, (None, periods[0] if is_ours else None)]:
+            version = model.store.head().version
             with committing(model, every) if every else nullcontext():
                 before = cpu_seconds(server.pid), model.redis_seconds(), time.perf_counter()
                 if rate:
@@ -134,6 +136,7 @@ def measure(
                 crowd,
                 f"{rate:,} a second" if rate else f"{CALLERS} callers",
                 every,
+                model.store.head().version - version,
                 len(took) / wall,
                 *(1e3 * np.percentile(took, [50, 99])).tolist(),
                 len(took) / cpu,

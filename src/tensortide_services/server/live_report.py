@@ -25,8 +25,7 @@ def overview(title: str, _: Mapping[str, str], current: CurrentSnapshot) -> str:
     view = current.view.session()
     client = SnapshotClient(view)
     contents = view.cached("report", lambda: report_contents(view.state, client))
-    incidents = client.incidents(_INCIDENTS_LISTED)
-    return _render("overview.html", title, current, view, **contents, incidents=incidents)
+    return _render("overview.html", title, current, view, **contents)
 
 
 def incident(title: str, query: Mapping[str, str], current: CurrentSnapshot) -> str:

@@ -51,7 +51,7 @@ def test_an_incident_leads_to_its_causes_and_a_cause_to_its_neighbours(visit, ap
     assert page.locator(".component").count() == 4
     page.locator(".incidents").get_by_role("link", name="2024-01-27").click()
     expect(page.locator("h1")).to_have_text("Incident of Sat 2024-01-27")
-    assert "cook1" in page.locator(".causes").inner_text()
+    assert "cook1" in page.locator(".anomaly .causes").inner_text()
     page.get_by_role("link", name="boot7").first.click()
     expect(page.locator("h1")).to_have_text("item boot7")
     assert neighbours(page) == Client.from_state(state).similar("item", "boot7").ids

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from msgspec.structs import replace
 
 from support.events import VALUED, configure, decode
 from support.shards import RecordingTransport, forward, index_on_shards
@@ -176,10 +177,9 @@ def test_rounds_may_be_repeated_but_not_missed():
 
 @pytest.mark.parametrize("name", ["dtd", "ratings"])
 def test_an_outlier_and_rows_that_were_erased_are_treated_as_in_one_process(name):
-    config = CONFIGS[name]
-    local, sharded, local_rows, sharded_rows = (
-        kind(config) for kind in (Stream, Stream, Indexer, Indexer)
-    )
+    config = replace(CONFIGS[name], events=replace(CONFIGS[name].events, expire={"u": 1}))
+    local, sharded = Stream(config), Stream(config)
+    local_rows, sharded_rows = (Indexer(config, stream.state) for stream in (local, sharded))
     for day in range(3):
         overflow = decode(config, [("ü5", 2, DAY * (11 + day) - 1, 1e12)])
         events = concatenate([day_of_events(config, day), overflow])
@@ -191,4 +191,5 @@ def test_an_outlier_and_rows_that_were_erased_are_treated_as_in_one_process(name
         assert sharded.model.outliers.tolist() == local.model.outliers.tolist()
         for stream in local, sharded:
             stream.erase(0, stream.state.ids[0][3:8:4])
+    assert sharded.state.ids == local.state.ids
     assert max(map(distance, sharded.model.factors, local.model.factors)) < 1e-4

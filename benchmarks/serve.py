@@ -107,7 +107,8 @@ def megabytes(pid: int) -> int:
 def measure(
     model: ServedModel, name: str, server: Process, core: int, options: argparse.Namespace
 ) -> Iterator[list[object]]:
-    port = int(wait_until(lambda: re.search(r"1:(\d+)", server.output), running=[server])[1])
+    address = re.compile(r"serving on (?:http://)?127\.0\.0\.1:(\d+)")
+    port = int(wait_until(lambda: address.search(server.output), running=[server])[1])
     for thread in Path(f"/proc/{server.pid}/task").iterdir():
         os.sched_setaffinity(int(thread.name), {core})
     is_ours, size = name == "tensortide", model.sizes[0]

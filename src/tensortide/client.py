@@ -339,9 +339,9 @@ class Client:
         """
         check_count(k)
         with self._lock:
-            view = self._source.view(reading.PARTS)
+            view = self._source.alerted(reading.PARTS)
             wanted = as_filter(view, since, until, ids)
-            return reading.top_anomalies(view.state, k, min_score, wanted)
+            return reading.top_anomalies(view.state, k, min_score, wanted, view.open_alerts)
 
     def incidents(
         self,
@@ -368,8 +368,9 @@ class Client:
         """
         check_count(k)
         with self._lock:
-            view = self._source.view(reading.PARTS)
-            return find_incidents(view.state, k, as_filter(view, since, until, ids), only_open)
+            view = self._source.alerted(reading.PARTS)
+            wanted = as_filter(view, since, until, ids)
+            return find_incidents(view.state, k, wanted, only_open, view.open_alerts)
 
     def score(self, frame: Any) -> np.ndarray:
         """How unusual each event of a frame is, on the scale of `anomalies`. Nothing is learnt.

@@ -26,7 +26,8 @@ def flows(seconds, flood_from):
 
 
 def published(deployment):
-    return [json.loads(message.value()) for message in deployment.read_topic("anomalies")]
+    found = (json.loads(message.value()) for message in deployment.read_topic("anomalies"))
+    return [anomaly for anomaly in found if not anomaly["provisional"]]
 
 
 def start_monitoring(folder, cleanup, target):

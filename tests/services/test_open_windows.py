@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from support.serving import serving
+from support.traces import redis_holds
 from tensortide import Client, EventModel
 from tensortide.errors import StoreError
 from tensortide.query.open_events import OpenLogFollower
@@ -143,3 +144,45 @@ def test_a_replay_rebuilds_the_log_and_a_commit_empties_it(deploy):
     deployment.start("aggregator")
     deployment.wait_for_events(60)
     deployment.wait(lambda: not redis.keys(f"{{{deployment.name}}}:open:records:*"))
+
+
+def test_a_flood_alerts_before_its_window_closes_and_can_be_erased(deploy, cli):
+    deployment = deploy(partitions=1, events={"window": "1d"}, pipeline=BY_EVENT_TIME)
+    sent, day = history(20), OPEN - 2 * DAY
+    deployment.send(sent + shopping(day)[:20])
+    deployment.start_all()
+    deployment.wait_for_events(len(sent))
+    client, [aggregator] = (
+        Client(deployment.config.redis, deployment.name),
+        deployment.running["aggregator"],
+    )
+    deployment.wait(lambda: logged(deployment) >= 20)
+    assert not client.incidents()
+
+    deployment.send([event("mallory", "pan0", day)] * 300)
+    (alert,) = deployment.wait(lambda: client.anomalies(min_score=4, ids={"user": "mallory"}))
+    assert alert.provisional and alert.start == day * 10**6
+    assert not client.anomalies(min_score=4, ids={"user": "nobody"})
+    assert client.incidents(only_open=True)[0].provisional
+    deployment.wait(lambda: aggregator.metric("incident_score", since=alert.window) >= 4)
+    assert aggregator.metric("provisional_anomaly_score") >= 4
+    with serving(RedisOrigin(deployment.config.redis, deployment.name, 30)) as api:
+        assert api.ask("anomalies", k=1)["anomalies"][0]["provisional"]
+        assert api.get("/").ok
+
+    def last_published():
+        return json.loads(deployment.read_topic("anomalies")[-1].value())
+
+    deployment.wait(lambda: last_published()["provisional"])
+    cli("erase", "user", "mallory", "--config", deployment.path)
+    assert not redis_holds(deployment.store.connection, "mallory") and not client.incidents()
+    deployment.wait(lambda: len(open_events(deployment)) == 20)
+    assert len(unseen(client, "mallory")) == 12
+
+    deployment.send([event("trudy", "pan0", day)] * 300)
+    deployment.wait(lambda: client.incidents(ids={"user": "trudy"}))
+    deployment.send(shopping(day + DAY)[:5])
+    deployment.wait_for_events(len(sent) + 320)
+    (final,) = client.anomalies(min_score=4)
+    assert not final.provisional and final.window == alert.window == last_published()["window"]
+    assert [incident.provisional for incident in client.incidents()] == [False]

@@ -1,6 +1,6 @@
 """Adjacent alerts with the same causes, as one."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
 import msgspec
@@ -16,6 +16,7 @@ from tensortide.anomalies.reading import (
     matching,
     outage,
     read_places,
+    still_open,
 )
 from tensortide.state import State
 from tensortide.state.schema.anomalies import COURSE, SCORES
@@ -42,10 +43,16 @@ class Incident(msgspec.Struct, frozen=True):
     ids: list[IdCause]
     cells: list[CellCause]
     """Each as it was where it scored highest, strongest first."""
+    provisional: bool = False
+    """Whether its last alert is of a window that is still open."""
 
 
 def find_incidents(
-    state: State, k: int | None = None, wanted: Filter | None = None, only_open: bool = False
+    state: State,
+    k: int | None = None,
+    wanted: Filter | None = None,
+    only_open: bool = False,
+    provisional: Sequence[Anomaly] = (),
 ) -> list[Incident]:
     """The `k` that ended last, latest first. One alert that passes the filter is enough."""
     if (table := SCORES.find(state)) is None:
@@ -64,11 +71,35 @@ def find_incidents(
     if any(outage(state)):
         open_from = np.inf
     found = [_joined(state, [anomaly], True) for anomaly in outage(state, wanted)]
+    coming: dict[str | None, list[Anomaly]] = {}
+    for alert in still_open(state, provisional):
+        coming.setdefault(alert.incident, []).append(alert)
+    for first_window, alerts in coming.items():
+        has_passed = bool(still_open(state, alerts, wanted))
+        for place, group in enumerate(groups[: 2 * LULL]):
+            if group[-1] % 2 and read_places(state, group[-1:])[0].incident == first_window:
+                has_passed |= bool(passes[groups.pop(place)].any())
+                alerts = read_places(state, group) + alerts
+                break
+        if has_passed and len(found) != k:
+            found.append(_joined(state, alerts, True))
     for group in groups:
         is_open = bool(group[-1] % 2 and starts[group[-1] // 2] >= open_from)
         if len(found) != k and passes[group].any() and is_open >= only_open:
             found.append(_joined(state, read_places(state, group), is_open))
     return found
+
+
+def incident_of(state: State, alert: Anomaly) -> str:
+    """The first window of the incident that a provisional alert would join, or else its own."""
+    calendar, named = calendar_of(state), {(cause.mode, cause.id) for cause in alert.ids}
+    earliest = calendar.start_at(calendar.position(alert.start) - LULL)
+    for incident in find_incidents(state, only_open=True):
+        theirs = {(cause.mode, cause.id) for cause in incident.ids}
+        is_alike = named & theirs if named and theirs else alert.kind == incident.kind
+        if is_alike and incident.end > earliest and incident.kind != "empty":
+            return incident.first_window
+    return alert.window
 
 
 def _joined(state: State, alerts: list[Anomaly], is_open: bool) -> Incident:
@@ -90,6 +121,7 @@ def _joined(state: State, alerts: list[Anomaly], is_open: bool) -> Incident:
         expected=peak.expected,
         ids=_strongest(ids, lambda c: (c.mode, c.id))[: max(len(a.ids) for a in alerts)],
         cells=_strongest(cells, lambda c: str(c.ids))[: max(len(a.cells) for a in alerts)],
+        provisional=alerts[-1].provisional,
     )
 
 

@@ -1,6 +1,6 @@
 """Scores and their causes, by the user's own ids."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -50,6 +50,8 @@ class Anomaly(msgspec.Struct, frozen=True):
     cells: list[CellCause]
     incident: str | None = None
     """For an alert, the first window of its incident."""
+    provisional: bool = False
+    """Whether the window is still open, so that its final score will replace this one."""
 
 
 class Filter(NamedTuple):
@@ -58,10 +60,16 @@ class Filter(NamedTuple):
     since: float = -np.inf
     until: float = np.inf
     rows: Mapping[int, Sequence[int]] = {}
+    ids: Mapping[str, Sequence[str]] = {}
+    """The same by name, for open windows, whose ids may have no row."""
 
 
 def top_anomalies(
-    state: State, k: int = 10, min_score: float = 0.0, wanted: Filter | None = None
+    state: State,
+    k: int = 10,
+    min_score: float = 0.0,
+    wanted: Filter | None = None,
+    provisional: Sequence[Anomaly] = (),
 ) -> list[Anomaly]:
     """The `k` highest scores among the retained windows, highest first."""
     if (table := SCORES.find(state)) is None:
@@ -70,6 +78,7 @@ def top_anomalies(
     places = np.flatnonzero((scores >= max(min_score, 0)) & matching(state, wanted or Filter()))
     found = read_places(state, places[np.argsort(-scores[places], kind="stable")[:k]])
     found += [a for a in outage(state, wanted or Filter()) if a.score >= min_score]
+    found += [a for a in still_open(state, provisional, wanted) if a.score >= min_score]
     return sorted(found, key=lambda anomaly: -anomaly.score)[:k]
 
 
@@ -86,9 +95,29 @@ def anomalies_since(state: State, batches: int) -> list[Anomaly]:
 
 def outage(state: State, wanted: Filter | None = None) -> Iterator[Anomaly]:
     """The outage that goes on, if there is one."""
-    found, (since, until, rows) = OUTAGE.get(state, None), wanted or Filter()
+    found, (since, until, rows, _) = OUTAGE.get(state, None), wanted or Filter()
     if found and not rows and found.end > since and found.start < until:
         yield _gap(calendar_of(state), found.start, found.end, found.score, 0.0, found.expected)
+
+
+def still_open(
+    state: State, alerts: Sequence[Anomaly], wanted: Filter | None = None
+) -> list[Anomaly]:
+    """The provisional alerts that pass the filter, and whose windows the state has not learnt."""
+    since, until, _, ids = wanted or Filter()
+
+    def is_named(alert: Anomaly, mode: str) -> bool:
+        named = [cause.id for cause in alert.ids if cause.mode == mode]
+        return not {*named, *(cell.ids.get(mode) for cell in alert.cells)}.isdisjoint(ids[mode])
+
+    return [
+        alert
+        for alert in alerts
+        if alert.end > since
+        and alert.start < until
+        and all(is_named(alert, mode) for mode in ids)
+        and alert.start not in WINDOWS.get(state).data
+    ]
 
 
 def matching(state: State, wanted: Filter) -> np.ndarray:
@@ -138,21 +167,9 @@ def _window(
     state: State, modes: list[str], calendar: Calendar, record: list[float], start: int
 ) -> Anomaly:
     rows = int(record[layout.FIRST_CAUSE]) + np.arange(int(record[layout.CAUSE_COUNT]))
-    ids, cells = [], []
-    for cause in CAUSES.get(state).read(rows).tolist():
-        named = {
-            modes[n]: state.ids[n][int(row)]
-            for n, row in enumerate(cause[:-CAUSE_FIELDS])
-            if row != layout.ANY
-        }
-        observed, expected, score, measure, _ = cause[-CAUSE_FIELDS:]
-        if len(named) == 1:
-            mode, name = named.popitem()
-            ids.append(
-                IdCause(mode, name, observed, expected, score, layout.MEASURES[int(measure)])
-            )
-        elif named:
-            cells.append(CellCause(named, observed, expected, score))
+    ids, cells = read_causes(
+        CAUSES.get(state).read(rows).tolist(), modes, lambda mode, row: state.ids[mode][row]
+    )
     incident = record[layout.INCIDENT]
     return Anomaly(
         window=calendar.label(start),
@@ -166,3 +183,25 @@ def _window(
         cells=cells,
         incident=None if incident == layout.UNSET else calendar.label(int(incident)),
     )
+
+
+def read_causes(
+    causes: list[list[float]], modes: list[str], id_of: Callable[[int, int], str]
+) -> tuple[list[IdCause], list[CellCause]]:
+    """From rows of the causes table. `id_of` takes a mode and a row."""
+    ids, cells = [], []
+    for cause in causes:
+        named = {
+            modes[n]: id_of(n, int(row))
+            for n, row in enumerate(cause[:-CAUSE_FIELDS])
+            if row != layout.ANY
+        }
+        observed, expected, score, measure, _ = cause[-CAUSE_FIELDS:]
+        if len(named) == 1:
+            mode, name = named.popitem()
+            ids.append(
+                IdCause(mode, name, observed, expected, score, layout.MEASURES[int(measure)])
+            )
+        elif named:
+            cells.append(CellCause(named, observed, expected, score))
+    return ids, cells

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tensortide.anomalies.reading import Filter
+from tensortide.core.id_spelling import respell
 from tensortide.errors import InputError
 from tensortide.query.modes import as_ids
 from tensortide.query.timeline import Timeline
@@ -26,10 +27,12 @@ def as_filter(view: View, since: Any, until: Any, ids: Mapping[Any, Any] | None)
         stop = timeline.calendar.end(timeline.read([until]).item())
     if first >= stop:
         raise InputError(f"since ({since}) is after until ({until})")
+    spelled = {}
     for mode, names in (ids or {}).items():
-        found = view.find(number := view.id_mode(mode), as_ids(names))
+        found = view.find(number := view.id_mode(mode), listed := as_ids(names))
+        spelled[view.names[number]] = list(map(respell, listed))
         rows[number] = found[found >= 0].tolist()
-    return Filter(first, stop, rows)
+    return Filter(first, stop, rows, spelled)
 
 
 def score_frame(view: View, frame: Any) -> np.ndarray:

@@ -5,8 +5,10 @@ from functools import cached_property
 from typing import NamedTuple
 from zlib import crc32
 
+import msgspec
 import numpy as np
 
+from tensortide.anomalies.reading import Anomaly
 from tensortide.core.id_spelling import respell
 from tensortide.core.positions import in_ranges
 from tensortide.state import State
@@ -31,6 +33,8 @@ _SEGMENT_BYTES = 2**22
 # A segment is joined to the one before once that is at most so many times its size.
 _JOINING_RATIO = 8
 _PLACE_BITS = 31
+
+decode_alerts = msgspec.json.Decoder(list[Anomaly]).decode
 
 
 def keys_of(ids: Iterable[str]) -> np.ndarray:
@@ -158,13 +162,15 @@ class OpenLogFollower:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self.place, self._events = LogPlace(), OpenEvents()
+        self.alerts: list[Anomaly] = []
         self._fetched: list[LogBlock] = []
         self._settled = 0
         self._cursors: list[Cursor] = []
 
     def fetch(self) -> str:
         """Returns the stamp of the model in Redis."""
-        self.place, goes_on, blocks, stamp = read_open_log(self._connection, self.place)
+        self.place, goes_on, blocks, alerts, stamp = read_open_log(self._connection, self.place)
+        self.alerts = decode_alerts(alerts)
         if not goes_on:
             self._events, self._fetched = OpenEvents(), []
         self._fetched += blocks

@@ -9,7 +9,7 @@ from tensortide.errors import UnknownIdError
 from tensortide.query import status
 from tensortide.query.first_rankings import FirstRankings, awaits_first_window
 from tensortide.query.modes import find_mode
-from tensortide.query.open_events import OpenLogFollower
+from tensortide.query.open_events import OpenLogFollower, decode_alerts
 from tensortide.query.timeline import Timeline
 from tensortide.query.view import PARTS, View
 from tensortide.state import State
@@ -19,6 +19,7 @@ from tensortide.store.connection import Connection
 from tensortide.store.layout import Catalog
 from tensortide.store.lookup import look_up
 from tensortide.store.mirror import Mirror
+from tensortide.store.open_log import read_open_alerts
 
 # Larger look-ups come from the copy, so that they do not hold Redis up.
 _MOST_LOOKED_UP = 10_000
@@ -41,6 +42,9 @@ class LocalSource:
         return self._view
 
     def ranked(self, parts: tuple[str, ...]) -> View | FirstRankings:
+        return self.view(parts)
+
+    def alerted(self, parts: tuple[str, ...]) -> View:
         return self.view(parts)
 
     def rows(self, mode: str | int, ids: list[str]) -> np.ndarray:
@@ -84,6 +88,13 @@ class RedisSource:
             return FirstRankings(state, events)
         view = self._view_of(state)
         view.open_events = events
+        return view
+
+    def alerted(self, parts: tuple[str, ...]) -> View:
+        """A view with the alerts of its open windows."""
+        alerts, stamp = read_open_alerts(self._connection)
+        view = self._view_of(self._refresh(parts, stamp))
+        view.open_alerts = decode_alerts(alerts)
         return view
 
     def _refresh(self, parts: tuple[str, ...], stamp: str | None = None) -> State:

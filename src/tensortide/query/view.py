@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tensortide.anomalies.reading import Anomaly
 from tensortide.core.id_spelling import findable_as, respell
 from tensortide.core.losses import LOSSES
 from tensortide.errors import InputError
@@ -58,6 +59,7 @@ class View(Decomposition):
         self._cache: dict[Hashable, Any] = {}
         self.open_events = OpenEvents()
         """Those that the services have read and this version has not learnt."""
+        self.open_alerts: list[Anomaly] = []
 
     @property
     def shape(self) -> tuple[int, ...]:

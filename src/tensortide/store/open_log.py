@@ -50,6 +50,7 @@ class LogNews(NamedTuple):
     goes_on: bool
     """If not, what was read before is void."""
     blocks: list[LogBlock]
+    alerts: bytes
     stamp: str
     """That of the model in Redis once all this had been read."""
 
@@ -58,9 +59,9 @@ def read_open_log(connection: Connection, place: LogPlace) -> LogNews:
     """What has been added since `place`; one round trip unless that is much."""
     goes_on, blocks = True, list[LogBlock]()
     while True:
-        stamp, _, *log = connection.run("open_read", _REPLY_BYTES, *place)
+        stamp, alerts, *log = connection.run("open_read", _REPLY_BYTES, *place)
         if not log:
-            return LogNews(LogPlace(), False, [], stamp.decode())
+            return LogNews(LogPlace(), False, [], alerts, stamp.decode())
         generation, modes, follows, *parts = log
         if not follows:
             place, goes_on, blocks = LogPlace(generation.decode()), False, []
@@ -76,7 +77,7 @@ def read_open_log(connection: Connection, place: LogPlace) -> LogNews:
             if block.records["lengths"].sum() == len(ids):
                 blocks.append(block)
         if sum(map(len, parts)) < _REPLY_BYTES:
-            return LogNews(place, goes_on, blocks, stamp.decode())
+            return LogNews(place, goes_on, blocks, alerts, stamp.decode())
 
 
 def read_open_alerts(connection: Connection) -> tuple[bytes, str]:

@@ -28,6 +28,8 @@ class AnomalyPublisher:
         self._outage: Anomaly | None = None
         self._labels: dict[tuple[str, bool], tuple[str, str, str]] = {}
         self._is_stale = True
+        self._provisional: list[Anomaly] = []
+        self._published: dict[int, float] = {}
         self.score = 0.0
         """The highest of the last batch that had any."""
 
@@ -55,13 +57,26 @@ class AnomalyPublisher:
         self._write(found, [])
         return True
 
+    def publish_provisional(self, alerts: list[Anomaly]) -> None:
+        """All that the open windows have now. Each goes out again when its score has doubled."""
+        before, self._published = self._published, {}
+        for alert in alerts:
+            self._published[alert.start] = before.get(alert.start, 0)
+            if alert.score >= 2 * self._published[alert.start]:
+                self._published[alert.start] = alert.score
+                self._write(alert, [])
+        self._provisional, self._is_stale = alerts, True
+        score = max((alert.score for alert in alerts), default=0)
+        self._service.metrics(Metric.PROVISIONAL_ANOMALY_SCORE).set(score)
+        self.show_incidents()
+
     def show_incidents(self) -> None:
         """An incident keeps the labels that it began with, so that it stays one alert."""
         if not self._is_stale:
             return
         metrics, before = self._service.metrics, self._labels
         self._labels, self._is_stale = {}, False
-        for incident in find_incidents(self._state, only_open=True):
+        for incident in find_incidents(self._state, only_open=True, provisional=self._provisional):
             key = incident.first_window, incident.kind == "empty"
             self._labels[key] = labels = before.pop(key, None) or self._labels_of(incident)
             metrics(Metric.INCIDENT_SCORE, *labels).set(incident.score)

@@ -33,21 +33,21 @@ class BatchLearner:
     ) -> None:
         self._config, self._metrics, self._stream = service.config, service.metrics, stream
         self._exchange, self._rejector, self._reporter = exchange, rejector, reporter
-        self._indexer = Indexer(self._config, stream.state)
+        self.indexer = Indexer(self._config, stream.state)
         self.router = Router(self._config.pipeline)
 
     @property
     def newest(self) -> int:
-        return self._indexer.newest
+        return self.indexer.newest
 
     def is_learnt(self, start: int) -> bool:
-        return self._indexer.has_row(start)
+        return self.indexer.has_row(start)
 
     def learn(self, batch: ClosedBatch, epoch: str) -> None:
         """Afterwards each of its events is counted, as applied or as rejected."""
         starts, kept = [window.start for window in batch.windows], []
         for window, is_expired in zip(
-            batch.windows, self._indexer.expired(np.array(starts)), strict=True
+            batch.windows, self.indexer.expired(np.array(starts)), strict=True
         ):
             if batch.is_stray:
                 self._reject(window, _STRAY, "stray")
@@ -59,7 +59,7 @@ class BatchLearner:
             self._apply(_pieces(kept), epoch, batch.is_unfinished)
         except (DivergedError, InputError) as error:
             # The indexer may have numbered ids that the model has not taken.
-            self._indexer = Indexer(self._config, self._stream.state)
+            self.indexer = Indexer(self._config, self._stream.state)
             for window in kept:
                 self._reject(window, str(error), "refused")
         except ShardLost as error:
@@ -80,11 +80,11 @@ class BatchLearner:
 
     def _index(self, pieces: list[Piece], events: int, epoch: str) -> Window:
         if not self.router.workers:
-            return self._indexer.index(unpack([piece.packet for piece in pieces if piece.packet]))
+            return self.indexer.index(unpack([piece.packet for piece in pieces if piece.packet]))
         remote = self._remote(pieces, epoch)
         if events < self._config.pipeline.local_below:
-            return self._indexer.index(unpack(remote.fetch()))
-        window, load = index_shards(self._indexer, remote, len(self.router.workers))
+            return self.indexer.index(unpack(remote.fetch()))
+        window, load = index_shards(self.indexer, remote, len(self.router.workers))
         self._metrics(Metric.PARTITION_IMBALANCE_RATIO).set(self.router.note_load(load))
         return window
 

@@ -102,7 +102,7 @@ class Aggregator:
         )
         self._reporter.after_commit(store.version)
         self._requests, self._requests_due = RequestHandler(store.connection, self._stream), 0.0
-        self._open_log = OpenLogKeeper(service, store, self._stream.state)
+        self._open_log = OpenLogKeeper(service, store, self._stream.state, self._reporter.anomalies)
         self._epoch: Epoch | None = None
         self._gap: str | None = None
         self._is_skipping = self._has_replayed = False
@@ -212,7 +212,7 @@ class Aggregator:
             if not goes_on:
                 return
             if not learnt:
-                self._open_log.look_if_due(epoch)
+                self._open_log.look_if_due(epoch, self._learner.indexer)
             self._listen(epoch, 0 if batch else 0.1)
 
     def _has_news(self, epoch: Epoch, offsets: dict[int, int]) -> bool:

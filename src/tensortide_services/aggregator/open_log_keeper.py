@@ -6,27 +6,40 @@ import time
 import msgspec
 import numpy as np
 
+from tensortide.anomalies.reading import Anomaly
 from tensortide.core.positions import distinct
+from tensortide.ingest.events.indexer import Indexer
 from tensortide.query.open_events import OpenEvents, OpenLogFollower
 from tensortide.state import State
 from tensortide.state.waiting import settled_count
-from tensortide.store.open_log import begin_open_log, clear_open_log, trim_open_log
+from tensortide.store.open_log import (
+    begin_open_log,
+    clear_open_log,
+    trim_open_log,
+    write_open_alerts,
+)
 from tensortide.store.redis_store import RedisStore
+from tensortide_services.aggregator.anomaly_publisher import AnomalyPublisher
 from tensortide_services.aggregator.epoch import Epoch
+from tensortide_services.aggregator.open_alerts import OpenAlerts
 from tensortide_services.protocol.reports import fingerprint
 from tensortide_services.runtime.service import Service
 
 _SHORTEST_REST, _LONGEST_REST = 0.2, 5.0
-_REST_PER_CPU_SECOND = 15
+_REST_PER_CPU_SECOND = 10
 
 
 class OpenLogKeeper:
-    def __init__(self, service: Service, store: RedisStore, state: State) -> None:
+    def __init__(
+        self, service: Service, store: RedisStore, state: State, publisher: AnomalyPublisher
+    ) -> None:
         self._config, self._metrics = service.config, service.metrics
         self._store, self._state = store, state
         self._follower = OpenLogFollower(store.connection)
         self._trimmed: tuple[object, ...] = ()
         self._due = 0.0
+        self._publisher, self._alerts = publisher, OpenAlerts(state)
+        self._shown: list[Anomaly] | None = None
 
     def begin(self, epoch: Epoch, is_after_gap: bool) -> None:
         """Before the partitioners hear of the epoch."""
@@ -37,23 +50,40 @@ class OpenLogKeeper:
         basis = hashlib.sha256(msgspec.json.encode([fingerprint(self._config), topics])).hexdigest()
         settled = settled_count(self._state)
         begin_open_log(connection, self._store.writer, epoch.id, basis, settled, modes)
+        self._shown = None
 
-    def look_if_due(self, epoch: Epoch) -> None:
+    def look_if_due(self, epoch: Epoch, indexer: Indexer) -> None:
         """All that has been learnt must be committed."""
         if time.monotonic() < self._due:
             return
         began = time.thread_time()
         with self._metrics.timing("show"):
+            generation = self._follower.place.generation
             self._follower.fetch()
+            if self._follower.place.generation != generation:
+                # They may name an id that has been erased.
+                self._alerts = OpenAlerts(self._state)
             events = self._follower.settle(self._state)
             self._trim(epoch, events)
+            self._score(epoch, events, indexer)
         rest = _REST_PER_CPU_SECOND * (time.thread_time() - began)
         self._due = time.monotonic() + min(max(rest, _SHORTEST_REST), _LONGEST_REST)
 
+    def _score(self, epoch: Epoch, events: OpenEvents, indexer: Indexer) -> None:
+        windows, horizon = epoch.trigger.open.by_start, epoch.trigger.horizon
+        sizes = {start: window.events for start, window in windows.items() if start <= horizon}
+        alerts = self._alerts.update(events, sizes, indexer)
+        if alerts != self._shown:
+            write_open_alerts(self._store.connection, epoch.id, msgspec.json.encode(alerts))
+            self._publisher.publish_provisional(alerts)
+            self._shown = alerts
+
     def _trim(self, epoch: Epoch, events: OpenEvents) -> None:
         settled, place = settled_count(self._state), self._follower.place
-        if (settled, place.generation, place.block) != self._trimmed or not len(events):
+        # While events wait, nothing is to be done before the next commit or block.
+        progress = settled, place.generation, place.block, 0 if len(events) else place.record_bytes
+        if progress != self._trimmed:
             blocks = [distinct(segment.blocks) for segment in events.segments]
             kept = np.concatenate([np.arange(0), *blocks]).tolist()
             trim_open_log(self._store.connection, epoch.id, settled, place, kept)
-            self._trimmed = settled, place.generation, place.block
+            self._trimmed = progress

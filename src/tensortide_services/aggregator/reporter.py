@@ -24,7 +24,7 @@ class Reporter:
         self._service, self._metrics = service, service.metrics
         self._stream, self._began = stream, time.time()
         self._calendar = service.config.events.calendar()
-        self._anomalies = AnomalyPublisher(service, topic, stream.state)
+        self.anomalies = AnomalyPublisher(service, topic, stream.state)
         self._counts = COUNTS.get(stream.state)
         self.has_news = False
         """The state has changed since the last commit, though no window was learnt."""
@@ -39,7 +39,7 @@ class Reporter:
         self._metrics(Metric.SWEEPS).set(len(progress.losses))
         self._metrics(Metric.LOSS).set(progress.losses[-1])
         self._metrics(Metric.FIT_RATIO).set(progress.fit)
-        self._anomalies.publish_window(window, self.cursors)
+        self.anomalies.publish_window(window, self.cursors)
 
     def note_change(self) -> None:
         """Ids have been erased, or the rank has changed, so a component may be gone."""
@@ -48,7 +48,7 @@ class Reporter:
 
     def before_commit(self) -> None:
         """Scores go out first: a crash may repeat one, but never loses one."""
-        self._anomalies.flush()
+        self.anomalies.flush()
         self.has_news = False
 
     def after_commit(self, version: int) -> None:
@@ -75,14 +75,14 @@ class Reporter:
         state = self._stream.state
         if not self._counts.windows:
             return
-        score = self._anomalies.score
+        score = self.anomalies.score
         if not self._calendar.counts_steps:
             newest = int(WINDOWS.get(state).data.max())
             self._metrics(Metric.LAST_WINDOW_TIMESTAMP_SECONDS).set(newest / SECOND)
             score = max(score, self._silence_after(newest))
         self._metrics(Metric.ANOMALY_SCORE).set(score)
-        self.has_news |= self._anomalies.publish_outage()
-        self._anomalies.show_incidents()
+        self.has_news |= self.anomalies.publish_outage()
+        self.anomalies.show_incidents()
         began = time.monotonic()
         if self._weighed_batches != BATCHES.get(state) and began >= self._weights_due:
             for component, weight in enumerate(component_weights(state)):
@@ -91,7 +91,7 @@ class Reporter:
             self._weights_due = began + (time.monotonic() - began) / _SHARE_FOR_WEIGHTS
 
     def close(self) -> None:
-        self._anomalies.close()
+        self.anomalies.close()
 
     def _silence_after(self, newest: int) -> float:
         """Event time is taken to have run on with the clock since the newest window came."""

@@ -232,7 +232,17 @@ def anomalies(
     )
     if json:
         return print_json(found)
-    rows = ([a.window, a.score, a.kind, a.observed, a.expected, _causes(a.ids)] for a in found)
+    rows = (
+        [
+            a.window + " (open)" * a.provisional,
+            a.score,
+            a.kind,
+            a.observed,
+            a.expected,
+            _causes(a.ids),
+        ]
+        for a in found
+    )
     print_table(["window", "score", "kind", "observed", "expected", "ids"], rows)
 
 

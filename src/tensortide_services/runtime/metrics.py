@@ -77,6 +77,7 @@ class Metric(MetricDefinition, Enum):
         Gauge,
         "The last window's score or, if higher, that of the silence since",
     )
+    PROVISIONAL_ANOMALY_SCORE = "aggregator", Gauge, "The highest alert of an open window, or 0"
     OPEN_INCIDENTS = "aggregator", Gauge, "Incidents that are open, an outage included"
     INCIDENT_SCORE = (
         "aggregator",

@@ -24,7 +24,8 @@ _INCIDENTS_LISTED = 12
 def overview(title: str, _: Mapping[str, str], current: CurrentSnapshot) -> str:
     view = current.view.session()
     client = SnapshotClient(view)
-    contents = view.cached("report", lambda: report_contents(view.state, client))
+    key = "report", *((alert.start, alert.score) for alert in view.open_alerts)
+    contents = view.cached(key, lambda: report_contents(view.state, client))
     return _render("overview.html", title, current, view, **contents)
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from tensortide.anomalies.reading import Anomaly
 from tensortide.config.connections import RedisConfig
 from tensortide.errors import InputError
 from tensortide.query.held_parts import HeldWhole, usual_parts
@@ -35,6 +36,7 @@ class RedisOrigin:
         self._unoffered: FrozenModel | None = None
         self.open_events = OpenEvents()
         """Those that the latest version taken has not learnt."""
+        self.open_alerts: list[Anomaly] = []
         self._limits = limits or HeldWhole()
 
     def take(self, parts: tuple[str, ...]) -> FrozenModel | None:
@@ -43,6 +45,7 @@ class RedisOrigin:
         if model := self._maker.take(lambda head: usual_parts(head, self._limits) + parts):
             self._state, self._unoffered = model.state, model
         self.open_events = self._open_log.settle(self._state)
+        self.open_alerts = self._open_log.alerts
         model, self._unoffered = self._unoffered, None
         self._lookups.fault = None
         return model
@@ -53,6 +56,7 @@ class FileOrigin:
 
     def __init__(self, path: Path) -> None:
         self._path, self.open_events = path, OpenEvents()
+        self.open_alerts: list[Anomaly] = []
         self._tried: tuple[int, ...] | None = None
         self._fault: Exception | None = None
 

@@ -116,7 +116,7 @@ class Refresher:
             self._metrics(Metric.SNAPSHOT_VERSION).set(view.model.version or 0)
         assert view is not None
         view = view.session()
-        view.open_events = self._origin.open_events
+        view.open_events, view.open_alerts = self._origin.open_events, self._origin.open_alerts
         self._latest, self._first = (view, now), None
         self._health.started = True
 

@@ -12,7 +12,7 @@ from tensortide.config.root import Config
 from tensortide.core.limits import MAX_EVENTS_PER_WINDOW, MAX_IDS_PER_MODE
 from tensortide.errors import InputError
 from tensortide.ingest.events.batch import Events
-from tensortide.ingest.events.ids import IdRows, Ids
+from tensortide.ingest.events.ids import IdLookup, IdRows, Ids
 from tensortide.ingest.events.merging import Merging
 from tensortide.ingest.events.origins import SourcesOf, first_sources
 from tensortide.ingest.events.time_rows import TimeRows
@@ -89,6 +89,10 @@ class Indexer:
     def find(self, events: Events) -> list[np.ndarray]:
         """For each mode, the events' rows; -1 for an id that has none."""
         return [mode.look_up(ids).rows for mode, ids in zip(self._modes, events.ids, strict=True)]
+
+    def look_up(self, mode: int, ids: Ids) -> IdLookup:
+        """Changes nothing."""
+        return self._modes[mode].look_up(ids)
 
     def index(self, events: Events) -> Window:
         """One or more events as a window, whatever their order. An error changes nothing."""

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+
+from support.traffic import Traffic
+from tensortide.anomalies.incidents import find_incidents
+from tensortide.anomalies.open_scores import OpenWindowScorer
+from tensortide.state.id_rows import rows_for_new
+
+
+def learn(traffic, visits):
+    traffic.stream.apply(traffic.indexer.index(traffic.events(visits, traffic.start)))
+    traffic.start = traffic.calendar.end(traffic.start)
+
+
+def alert(traffic, visits, count=None, events=None):
+    """For the first `count` of the coming window's visits."""
+    part = traffic.events(visits, traffic.start)[:count]
+    coords, new_ids = np.zeros((len(part), 3), np.int32), []
+    for mode, ids in enumerate(part.ids):
+        rows, new, _ = traffic.indexer.look_up(mode, ids)
+        places = np.searchsorted(new, np.array(ids.tolist())[rows < 0]) if new else []
+        rows[rows < 0] = rows_for_new(traffic.state, mode, len(new))[places]
+        coords[:, mode] = rows
+        new_ids.append(new)
+    scorer = OpenWindowScorer(traffic.state)
+    return scorer.alert(traffic.start, coords, part.values, new_ids, events or len(part))
+
+
+@pytest.fixture
+def traffic():
+    traffic = Traffic()
+    for _ in range(30):
+        learn(traffic, traffic.visits(1000))
+    return traffic
+
+
+def test_no_part_of_a_usual_window_alerts(traffic):
+    for _ in range(20):
+        visits = traffic.visits(1000)
+        assert not any(alert(traffic, visits, count) for count in (1, 3, 10, 100, 500, None))
+        learn(traffic, visits)
+
+
+def test_a_new_ids_flood_alerts_early_and_joins_its_incident(traffic):
+    flood = traffic.visits(1000).move(200, [77], [3])
+    found = alert(traffic, flood, 250)
+    assert found.provisional and "u77" in [cause.id for cause in found.ids]
+    learn(traffic, flood)
+    (closed,) = find_incidents(traffic.state, provisional=[found])
+    assert not closed.provisional and closed.alerts == 1
+
+    again = alert(traffic, flood, 250)
+    (incident,) = find_incidents(traffic.state, provisional=[again])
+    assert incident.provisional and incident.alerts == 2 and incident.first_window == found.window
+
+
+def test_a_surge_counts_the_events_that_are_no_longer_held(traffic):
+    found = alert(traffic, traffic.visits(1000), 500, events=5000)
+    assert (found.kind, found.observed) == ("surge", 5000)

@@ -47,8 +47,9 @@ class MessageDecoder:
         self._decoder = Decoder(service.config, translator(service.config))
 
     def reload(self) -> None:
-        """A model may have been restored since."""
+        """A model may have been restored since, or ids erased."""
         self._overlap = Overlap(self._store)
+        self._erased = ErasedEvents(self._store, self._service.config.source_topics)
 
     def decode_first(self, messages: list[Message]) -> DecodedMessages:
         stamps = np.fromiter(map(itemgetter(1), map(Message.timestamp, messages)), np.int64)

@@ -208,7 +208,8 @@ def test_a_slow_reader_sees_one_version_of_a_busy_model(open_store, monkeypatch)
         writer.join()
 
 
-def test_a_reader_that_the_log_has_left_behind_starts_again(open_store):
+def test_a_reader_that_the_log_has_left_behind_starts_again(open_store, monkeypatch):
+    monkeypatch.setattr("tensortide.store.commits._LOG_ENTRIES", (16, 256))
     store = open_store()
     state = committed(store, sample_state())
     follower = Mirror(store.connection)

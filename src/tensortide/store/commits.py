@@ -16,7 +16,8 @@ from tensortide.store.layout import Catalog, Head, as_slices, encode_meta, encod
 _NO_STAMP = "0" * 16
 # The log of changes is for readers that are behind. It holds about this many bytes.
 _LOG_BYTES = 2**24
-_LOG_ENTRIES = (16, 256)
+# While a window is open, the services commit a small checkpoint every second.
+_LOG_ENTRIES = (16, 4096)
 
 
 class Write(NamedTuple):

@@ -107,10 +107,10 @@ class RankingLearner:
         weights = weights.take(own.slices_of(other.mode))
         activity = side_keys(own.mode, other.mode).activity.get(self._state)
         activity.grow(size)
+        activity.mark(new.rows)
         add_activity(
             activity.data, *new[:3], new.entries[:, 1 + LAST].copy(), weights, HALF_LIVES, newest
         )
-        activity.mark(new.rows)
         return new
 
     def _factorise(

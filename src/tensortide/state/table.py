@@ -79,8 +79,13 @@ class Table:
 
     @property
     def is_watched(self) -> bool:
-        """Whether `mark` keeps anything."""
+        """Whether `mark` keeps the rows' numbers for `take_changes`."""
         return self._changes is not None
+
+    @property
+    def is_restorable(self) -> bool:
+        """Whether `mark` keeps the rows as they are, to put them back after an error."""
+        return self._overwritten is not None
 
     def mark(self, rows: np.ndarray) -> None:
         if self._changes is not None:

@@ -50,3 +50,28 @@ def test_histories_hold_what_was_added_and_level_off():
     np.testing.assert_array_equal(copy[: table.size], table.data)
     assert (table.data[:, 0] >= 0).sum() == writer.slots.data[:, LENGTH].sum()
     assert sizes[60] == sizes[-1]
+
+
+def test_an_error_puts_the_histories_back():
+    rng, state, keys = np.random.default_rng(0), State(), side_keys(0, 1)
+    writer = HistoryWriter(state, keys[:3], 1)
+    writer.slots.grow(USERS)
+
+    def add(step):
+        coords = rng.integers([USERS, ITEMS, 1], size=(100, 3))
+        entries = gather_entries(coords, np.ones(100), "sum", "float32")
+        new = Grouped.of(entries, 0).lists([1], np.array([step]), [])
+        is_due = new.rows % 4 == step % 4
+        due = new.pick(is_due)
+        writer.add(new.pick(~is_due), writer.merged(due, writer.slots.read(due.rows), step), step)
+
+    def stored():
+        return [keys.slots.get(state).data, keys.entries.get(state).data, keys[2].get(state)]
+
+    for step in range(8):
+        before = [part.copy() for part in stored()]
+        with pytest.raises(MemoryError), state.restored_on_error():
+            add(step)
+            raise MemoryError
+        np.testing.assert_equal(stored(), before)
+        add(step)

@@ -122,9 +122,13 @@ class HistoryWriter:
         free = self._free.get(self._state).copy()
         rooms, size = row_histories.reserve(table.data, self.slots.data, free, rows, needs)
         table.grow(size)
+        self.slots.mark(rows)
+        if table.is_restorable:
+            # What changes is known only afterwards, so both the old room and the new are kept.
+            both = np.vstack([self.slots.read(rows)[:, [START, CAPACITY]], rooms])
+            table.mark(in_ranges(both.sum(axis=1), both[:, 1]))
         target = table.data, self.slots.data, free, rows, rooms
         changed = row_histories.write(*target, entries, starts, stops, replacing, self.partners)
         self._free.set(self._state, free)
-        self.slots.mark(rows)
         if table.is_watched:
             table.mark(in_ranges(changed[:, 1], changed[:, 1] - changed[:, 0]))

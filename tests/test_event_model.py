@@ -86,3 +86,10 @@ def test_a_model_of_indices_is_refused(tmp_path):
     StreamingCP(4).save(tmp_path / "indices.npz")
     with pytest.raises(InputError, match=r"StreamingCP\.load"):
         EventModel.load(tmp_path / "indices.npz")
+
+
+@pytest.mark.parametrize("solver", ["implicit", "dtd"])
+def test_a_solver_of_one_loss_brings_that_loss(solver):
+    events = pl.DataFrame({"user": ["a", "b"], "item": ["x", "y"], "step": [0, 1]})
+    model = EventModel(["user", "item"], "step", "1", rank=1, solver=solver).learn(events)
+    assert model.status().settings["loss"] == "gaussian"

@@ -67,7 +67,8 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def settings(self) -> Settings:
-        loss = "gaussian" if self.events.value else "poisson"
+        is_gaussian = self.events.value or self.model.get("solver") in ("dtd", "implicit")
+        loss = "gaussian" if is_gaussian else "poisson"
         return parse_settings(
             {"loss": loss, "missing": self.events.missing or "zero", **self.model}
         )

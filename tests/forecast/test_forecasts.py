@@ -128,6 +128,31 @@ def test_intervals_hold_their_share(missing):
     assert ((found.low <= found.values) & (found.values <= found.high)).all()
 
 
+@pytest.mark.parametrize("modes", [["id"], ["id", "twin"]], ids=["low-rank", "full-rank"])
+def test_rare_events_are_forecast_at_their_mean(modes):
+    means = np.array([0.1, 0.3, 0.7, 2, 50])
+    counts = np.random.default_rng(0).poisson(means.repeat(12), (60, 60))
+    events = frame_of(counts, DAY).with_columns(twin="id")
+    model = EventModel(modes, "at", "1d", value="n", missing="zero", loss="poisson", rank=2)
+    cells = dict.fromkeys(modes, np.arange(60).repeat(7))
+    week = [MONDAY + day * DAY for day in range(60, 67)]
+    found = model.learn(events).predict({**cells, "at": week * 60}, interval=0.9)
+    assert found.values.reshape(5, -1).mean(axis=1) == pytest.approx(means, rel=0.2)
+    assert found.high.reshape(5, -1)[:2].mean() < 2
+
+
+def test_a_flood_does_not_raise_the_forecast_of_a_rare_event():
+    counts = np.random.default_rng(0).poisson([0.3, 50], (60, 2))
+    counts[40, 0] = 10_000
+    assert 0.1 < forecast(model_of(counts, "1d", DAY), [60], DAY).values[0] < 0.8
+
+
+def test_intervals_hold_their_share_after_a_few_windows():
+    counts = np.random.default_rng(0).poisson(50, (25, 60))
+    found = model_of(counts[:6], "1d", DAY).predict({"id": range(60)}, interval=0.9)
+    assert np.mean((found.low <= counts[6:]) & (counts[6:] <= found.high)) > 0.8
+
+
 def test_a_heavy_newcomer_takes_the_place_of_a_light_cell(monkeypatch):
     monkeypatch.setattr(recorder, "_MOST_TRACKED", 2)
     values = np.c_[weeks(10)[:, 0], np.ones(70), 100 * weeks(10)[::-1, 0]]

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensortide.forecast.forecaster import Forecaster, Mix, thinned
+from tensortide.forecast.forecaster import Forecaster, Mix, known_mean, thinned
 from tensortide.forecast.outlook import STRIDE, Outlook, distinct_places
+from tensortide.forecast.rules import median
 from tensortide.state.bounds import bounds
 from tensortide.state.decomposition import Decomposition
 from tensortide.state.schema.forecast import ENTRIES, FIRST_CELL, TRACKED
@@ -15,11 +16,27 @@ from tensortide.state.schema.forecast import ENTRIES, FIRST_CELL, TRACKED
 _LEAST_ENTRIES, _LEAST_SHARE = 4, 1 / 16
 _SHARES = np.linspace(0, 1, 5)
 _SERIES_AT_ONCE, _TARGETS_AT_ONCE = 32, 1024
-# The most likely count may be 0, but an event is never ruled out while the factors expect it.
+# The rules may offer 0, but an event is never ruled out while the factors expect it.
 _FLOOR = 1 / 8
+# A series is intermittent if such a share of its windows are 0, and the rules typically miss an
+# entry by such a share of it.
+_LEAST_ZEROS, _LEAST_MISS = 1 / 20, 1 / 4
+# In such a series, an entry counts as at most so many times the median one.
+_LARGEST_ENTRY = 8
 
-Blends = dict[Hashable, tuple[Mix, np.ndarray]]
-"""For some series and a range of horizons, their mix and the share that the factors have in it."""
+
+class _Blend(NamedTuple):
+    """For some series and a range of horizons, how their own forecasts and the factors' combine."""
+
+    mix: Mix
+    share: np.ndarray
+    """Of the factors."""
+    gain: np.ndarray
+    rest: np.ndarray
+    """The factors' forecast times `gain`, plus `rest`, has an intermittent series' mean."""
+
+
+Blends = dict[Hashable, _Blend]
 
 
 class CellForecast(NamedTuple):
@@ -121,12 +138,18 @@ def _tracked(
         for number, lines in forecaster.by_horizon(targets):
             if (name, number) not in kept:
                 kept[name, number] = _blend(outlook, forecaster, number, products, power)
-            mix, share = kept[name, number]
-            own, rival = mix.apply(offers[:, lines]), factors[lines]
-            own = np.where(np.isnan(own), rival, own + share * (rival - own))
+            mix, share, gain, rest = kept[name, number]
+            ruled, rival = mix.apply(offers[:, lines]), factors[lines]
+            rival = gain * rival + rest * scale[lines, None]
+            own = np.where(np.isnan(ruled), rival, ruled + share * (rival - ruled))
             own = np.maximum(own, np.maximum(_FLOOR * rival, 0) + mix.least)
             _, _, low, high = mix.around(own, coverage)
-            result[:, lines] = rival, own, np.nan_to_num(own - low), np.nan_to_num(high - own)
+            result[:, lines] = (
+                factors[lines],
+                own,
+                np.nan_to_num(own - low),
+                np.nan_to_num(high - own),
+            )
         return result
 
     if len(targets) == 1:
@@ -137,16 +160,37 @@ def _tracked(
 
 def _blend(
     outlook: Outlook, forecaster: Forecaster, number: int, products: np.ndarray, power: int
-) -> tuple[Mix, np.ndarray]:
-    """The factors get the share that would have given the least error in the trials."""
+) -> _Blend:
+    """The factors get the share that would have given the least error in the trials.
+
+    The rules offer 0 for a series of rare events. There the factors are brought to the series'
+    mean, and errors are squared, so that the blend is an expected value too.
+    """
     mix = forecaster.mix(number)
     factors = outlook.model.expected(outlook.tried_rows(number) @ products)
     # Where the retained rows gave no forecast, they had no more to offer than a constant.
-    factors = np.where(np.isnan(factors), mix.size(), factors) * outlook.tried_occupancy(number)
-    shared = thinned(len(mix.values), STRIDE)
+    occupancy = outlook.tried_occupancy(number)
+    factors = np.where(np.isnan(factors), mix.size(), factors) * occupancy
+
+    entries = np.where(mix.values > 0, mix.values, np.nan)
+    zeros, miss = 1 - known_mean(np.sign(mix.values)), median(np.abs(mix.forecasts / entries - 1))
+    is_intermittent = (zeros > _LEAST_ZEROS) & (miss > _LEAST_MISS) & (mix.least == 0)
+    is_intermittent &= outlook.zeros
+    largest = _LARGEST_ENTRY * median(entries)
+    values = np.where(is_intermittent & (mix.values > largest), largest, mix.values)
+    mean, modelled = known_mean(values), factors.mean(axis=0)
+    gain = np.divide(mean, modelled, np.ones(len(mean)), where=is_intermittent & (modelled > mean))
+    rest = np.where(is_intermittent, mean - gain * modelled, 0) / (np.mean(occupancy) or 1)
+    factors = gain * factors + rest * occupancy
+
+    shared = thinned(len(values), STRIDE)
     own = mix.forecasts[shared]
-    errors = np.abs(own + _SHARES[:, None, None] * (factors - own) - mix.values[shared])
-    return mix, _SHARES[np.nansum(errors**power, axis=1).argmin(axis=0)]
+    errors = np.abs(own + _SHARES[:, None, None] * (factors - own) - values[shared])
+    errors **= np.where(is_intermittent, 2, power)
+    share = _SHARES[np.nansum(errors, axis=1).argmin(axis=0)]
+    # Misses from offers of 0 would make intervals around the mean far too wide.
+    forecasts = mix.forecasts + is_intermittent * share * (mean - mix.forecasts)
+    return _Blend(mix._replace(forecasts=forecasts), share, gain, rest)
 
 
 def _groups(outlook: Outlook, modes: tuple[int, ...]) -> _Groups | None:

@@ -34,7 +34,7 @@ class Mix(NamedTuple):
         return np.maximum((shares * np.sort(offers, axis=0)).sum(axis=0), self.least)
 
     def size(self) -> np.ndarray:
-        return _mean(np.abs(self.values))
+        return known_mean(np.abs(self.values))
 
     def misses(self, coverage: float) -> np.ndarray:
         """In `error_units`: the mean miss, and the two that hold `coverage` between them."""
@@ -43,7 +43,10 @@ class Mix(NamedTuple):
         outer = np.maximum((count + 1) * (1 - coverage) / 2 - 1, 0).astype(np.int64)
         ends = np.stack([outer, count - 1 - outer])
         low, high = np.take_along_axis(np.sort(misses, axis=0), ends, axis=0)
-        return np.stack([_mean(np.abs(misses)), np.minimum(low, 0), np.maximum(high, 0)])
+        # Of n misses the extremes hold (n - 1) / (n + 1). Beyond them, tails count as logistic.
+        reach = np.maximum(np.log((1 + coverage) / (1 - coverage)) / np.log(count.clip(2)), 1)
+        low, high = low * reach, high * reach
+        return np.stack([known_mean(np.abs(misses)), np.minimum(low, 0), np.maximum(high, 0)])
 
     def around(self, values: np.ndarray, coverage: float) -> np.ndarray:
         """The parts of a `Forecast` with these values (targets, series)."""
@@ -147,6 +150,6 @@ def error_units(values: np.ndarray, size: np.ndarray) -> np.ndarray:
     return np.sqrt(np.abs(values) + size / 16) + 1e-100
 
 
-def _mean(values: np.ndarray) -> np.ndarray:
+def known_mean(values: np.ndarray) -> np.ndarray:
     count = (~np.isnan(values)).sum(axis=0)
     return np.nansum(values, axis=0) / np.where(count, count, np.nan)

@@ -48,7 +48,7 @@ def apply_rules(
     mean_age, square, product = _means(memories[-1:], known, age, age * age, age * recent)
     slope = (mean_age * levels[-1] - product) / (square - mean_age**2 + 1e-9)
     line = levels[-1] + slope * (distance[:, None] + mean_age)
-    rules = [np.stack(np.broadcast_arrays(*levels, _median(recent), line[0]))]
+    rules = [np.stack(np.broadcast_arrays(*levels, median(recent), line[0]))]
 
     was, now = _means(memories, ~np.isnan(seasonal), before, seasonal)
     change, scale = np.where(np.isnan(was), 0, now - was), ahead[:, :, None]
@@ -104,7 +104,7 @@ def _without_spikes(recent: np.ndarray) -> np.ndarray:
     return np.where(count > 3, np.clip(recent, low - room, high + room), recent)
 
 
-def _median(values: np.ndarray) -> np.ndarray:
+def median(values: np.ndarray) -> np.ndarray:
     count = (~np.isnan(values)).sum(axis=0)
     middle = np.stack([(count - 1) // 2, count // 2])
     return np.take_along_axis(np.sort(values, axis=0), middle, axis=0).mean(axis=0)

@@ -18,6 +18,7 @@ from tensortide_services.runtime.overlap import Overlap
 from tensortide_services.runtime.service import Service
 
 _FAR_FUTURE = DAY
+_ROWS_AT_ONCE = 200_000
 _TOO_NEW = "is more than a day after the time at which it was sent"
 _MAY_REPEAT = "lies in the restored model's file, which may or may not have had this event"
 
@@ -83,7 +84,7 @@ class MessageDecoder:
         keys = list(map(Message.key, messages)) if self._decoder.needs_keys else None
         while True:
             try:
-                decoded = self._decoder.decode_first(payloads, keys, stamps)
+                decoded = self._decoder.decode_first(payloads, keys, stamps, _ROWS_AT_ONCE)
             except RegistryUnavailableError as error:
                 self._service.health.wait_for("the Schema Registry", str(error))
                 self._service.sleep(1)

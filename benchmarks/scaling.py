@@ -27,6 +27,7 @@ from tensortide.errors import StoreUnavailableError
 from tensortide_services.dev.redis_server import RedisServer
 
 _PARTITIONS, _WARM_WINDOWS, _CLOSERS = 16, 2, 4
+_IDLE_SECONDS = 5
 _DTD = {"loss": "gaussian", "solver": "dtd", "max_iters": 10, "tol": 0.0}
 _MODELS = {"poisson": {}, "dtd": _DTD, "dtd-50": _DTD | {"rank": 50}}
 
@@ -116,6 +117,12 @@ def measure(services: Deployment, source: Source, servers: list[int | None]) -> 
     assert by_role(services, "epochs_total")["aggregator"] == epochs, "the window was replayed"
     sent = by_role(services, "sent_bytes_total")["aggregator"] - sent
 
+    # Polling costs by the second, and a window takes many when the processes share few cores.
+    before, began = reading(), time.monotonic()
+    time.sleep(_IDLE_SECONDS)
+    after, share = reading(), wall / (time.monotonic() - began)
+    idle = {k: share * (now - before[k]) for k, now in after.items()}
+
     rounds, slowest, computing = slowest_rounds(services.folder)
     transport = cpu["worker"].mean() - computing if rounds else 0
     return (
@@ -127,6 +134,9 @@ def measure(services: Deployment, source: Source, servers: list[int | None]) -> 
         round(sent[0] / 1e6),
         *(max((peak_megabytes(p.pid) for p in services.running[r]), default=0) for r in ROLES),
         wall,
+        float(idle["aggregator"][0]),
+        float(sum(idle[role].sum() for role in ROLES)),
+        float(idle[""][1]),
     )
 
 
@@ -203,6 +213,7 @@ def main(argv: list[str] | None = None) -> None:
                 *("Partitioner", "Worker", "Aggregator", "All", "Redis", "Broker"),
                 *("Critical path", "Rounds", "MB from the aggregator"),
                 *("Partitioner MB", "Worker MB", "Aggregator MB", "Wall"),
+                *("Aggregator if idle", "All if idle", "Broker if idle"),
             ],
             (run(options, source, case) for case in options.cases),
         )

@@ -105,6 +105,11 @@ def _measure(state: np.ndarray, delay: int, window: int, least: int, longest: in
     if least < delay <= longest:
         state[min(DELAYS + int(2 * np.log2(delay / least)), STATE_SIZE - 1)] += 1
         has_changed |= delay > state[LATENESS]
+    # A sparse stream would take years to bring enough events for a halving.
+    if 0 < longest <= state[FRONT] - state[HALVED_AT]:
+        state[HALVED_AT], has_changed = state[FRONT], True
+        state[COUNTED] //= 4
+        state[DELAYS:] //= 4
     if not has_changed:
         return
     has_moved = state[FRONT] - state[HALVED_AT] >= max(window, state[LATENESS])

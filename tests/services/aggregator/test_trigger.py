@@ -224,6 +224,16 @@ def test_measured_lateness_falls_again_and_ignores_a_backfill():
     assert run.epoch.trigger.lateness == 10**6
 
 
+def test_measured_lateness_falls_in_a_sparse_stream_too():
+    run = Simulation(1)
+    run.send(np.random.default_rng(0).permutation(steady(YEAR_2013, 1, 400, DAY)))
+    run.read_all()
+    assert run.epoch.trigger.lateness > HOUR * 10**6
+    run.send(steady(YEAR_2013 + DAY, 5, 4, DAY))
+    run.read_all()
+    assert run.epoch.trigger.lateness == 10**6
+
+
 def test_an_open_transaction_is_not_silence():
     run = Simulation()
     run.send(steady(0, 3), 0)

@@ -54,7 +54,7 @@ def old_writer(store, open_store):
     for script in ("claim", "commit"):
         text = source(script).replace(f"FORMAT = {migrations.FORMAT}", "FORMAT = 1")
         writer.connection._scripts[script] = writer.connection.redis.register_script(text)
-    writer._writer = writer.connection.run("claim")
+    writer.writer = writer.connection.run("claim")
     stored = StoredCopy(writer.connection)
     writer._planner = CommitPlanner(stored.refresh(), stored.state)
 

@@ -113,6 +113,7 @@ def test_cells_come_from_a_file_as_people_save_it(cli, state, model, tmp_path):
     [
         ("status", "give either --config"),
         ("top item cook1 --model {model}", "not of the form MODE=ID"),
+        ("vectors item --for-each user --out {model}.csv --model {model}", "a .parquet file"),
         ("factor item nothing --model {model}", "has not seen the item 'nothing'"),
     ],
 )

@@ -167,6 +167,8 @@ def vectors(
     json: JsonOption = False,
 ) -> None:
     """Vectors for an inner-product index, whose products are the scores of top."""
+    if out.suffix != ".parquet":
+        raise InputError("vectors are written as Parquet, so --out names a .parquet file")
     check_writable(out, config, model)
     from tensortide_services.cli.ranking_files import write_vectors
 

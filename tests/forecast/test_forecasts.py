@@ -147,6 +147,13 @@ def test_a_flood_does_not_raise_the_forecast_of_a_rare_event():
     assert 0.1 < forecast(model_of(counts, "1d", DAY), [60], DAY).values[0] < 0.8
 
 
+def test_a_cell_that_has_fallen_silent_is_not_forecast_at_its_old_mean():
+    counts = np.random.default_rng(0).poisson([20, 2, 500], (90, 3))
+    counts[40:, :2] = 0
+    found = model_of(counts, "1d", DAY, rank=1).predict({"id": [0, 1]}).values
+    assert (found < [1.5, 0.2]).all()
+
+
 def test_intervals_hold_their_share_after_a_few_windows():
     counts = np.random.default_rng(0).poisson(50, (25, 60))
     found = model_of(counts[:6], "1d", DAY).predict({"id": range(60)}, interval=0.9)

@@ -23,6 +23,8 @@ _FLOOR = 1 / 8
 _LEAST_ZEROS, _LEAST_MISS = 1 / 20, 1 / 4
 # In such a series, an entry counts as at most so many times the median one.
 _LARGEST_ENTRY = 8
+# A mean is out of date once the running sum of its misses strays by so many standard deviations.
+_MOST_DRIFT = 2
 
 
 class _Blend(NamedTuple):
@@ -139,17 +141,12 @@ def _tracked(
             if (name, number) not in kept:
                 kept[name, number] = _blend(outlook, forecaster, number, products, power)
             mix, share, gain, rest = kept[name, number]
-            ruled, rival = mix.apply(offers[:, lines]), factors[lines]
-            rival = gain * rival + rest * scale[lines, None]
-            own = np.where(np.isnan(ruled), rival, ruled + share * (rival - ruled))
-            own = np.maximum(own, np.maximum(_FLOOR * rival, 0) + mix.least)
+            own, modelled = mix.apply(offers[:, lines]), factors[lines]
+            rival = gain * modelled + rest * scale[lines, None]
+            own = np.where(np.isnan(own), rival, own + share * (rival - own))
+            own = np.maximum(own, np.maximum(_FLOOR * gain * modelled, 0) + mix.least)
             _, _, low, high = mix.around(own, coverage)
-            result[:, lines] = (
-                factors[lines],
-                own,
-                np.nan_to_num(own - low),
-                np.nan_to_num(high - own),
-            )
+            result[:, lines] = modelled, own, np.nan_to_num(own - low), np.nan_to_num(high - own)
         return result
 
     if len(targets) == 1:
@@ -180,10 +177,14 @@ def _blend(
     values = np.where(is_intermittent & (mix.values > largest), largest, mix.values)
     mean, modelled = known_mean(values), factors.mean(axis=0)
     gain = np.divide(mean, modelled, np.ones(len(mean)), where=is_intermittent & (modelled > mean))
-    rest = np.where(is_intermittent, mean - gain * modelled, 0) / (np.mean(occupancy) or 1)
+    rest = (mean - gain * modelled) / (np.mean(occupancy) or 1)
+    shared = thinned(len(values), STRIDE)
+    misses = np.nan_to_num(values[shared] - gain * factors - rest * occupancy)
+    drift = np.abs(misses.cumsum(axis=0)).max(axis=0)
+    is_intermittent &= drift <= _MOST_DRIFT * np.linalg.norm(misses, axis=0)
+    gain, rest = np.where(is_intermittent, gain, 1), np.where(is_intermittent, rest, 0)
     factors = gain * factors + rest * occupancy
 
-    shared = thinned(len(values), STRIDE)
     own = mix.forecasts[shared]
     errors = np.abs(own + _SHARES[:, None, None] * (factors - own) - values[shared])
     errors **= np.where(is_intermittent, 2, power)

@@ -13,7 +13,7 @@ from tensortide import Client
 from tensortide.errors import StoreError
 from tensortide_services.server.origins import RedisOrigin
 
-_DAY, _FIRST_DAY, _DAYS, _EVENTS_A_DAY = 86_400, 1_700_006_400, 14, 5000
+_DAY, _FIRST_DAY, _DAYS, _EVENTS_A_DAY = 86_400, 1_700_049_600, 14, 5000
 _IDS, _PARTITIONS = (100_000, 10_000), 4
 # The test cluster keeps 5 MiB of a partition.
 _EVENTS_AT_ONCE = 100_000
@@ -70,6 +70,12 @@ def log_megabytes(deployment) -> float:
     return sum(redis.memory_usage(key) or 0 for key in redis.keys("{bench}:open*")) / 1e6
 
 
+def show_seconds(deployment) -> np.ndarray:
+    """Wall time that the partitioner and the aggregator have spent on the open windows."""
+    processes = (deployment.running[role][0] for role in ("partitioner", "aggregator"))
+    return np.array([process.metric("stage_seconds_sum", stage="show") for process in processes])
+
+
 def rows(sizes: list[int], clicks: int):
     with deployed(_PARTITIONS, {}, events={"window": "1d"}) as deployment:
         deployment.start_all()
@@ -82,14 +88,16 @@ def rows(sizes: list[int], clicks: int):
                 return api.ask("top", mode="item", given={"user": user}, exclude_seen=True)["ids"]
 
             for size in sizes:
+                before = show_seconds(deployment)
                 shop.send(size - waiting, _TODAY)
+                shares = (show_seconds(deployment) - before) / (size - waiting) * 1e6
                 deployment.wait_for_events(_DAYS * _EVENTS_A_DAY)
                 waiting, delays = size, []
                 for name, ask in (("client", shop.by_client), ("http", by_http)):
                     found = [shop.to_top(ask, f"{name}{size}-{n}") for n in range(clicks)]
                     delays += float(np.median(found)), max(found)
                 alert = shop.to_alert(f"flood{size}", 2000) if size <= _EVENTS_A_DAY else None
-                yield size, *delays, alert, log_megabytes(deployment)
+                yield size, *delays, alert, log_megabytes(deployment), *shares.tolist()
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -99,7 +107,17 @@ def main(argv: list[str] | None = None) -> None:
     options, _ = parser.parse_known_args(argv)
     print_table(
         "Seconds from sending an event to its effect, with a window of one day",
-        ["Open events", "Client", "worst", "HTTP", "worst", "Alert", "MB in Redis"],
+        [
+            "Open events",
+            "Client",
+            "worst",
+            "HTTP",
+            "worst",
+            "Alert",
+            "MB in Redis",
+            "Partitioner µs",
+            "Aggregator µs",
+        ],
         rows(options.open_events, options.clicks),
     )
 

@@ -144,4 +144,4 @@ def test_the_services_expire_what_fit_does(deploy):
     users, rows = Client(deployment.config.redis, deployment.name).factor("user")
     assert users == fitted.factor("user")[0] and len(users) == 14
     np.testing.assert_allclose(rows, fitted.factor("user")[1], atol=1e-7)
-    assert not redis_holds(deployment.store.connection, "guest4")
+    deployment.wait(lambda: not redis_holds(deployment.store.connection, "guest4"), 30)

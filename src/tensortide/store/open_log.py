@@ -127,5 +127,11 @@ def trim_open_log(
     connection.run("open_write", "trim", epoch, place.generation, settled, *read)
 
 
+def blank_ids(connection: Connection, epoch: str, block: LogBlock, is_kept: np.ndarray) -> None:
+    """Zero the ids of the other events of a block, which must have been read from its start."""
+    ids = np.frombuffer(block.ids, np.uint8) * is_kept.repeat(block.records["lengths"].sum(1, int))
+    connection.run("open_write", "blank", epoch, block.number, ids.tobytes())
+
+
 def write_open_alerts(connection: Connection, epoch: str, alerts: bytes) -> None:
     connection.run("open_write", "alert", epoch, alerts)

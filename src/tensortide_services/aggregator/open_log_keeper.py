@@ -11,10 +11,13 @@ from tensortide.core.positions import distinct
 from tensortide.ingest.events.indexer import Indexer
 from tensortide.query.open_events import OpenEvents, OpenLogFollower
 from tensortide.state import State
-from tensortide.state.waiting import settled_count
+from tensortide.state.waiting import settled_count, unsettled
 from tensortide.store.open_log import (
+    LogPlace,
     begin_open_log,
+    blank_ids,
     clear_open_log,
+    read_open_log,
     trim_open_log,
     write_open_alerts,
 )
@@ -86,4 +89,14 @@ class OpenLogKeeper:
             blocks = [distinct(segment.blocks) for segment in events.segments]
             kept = np.concatenate([np.arange(0), *blocks]).tolist()
             trim_open_log(self._store.connection, epoch.id, settled, place, kept)
+            if self._config.events.expire and progress[:2] != self._trimmed[:2]:
+                self._blank_settled(epoch)
             self._trimmed = progress
+
+    def _blank_settled(self, epoch: Epoch) -> None:
+        """An id that expires may share a block with events that still wait."""
+        for block in read_open_log(self._store.connection, LogPlace()).blocks:
+            records = block.records
+            is_open = unsettled(self._state, records["source"], records["offset"], records["start"])
+            if not is_open.all():
+                blank_ids(self._store.connection, epoch.id, block, is_open)

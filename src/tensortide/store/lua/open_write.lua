@@ -92,6 +92,13 @@ function actions.trim(epoch, generation, settled, last, length, kept)
   call('HSET', about, 'settled', settled)
 end
 
+function actions.blank(epoch, block, ids)
+  local _, key = keys_of(block)
+  if call('HGET', about, 'epoch') == epoch and call('STRLEN', key) >= #ids then
+    call('SETRANGE', key, 0, ids)
+  end
+end
+
 function actions.alert(epoch, alerts)
   if call('HGET', about, 'epoch') == epoch then call('HSET', about, 'alerts', alerts) end
 end

@@ -60,15 +60,16 @@ def test_a_saved_model_goes_on_exactly(case, half_life, tmp_path):
 
 @every_solver
 def test_a_store_can_see_every_change(case):
-    """It writes the arrays that were replaced and the rows that were marked, and no others."""
+    """It writes the arrays and tables that were replaced and the marked rows, and no others."""
     model = new_model(case)
     for batch in eventful_batches(model, STEPS):
         arrays, before = dict(model.state.arrays), copy_state(model.state)
+        tables = dict(model.state.tables)
         model.partial_fit(*batch).retain(10)
         np.testing.assert_equal(arrays, before.arrays)
         for name, table in model.state.tables.items():
             unmarked = np.setdiff1d(np.arange(table.first, table.size), table.take_changes())
-            if name in before.tables:
+            if tables.get(name) is table:
                 stored = before.tables[name].read_or_zeros(unmarked)
                 np.testing.assert_array_equal(table.read(unmarked), stored, name)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from support.traffic import Traffic
-from tensortide.anomalies.incidents import find_incidents
+from tensortide.anomalies.incidents import find_incidents, with_incidents
 from tensortide.anomalies.open_scores import OpenWindowScorer
 from tensortide.state.id_rows import rows_for_new
 
@@ -49,9 +49,18 @@ def test_a_new_ids_flood_alerts_early_and_joins_its_incident(traffic):
     (closed,) = find_incidents(traffic.state, provisional=[found])
     assert not closed.provisional and closed.alerts == 1
 
-    again = alert(traffic, flood, 250)
-    (incident,) = find_incidents(traffic.state, provisional=[again])
+    again = with_incidents(traffic.state, [alert(traffic, flood, 250)])
+    (incident,) = find_incidents(traffic.state, provisional=again)
     assert incident.provisional and incident.alerts == 2 and incident.first_window == found.window
+
+
+def test_a_flood_over_several_open_windows_is_one_incident(traffic):
+    flood = traffic.visits(1000).move(200, [77], [3])
+    first = alert(traffic, flood)
+    traffic.start = traffic.calendar.end(traffic.start)
+    alerts = with_incidents(traffic.state, [alert(traffic, flood), first])
+    (incident,) = find_incidents(traffic.state, provisional=alerts)
+    assert (incident.alerts, incident.first_window) == (2, first.window)
 
 
 def test_a_surge_counts_the_events_that_are_no_longer_held(traffic):

@@ -89,7 +89,9 @@ def test_a_flood_reaches_the_topic_and_alertmanager_and_can_be_accepted(
         strongest = alert["events"][0]
         assert (strongest["topic"], strongest["partition"]) == (f"{deployment.name}.events", 0)
         assert events[strongest["offset"]] == {"user": "mallory", "item": 3, "t": alert["start"]}
-    (labels,) = [alert["labels"] for alert in deployment.wait(lambda: anomaly_alerts(port))]
+    # In the backlog, a later window may alert before the flood's first one has been scored.
+    deployment.wait(lambda: [a["labels"]["since"] for a in anomaly_alerts(port)] == ["40"])
+    (labels,) = [alert["labels"] for alert in anomaly_alerts(port)]
     assert (labels["since"], labels["kind"]) == ("40", "surge")
     assert "user=mallory" in labels["causes"]
 

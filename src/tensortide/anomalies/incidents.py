@@ -90,11 +90,18 @@ def find_incidents(
     return found
 
 
-def incident_of(state: State, alert: Anomaly) -> str:
-    """The first window of the incident that a provisional alert would join, or else its own."""
+def with_incidents(state: State, provisional: Iterable[Anomaly]) -> list[Anomaly]:
+    """Oldest first, each with the incident that it would join, which an earlier one may begin."""
+    alerts: list[Anomaly] = []
+    for alert in sorted(provisional, key=lambda alert: alert.start):
+        alerts.append(msgspec.structs.replace(alert, incident=_incident_of(state, alert, alerts)))
+    return alerts
+
+
+def _incident_of(state: State, alert: Anomaly, earlier: Sequence[Anomaly]) -> str:
     calendar, named = calendar_of(state), {(cause.mode, cause.id) for cause in alert.ids}
     earliest = calendar.start_at(calendar.position(alert.start) - LULL)
-    for incident in find_incidents(state, only_open=True):
+    for incident in find_incidents(state, only_open=True, provisional=earlier):
         theirs = {(cause.mode, cause.id) for cause in incident.ids}
         is_alike = named & theirs if named and theirs else alert.kind == incident.kind
         if is_alike and incident.end > earliest and incident.kind != "empty":

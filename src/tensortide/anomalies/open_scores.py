@@ -7,11 +7,9 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from msgspec.structs import replace
 
 from tensortide.anomalies.baselines import UsualTraffic
 from tensortide.anomalies.causes import name_causes
-from tensortide.anomalies.incidents import incident_of
 from tensortide.anomalies.layout import ALERT_SCORE, Kind
 from tensortide.anomalies.observer import Observer
 from tensortide.anomalies.reading import Anomaly, read_causes
@@ -88,7 +86,7 @@ class OpenWindowScorer:
             causes, mode_names(state), lambda n, row: coming[n].get(row) or state.ids[n][row]
         )
         calendar, (observed_amount, usual_amount) = baselines.calendar, map(float, amounts)
-        anomaly = Anomaly(
+        return Anomaly(
             window=calendar.label(start),
             start=start,
             end=calendar.end(start),
@@ -100,4 +98,3 @@ class OpenWindowScorer:
             cells=cells,
             provisional=True,
         )
-        return replace(anomaly, incident=incident_of(state, anomaly))

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from tensortide.anomalies.incidents import with_incidents
 from tensortide.anomalies.open_scores import OpenWindowScorer
 from tensortide.anomalies.reading import Anomaly, still_open
 from tensortide.ingest.events.ids import encode_ids
@@ -42,7 +43,7 @@ class OpenAlerts:
                 found = self._score(start, events, sizes[start], indexer)
                 if found and found.score >= self._alerts.get(start, found).score:
                     self._alerts[start] = found
-        return sorted(self._alerts.values(), key=lambda alert: alert.start)
+        return with_incidents(state, self._alerts.values())
 
     def _score(self, start: int, events: OpenEvents, size: int, indexer: Indexer) -> Anomaly | None:
         if not (parts := _latest(events, start)):

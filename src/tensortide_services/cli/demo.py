@@ -44,7 +44,7 @@ def demo(
     total = flights.count_flights()
     typer.echo(f"The {total:,} flights that left New York in 2013, a day at a time.")
     if find_redis_server():
-        typer.echo("Kafka's test cluster -> partitioner -> 2 workers -> aggregator -> Redis")
+        typer.echo("Kafka's test cluster -> partitioner -> aggregator -> Redis")
         learn = flights.learn_through_services
     else:
         typer.echo("No redis-server or valkey-server is on PATH, so this runs in one process.")

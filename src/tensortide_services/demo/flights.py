@@ -19,7 +19,8 @@ def count_flights() -> int:
 
 def learn_through_services(advance: Callable[[int], None]) -> State:
     """The model as it is read back from Redis."""
-    with local_pipeline(CONFIG) as pipeline:
+    # A day of flights takes less time to learn than to send to workers.
+    with local_pipeline(CONFIG, workers=0) as pipeline:
         pipeline.stream(FLIGHTS, count_flights(), advance)
         state = pipeline.store.load()
     assert state is not None

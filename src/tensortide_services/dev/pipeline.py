@@ -14,7 +14,6 @@ from tensortide_services.dev.mock_cluster import MockCluster
 from tensortide_services.dev.process import Process, start_tensortide
 from tensortide_services.dev.redis_server import RedisServer
 
-_SERVICES = ("partitioner", "aggregator", "worker", "worker")
 _FOR_THE_TEST_CLUSTER = {
     # There a rebalance takes this long, less a second.
     "TENSORTIDE_KAFKA__SESSION_TIMEOUT_MS": "2000",
@@ -23,7 +22,9 @@ _FOR_THE_TEST_CLUSTER = {
 
 
 class LocalPipeline:
-    def __init__(self, path: Path, overrides: dict[str, str], folder: Path, stack: ExitStack):
+    def __init__(
+        self, path: Path, overrides: dict[str, str], workers: int, folder: Path, stack: ExitStack
+    ):
         self.config = load_config(path, overrides)
         self.store = stack.enter_context(closing(RedisStore(self.config.redis, self.config.name)))
         self._path, self._folder, self._stack = path, folder, stack
@@ -32,7 +33,7 @@ class LocalPipeline:
         self._env = {**dict.fromkeys(theirs), **overrides}
         self.services = [
             self._start(service, log=f"{service}-{number}")
-            for number, service in enumerate(_SERVICES)
+            for number, service in enumerate(["partitioner", "aggregator", *["worker"] * workers])
         ]
 
     def stream(self, file: Path, events: int, advance: Callable[[int], None]) -> None:
@@ -57,9 +58,9 @@ class LocalPipeline:
 
 @contextmanager
 def local_pipeline(
-    config: Path, overrides: Mapping[str, str] | None = None
+    config: Path, overrides: Mapping[str, str] | None = None, workers: int = 2
 ) -> Iterator[LocalPipeline]:
-    """Kafka, Redis, a partitioner, an aggregator and two workers for as long as the block runs.
+    """Kafka, Redis, a partitioner, an aggregator and workers for as long as the block runs.
 
     `overrides` change the configuration as environment variables would.
     """
@@ -70,4 +71,4 @@ def local_pipeline(
             "TENSORTIDE_REDIS__URL": stack.enter_context(RedisServer(folder)).url,
         }
         changes = {**_FOR_THE_TEST_CLUSTER, **(overrides or {}), **servers}
-        yield LocalPipeline(config, changes, folder, stack)
+        yield LocalPipeline(config, changes, workers, folder, stack)

@@ -62,9 +62,11 @@ def test_learns_with_semi_stratified_samples():
 def test_a_pattern_that_starts_later_is_learnt_and_the_others_stay_in_place(loss, solver):
     model = streamed(loss, solver, 40, rank=4)
     before = model.factors
-    for step in range(40, 80):
+    # With odds, only about four seeds in ten find the pattern within 40 steps, and eight within 90.
+    stop = 130 if loss == "bernoulli-odds" else 80
+    for step in range(40, stop):
         model.partial_fit(*window(loss, step, groups=(0, 1, 2)))
-    assert np.mean([error(model, loss, step, (0, 1, 2)) for step in range(75, 80)]) < 0.36
+    assert np.mean([error(model, loss, step, (0, 1, 2)) for step in range(stop - 5, stop)]) < 0.36
     assert np.mean([error(model, loss, step) for step in range(5)]) < 0.36
     strongest = np.linalg.norm(before[-1], axis=0).argmax()
     for old, new in zip(before[:2], model.factors, strict=False):

@@ -186,13 +186,15 @@ class UsualTraffic:
 
     def against_forecast(self, assessment: Assessment, forecast: float) -> Assessment:
         """With no allowance for the window's own total, to explain that total."""
-        _, checks, _, _, records, _, rules = assessment
+        seen, checks, _, _, records, _, rules = assessment
         totals = forecast, forecast, forecast
         again = [
             self._judge(mode, "amount", check.rows, check.amounts, records, totals, rules)
             for mode, check in enumerate(checks[: self._modes])
         ]
         rest = [check for check in checks[self._modes :] if check.measure != "value"]
+        if rest and rest[-1].mode is None:
+            rest[-1], _ = self._judge_cells(seen, again, totals, records, rules)
         return assessment._replace(checks=again + rest, level=forecast)
 
     def usual_cells(self, assessment: Assessment, ids: list[tuple[int, int]]) -> Check | None:

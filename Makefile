@@ -10,9 +10,10 @@ demo: $(VENV)/.installed
 	-@scripts/install-redis
 	@$(VENV)/bin/tensortide demo
 
+# The services' tests mostly wait, so four processes suit even two cores.
 test: $(VENV)/.installed-dev
 	@scripts/install-redis
-	$(VENV)/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+	$(VENV)/bin/pytest --numprocesses 4 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(VENV)/bin/ruff check .

@@ -90,7 +90,7 @@ def test_an_aggregator_killed_in_mid_stream_ends_with_the_same_model(deploy, cli
 
 
 def test_a_window_may_be_far_larger_than_a_message_or_a_partition(deploy, cli):
-    deployment = deploy(partitions=1, model={"max_iters": 1})
+    deployment = deploy(partitions=1, model={"max_iters": 1}, pipeline={"idle_timeout": 5})
     events = random_events(windows=1, per_window=400_000, ids=100_000)
     deployment.start_all(workers=1)
     send(deployment, events)

@@ -9,7 +9,7 @@ from tensortide.ingest.events import ids
 from tensortide.sharding.packets import pack, unpack
 from tensortide.sharding.routing import plan_routing
 
-TIMED = configure({"loss": "gaussian", "dtype": "float64"}, **VALUED)
+TIMED = configure({"loss": "gaussian", "dtype": "float64"}, time_format="unix-s", **VALUED)
 
 
 def some_events(values, count=400):
@@ -35,7 +35,7 @@ def test_events_arrive_as_they_were(values, distinct_from, monkeypatch):
 
 
 def test_a_counted_event_takes_little_more_than_its_ids():
-    config = configure()
+    config = configure(time_format="unix-s")
     events = decode(config, [(100_000 + n, 1000 + n, n) for n in range(2000)])
     assert len(pack(events, None, config)[0]) < 15 * len(events)
 

@@ -39,4 +39,5 @@ def test_a_slow_aggregator_slows_the_reading_and_an_overfull_window_loses_nothin
     aggregator.signal(signal.SIGCONT)
     counts = deployment.wait_for_events(len(times))
     assert counts.windows == 21
-    assert counts.late >= 30_000
+    # The read that fills the window may bring 50,001 events.
+    assert counts.late >= 100_000 - (30_000 + 50_001)

@@ -1,6 +1,7 @@
 """The `tensortide` command."""
 
 import io
+import os
 import sys
 from importlib import import_module
 
@@ -31,6 +32,8 @@ COMMANDS = (
 
 
 def main() -> None:
+    # Our matrix products are small, and between them BLAS's threads spin on the kernels' cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     app = typer.Typer(
         help="Keeps a CP tensor decomposition of an event stream current.",
         no_args_is_help=True,

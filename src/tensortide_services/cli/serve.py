@@ -41,8 +41,6 @@ def serve(
     from tensortide_services.server.access import TOKEN_VARIABLE, Access
 
     access = Access.for_address(host, os.environ.get(TOKEN_VARIABLE), no_token, allow_host or ())
-    # A round's products are small, and further threads would only spin beside them.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
     from tensortide.config.root import load_config
     from tensortide_services.runtime import health as probes

@@ -66,7 +66,7 @@ class Simulation:
                 [each for each in resumption.waiting if each.source == n],
                 self.dead[n],
                 self._rules,
-                lambda piece, events: self._offsets.update({piece.id: events.sources.tolist()}),
+                lambda pane, events: self._offsets.update({pane.id: events.sources.tolist()}),
             )
             for n, cursor in enumerate(resumption.cursors)
         ]
@@ -110,7 +110,7 @@ class Simulation:
 
     def open_places(self):
         windows = self.epoch.trigger.open.by_start.values()
-        return {(p, at) for w in windows for p, piece in w.pieces for at in self._offsets[piece.id]}
+        return {(p, at) for w in windows for p, pane in w.panes for at in self._offsets[pane.id]}
 
     def places_from(self, time):
         logs = enumerate(self.logs)
@@ -130,13 +130,13 @@ class Simulation:
 
     def _report(self, most_batches=10**9):
         reports = [report for splitter in self._splitters if (report := splitter.report())]
-        self.epoch.add(Reports(self.epoch.id, reports), self.clock, lambda piece: None)
+        self.epoch.add(Reports(self.epoch.id, reports), self.clock, lambda pane: None)
         for _ in range(most_batches):
             if not (batch := self.epoch.trigger.next_batch()):
                 return
-            pieces = [(p, piece) for window in batch.windows for p, piece in window.pieces]
-            events = {(p, at) for p, piece in pieces for at in self._offsets.pop(piece.id, ())}
-            self.rejected += sum(piece.dead for _, piece in pieces)
+            panes = [(p, pane) for window in batch.windows for p, pane in window.panes]
+            events = {(p, at) for p, pane in panes for at in self._offsets.pop(pane.id, ())}
+            self.rejected += sum(pane.dead for _, pane in panes)
             if batch.is_stray:
                 self.strays.append(events)
             else:

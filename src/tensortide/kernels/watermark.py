@@ -15,7 +15,7 @@ DELAYS = RECENT + RECENT_EVENTS
 STATE_SIZE = DELAYS + 60
 FEWEST_EVENTS = 3
 
-# A leap ahead or back takes this many more events for it than twice those against it.
+# A jump ahead or back takes this many more events for it than twice those against it.
 _VOTES = 32
 # Going back takes more votes each time, so that a shuffled log does not do so at every turn. One
 # of them is dropped after this many events.

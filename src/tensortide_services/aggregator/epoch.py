@@ -9,12 +9,12 @@ from tensortide.config.root import Config
 from tensortide.state.schema.pipeline import Checkpoint, Waiting
 from tensortide_services.aggregator.resume import Resumption
 from tensortide_services.aggregator.trigger import Trigger
-from tensortide_services.protocol.reports import Piece, Reports
+from tensortide_services.protocol.reports import Pane, Reports
 from tensortide_services.protocol.watermark import TimeRules
 
 _SOURCES_NAMED = 3
-# A piece costs about 2 KB and 50 µs however few events it has, and a trickle makes one of each.
-_FEW_PIECES, _EVENTS_PER_PIECE = 20_000, 32
+# A pane costs about 2 KB and 50 µs however few events it has, and a trickle makes one of each.
+_FEW_PANES, _EVENTS_PER_PANE = 20_000, 32
 
 
 class Epoch:
@@ -34,9 +34,9 @@ class Epoch:
         self.ended: str | None = None
         """Why it cannot go on. What has been taken in may still be committed."""
         self._expected: dict[int, tuple[str, int]] = {}
-        self._replayed_pieces = 0
+        self._replayed_panes = 0
 
-    def add(self, reports: Reports, arrival: float, note: Callable[[Piece], None]) -> None:
+    def add(self, reports: Reports, arrival: float, note: Callable[[Pane], None]) -> None:
         for report in reports.reports if reports.epoch == self.id and not self.ended else ():
             reader, number = self._expected.get(report.source, (report.reader, 0))
             if (report.reader, report.number) != (reader, number):
@@ -44,18 +44,18 @@ class Epoch:
                 self.ended = "a report was lost" if is_lost else "the partitioners have changed"
                 return
             self._expected[report.source] = reader, number + 1
-            for stretch in report.stretches:
-                self.trigger.add(report.source, stretch, arrival)
-                self._replayed_pieces += 0 if stretch.end else len(stretch.pieces)
-                for piece in stretch.pieces:
-                    note(piece)
+            for micro_batch in report.micro_batches:
+                self.trigger.add(report.source, micro_batch, arrival)
+                self._replayed_panes += 0 if micro_batch.end else len(micro_batch.panes)
+                for pane in micro_batch.panes:
+                    note(pane)
 
     @property
     def is_fragmented(self) -> bool:
-        """Whether the open events are in so many pieces that a replay, which joins them, pays."""
+        """Whether the open events are in so many panes that a replay, which joins them, pays."""
         held = self.trigger.open
-        enough = max(_FEW_PIECES, held.events // _EVENTS_PER_PIECE)
-        return held.pieces > 2 * self._replayed_pieces + enough
+        enough = max(_FEW_PANES, held.events // _EVENTS_PER_PANE)
+        return held.panes > 2 * self._replayed_panes + enough
 
     @property
     def offsets(self) -> dict[int, int]:
@@ -73,10 +73,10 @@ class Epoch:
             offsets[each.source] = min(offsets[each.source], each.first)
         return {(self.cursors[n].topic, self.cursors[n].partition): at for n, at in offsets.items()}
 
-    def pieces(self) -> list[Piece]:
+    def panes(self) -> list[Pane]:
         windows, sources = self.trigger.open.by_start.values(), self.trigger.sources.values()
-        queued = (piece for s in sources for _, stretch in s.queue for piece in stretch.pieces)
-        return [*(piece for window in windows for _, piece in window.pieces), *queued]
+        queued = (pane for s in sources for _, micro_batch in s.queue for pane in micro_batch.panes)
+        return [*(pane for window in windows for _, pane in window.panes), *queued]
 
     def checkpoint(self) -> Checkpoint:
         """It holds only once the replay has ended, and while no closed batch is being learnt."""

@@ -14,7 +14,7 @@ from tensortide_services.aggregator.remote_batch import RemoteBatch
 from tensortide_services.aggregator.reporter import Reporter
 from tensortide_services.aggregator.router import Router
 from tensortide_services.aggregator.trigger import ClosedBatch
-from tensortide_services.protocol.reports import Piece
+from tensortide_services.protocol.reports import Pane
 from tensortide_services.runtime.metrics import Metric
 from tensortide_services.runtime.service import Restart, Service
 
@@ -56,7 +56,7 @@ class BatchLearner:
             else:
                 kept.append(window)
         try:
-            self._apply(_pieces(kept), epoch, batch.is_unfinished)
+            self._apply(_panes(kept), epoch, batch.is_unfinished)
         except (DivergedError, InputError) as error:
             # The indexer may have numbered ids that the model has not taken.
             self.indexer = Indexer(self._config, self._stream.state)
@@ -65,36 +65,36 @@ class BatchLearner:
         except ShardLost as error:
             raise Restart(str(error)) from None
         if self.router.workers:
-            self._remote(_pieces(batch.windows), epoch).release()
+            self._remote(_panes(batch.windows), epoch).release()
         self.router.note_closed(starts)
 
-    def _apply(self, pieces: list[Piece], epoch: str, is_unfinished: bool) -> None:
-        if events := sum(piece.events for piece in pieces):
+    def _apply(self, panes: list[Pane], epoch: str, is_unfinished: bool) -> None:
+        if events := sum(pane.events for pane in panes):
             with self._metrics.timing("index"):
-                window = self._index(pieces, events, epoch)
+                window = self._index(panes, events, epoch)
             with self._metrics.timing("solve"):
                 progress = self._stream.apply(window._replace(unfinished=is_unfinished))
             self._reporter.note_window(window, progress)
-        if dead := sum(piece.dead for piece in pieces):
+        if dead := sum(pane.dead for pane in panes):
             self._stream.count_rejected(dead)
 
-    def _index(self, pieces: list[Piece], events: int, epoch: str) -> Window:
+    def _index(self, panes: list[Pane], events: int, epoch: str) -> Window:
         if not self.router.workers:
-            return self.indexer.index(unpack([piece.packet for piece in pieces if piece.packet]))
-        remote = self._remote(pieces, epoch)
+            return self.indexer.index(unpack([pane.packet for pane in panes if pane.packet]))
+        remote = self._remote(panes, epoch)
         if events < self._config.pipeline.local_below:
             return self.indexer.index(unpack(remote.fetch()))
         window, load = index_shards(self.indexer, remote, len(self.router.workers))
         self._metrics(Metric.PARTITION_IMBALANCE_RATIO).set(self.router.note_load(load))
         return window
 
-    def _remote(self, pieces: list[Piece], epoch: str) -> RemoteBatch:
-        return RemoteBatch(self._exchange, epoch, self.router.workers, pieces)
+    def _remote(self, panes: list[Pane], epoch: str) -> RemoteBatch:
+        return RemoteBatch(self._exchange, epoch, self.router.workers, panes)
 
     def _reject(self, window: OpenWindow, reason: str, kind: str) -> None:
         self._rejector.add(window, reason, kind)
         self._stream.count_rejected(window.events)
 
 
-def _pieces(windows: list[OpenWindow]) -> list[Piece]:
-    return [piece for window in windows for _, piece in window.pieces]
+def _panes(windows: list[OpenWindow]) -> list[Pane]:
+    return [pane for window in windows for _, pane in window.panes]

@@ -156,7 +156,7 @@ class Aggregator:
         self._epoch = epoch = Epoch(config, start, resumption, self._learner.is_learnt)
         self._reporter.cursors = epoch.cursors
         workers = self._exchange.registry.workers
-        router.begin_epoch(workers, last.pieces if last else list)
+        router.begin_epoch(workers, last.panes if last else list)
         for partition in workers:
             self._exchange.send(partition, Release(epoch.id, []))
         cursors_read = {source: epoch.cursors[source] for source in resumption.sources}
@@ -224,7 +224,7 @@ class Aggregator:
         workers = self._exchange.registry.workers
         epoch.ended = epoch.ended or self._learner.router.why_change(workers, can_replay)
         if can_replay and epoch.is_fragmented:
-            epoch.ended = epoch.ended or "the open windows are in many small pieces"
+            epoch.ended = epoch.ended or "the open windows are in many small panes"
         return not epoch.ended
 
     def _listen(self, epoch: Epoch, seconds: float) -> None:

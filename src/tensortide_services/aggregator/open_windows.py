@@ -1,9 +1,9 @@
-"""The events that the aggregator has taken in and not yet learnt, as pieces by window."""
+"""The events that the aggregator has taken in and not yet learnt, as panes by window."""
 
 from dataclasses import dataclass, field
 
 from tensortide_services.protocol.ranges import NEAR_OFFSETS, Range
-from tensortide_services.protocol.reports import Piece
+from tensortide_services.protocol.reports import Pane
 
 
 @dataclass
@@ -13,18 +13,18 @@ class OpenWindow:
     """When its first event came, on the wall clock."""
     last_arrival: float = 0.0
     events: int = 0
-    pieces: list[tuple[int, Piece]] = field(default_factory=list)
+    panes: list[tuple[int, Pane]] = field(default_factory=list)
     """With their sources."""
     _ranges: dict[int, list[Range]] = field(default_factory=dict)
 
-    def add(self, source: int, piece: Piece, arrival: float) -> None:
-        self.pieces.append((source, piece))
-        self.events += piece.events + piece.dead
+    def add(self, source: int, pane: Pane, arrival: float) -> None:
+        self.panes.append((source, pane))
+        self.events += pane.events + pane.dead
         self.last_arrival = max(self.last_arrival, arrival)
-        ranges, first = self._ranges.setdefault(source, []), piece.first
+        ranges, first = self._ranges.setdefault(source, []), pane.first
         if ranges and first <= ranges[-1].last + NEAR_OFFSETS:
             first = ranges.pop().first
-        ranges.append(Range(source, first, piece.last, self.start, self.start, int(self.since)))
+        ranges.append(Range(source, first, pane.last, self.start, self.start, int(self.since)))
 
     @property
     def ranges(self) -> list[Range]:
@@ -37,20 +37,20 @@ class OpenWindows:
 
     def __init__(self, waited: list[Range]) -> None:
         self.by_start: dict[int, OpenWindow] = {}
-        self.events = self.pieces = 0
+        self.events = self.panes = 0
         self._since = {each.oldest: each.since for each in waited}
 
-    def add(self, source: int, piece: Piece, arrival: float) -> None:
-        if (start := piece.window) not in self.by_start:
+    def add(self, source: int, pane: Pane, arrival: float) -> None:
+        if (start := pane.window) not in self.by_start:
             self.by_start[start] = OpenWindow(start, self._since.pop(start, arrival))
-        self.by_start[start].add(source, piece, arrival)
-        self.events += piece.events + piece.dead
-        self.pieces += 1
+        self.by_start[start].add(source, pane, arrival)
+        self.events += pane.events + pane.dead
+        self.panes += 1
 
     def take(self, start: int) -> OpenWindow:
         window = self.by_start.pop(start)
         self.events -= window.events
-        self.pieces -= len(window.pieces)
+        self.panes -= len(window.panes)
         return window
 
     @property

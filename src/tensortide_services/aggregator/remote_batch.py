@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Mapping
 
 from tensortide_services.aggregator.exchange import Exchange
-from tensortide_services.protocol.reports import Piece
+from tensortide_services.protocol.reports import Pane
 from tensortide_services.protocol.work import Fetch, Release, Round
 
 
@@ -12,15 +12,15 @@ class RemoteBatch:
     """The `Transport` of `tensortide.sharding`. Shards are numbered in the order of `workers`."""
 
     def __init__(
-        self, exchange: Exchange, epoch: str, workers: dict[int, str], pieces: list[Piece]
+        self, exchange: Exchange, epoch: str, workers: dict[int, str], panes: list[Pane]
     ) -> None:
         self._exchange, self._epoch, self._workers = exchange, epoch, workers
         self._partitions = list(workers)
-        self._pieces: list[list[int]] = [[] for _ in workers]
-        for piece in pieces:
-            for shard in piece.shards:
-                self._pieces[shard].append(piece.id)
-        self._unopened = dict(enumerate(self._pieces))
+        self._panes: list[list[int]] = [[] for _ in workers]
+        for pane in panes:
+            for shard in pane.shards:
+                self._panes[shard].append(pane.id)
+        self._unopened = dict(enumerate(self._panes))
 
     def ask(self, shared: bytes, own: Mapping[int, bytes]) -> Mapping[int, bytes]:
         round_id = secrets.token_hex(8)
@@ -38,13 +38,13 @@ class RemoteBatch:
         """The packets, for a batch that is too small to be worth rounds."""
         request_id = secrets.token_hex(8)
         requests = {
-            partition: Fetch(request_id, self._epoch, pieces)
-            for partition, pieces in zip(self._partitions, self._pieces, strict=True)
-            if pieces
+            partition: Fetch(request_id, self._epoch, panes)
+            for partition, panes in zip(self._partitions, self._panes, strict=True)
+            if panes
         }
         answers = self._exchange.ask(self._workers, request_id, requests)
         return [packet for packets in answers.values() for packet in packets]
 
     def release(self) -> None:
-        for partition, pieces in zip(self._partitions, self._pieces, strict=True):
-            self._exchange.send(partition, Release(self._epoch, pieces))
+        for partition, panes in zip(self._partitions, self._panes, strict=True):
+            self._exchange.send(partition, Release(self._epoch, panes))

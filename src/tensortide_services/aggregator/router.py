@@ -11,7 +11,7 @@ import numpy as np
 from tensortide.config.pipeline import PipelineConfig
 from tensortide.sharding.packets import unpack
 from tensortide.sharding.routing import BucketLoad, Routing, bucket_load, plan_routing
-from tensortide_services.protocol.reports import Piece
+from tensortide_services.protocol.reports import Pane
 from tensortide_services.runtime.throttle import Throttle
 
 _WORTH_REBALANCING = 1.15
@@ -33,18 +33,18 @@ class Router:
         """Those that this epoch uses, by partition."""
         self.routing: Routing | None = None
 
-    def begin_epoch(self, workers: dict[int, str], pieces: Callable[[], list[Piece]]) -> None:
-        """`pieces` are those that the last epoch left open."""
+    def begin_epoch(self, workers: dict[int, str], panes: Callable[[], list[Pane]]) -> None:
+        """`panes` are those that the last epoch left open."""
         self.workers = workers if self._is_large else {}
-        if self.workers and (sample := _sample(pieces())):
+        if self.workers and (sample := _sample(panes())):
             self._load = bucket_load(unpack(sample))
         self.routing = self._planned() if self.workers else None
         self._reported.clear()
         self._is_unbalanced = False
 
-    def note_reported(self, piece: Piece) -> None:
-        self._reported[piece.window] += piece.events
-        self._is_large |= self._reported[piece.window] >= self._config.local_below
+    def note_reported(self, pane: Pane) -> None:
+        self._reported[pane.window] += pane.events
+        self._is_large |= self._reported[pane.window] >= self._config.local_below
 
     def note_closed(self, starts: list[int]) -> None:
         events = sum(self._reported.pop(start, 0) for start in starts)
@@ -76,9 +76,9 @@ class Router:
         return plan_routing(len(self.workers), self._config.partitioning, self._load)
 
 
-def _sample(pieces: list[Piece]) -> list[bytes]:
-    totals = np.cumsum([piece.events for piece in pieces])
-    return [p.packet for p in pieces[: totals.searchsorted(_EVENTS_TO_SAMPLE) + 1] if p.packet]
+def _sample(panes: list[Pane]) -> list[bytes]:
+    totals = np.cumsum([pane.events for pane in panes])
+    return [p.packet for p in panes[: totals.searchsorted(_EVENTS_TO_SAMPLE) + 1] if p.packet]
 
 
 def _imbalance(routing: Routing, load: BucketLoad) -> float:

@@ -3,7 +3,7 @@
 from collections import deque
 
 from tensortide.state.schema.pipeline import Position
-from tensortide_services.protocol.reports import Stretch
+from tensortide_services.protocol.reports import MicroBatch
 from tensortide_services.protocol.watermark import TimeRules, Watermark
 
 # While a partitioner or a broker was away, nobody was listening.
@@ -17,7 +17,7 @@ class SourcePartition:
 
     def __init__(self, rules: TimeRules, position: Position) -> None:
         self._rules = rules
-        self.queue: deque[tuple[float, Stretch]] = deque()
+        self.queue: deque[tuple[float, MicroBatch]] = deque()
         """What has been reported beyond `position`, with the time of its arrival."""
         self.queued_events = 0
         self.is_replaying = True
@@ -26,26 +26,26 @@ class SourcePartition:
         """For how many seconds it has been seen to get no event."""
         self._move_to(position)
 
-    def enqueue(self, stretch: Stretch, arrival: float) -> None:
+    def enqueue(self, micro_batch: MicroBatch, arrival: float) -> None:
         self.is_replaying = False
-        if len(self.queue) > _LONG_QUEUE and not (stretch.pieces or self.queue[-1][1].pieces):
+        if len(self.queue) > _LONG_QUEUE and not (micro_batch.panes or self.queue[-1][1].panes):
             older = self.queue.pop()[1]
-            stretch.rejected += older.rejected
-            stretch.all_read_at = stretch.all_read_at or older.all_read_at
-        self.queue.append((arrival, stretch))
-        self.queued_events += sum(piece.events for piece in stretch.pieces)
+            micro_batch.rejected += older.rejected
+            micro_batch.all_read_at = micro_batch.all_read_at or older.all_read_at
+        self.queue.append((arrival, micro_batch))
+        self.queued_events += sum(pane.events for pane in micro_batch.panes)
 
-    def take(self) -> tuple[float, Stretch]:
-        arrival, stretch = self.queue.popleft()
-        self.queued_events -= sum(piece.events for piece in stretch.pieces)
-        if stretch.end and stretch.end != self.position:
-            self._move_to(stretch.end)
-        if stretch.pieces:
+    def take(self) -> tuple[float, MicroBatch]:
+        arrival, micro_batch = self.queue.popleft()
+        self.queued_events -= sum(pane.events for pane in micro_batch.panes)
+        if micro_batch.end and micro_batch.end != self.position:
+            self._move_to(micro_batch.end)
+        if micro_batch.panes:
             self.silence = 0.0
-        elif stretch.all_read_at and self.all_read_at:
-            self.silence += min(max(0, stretch.all_read_at - self.all_read_at), _LONGEST_LISTEN)
-        self.all_read_at = stretch.all_read_at or self.all_read_at
-        return arrival, stretch
+        elif micro_batch.all_read_at and self.all_read_at:
+            self.silence += min(max(0, micro_batch.all_read_at - self.all_read_at), _LONGEST_LISTEN)
+        self.all_read_at = micro_batch.all_read_at or self.all_read_at
+        return arrival, micro_batch
 
     def was_all_read_after(self, moment: float) -> bool:
         return not self.queue and self.all_read_at >= moment

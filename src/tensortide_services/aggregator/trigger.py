@@ -1,10 +1,10 @@
 """Deciding which events are learnt together, and when. Needs no broker and no clock.
 
-The sources are merged in steps. Each is taken in until its watermark has passed `level`; once all
-have, the level rises to the lowest watermark and the windows before it close. So a batch depends on
-the logs, and not on how fast each was read. A source that goes back in time, for a backfill, waits
-for the others to follow, and then the level falls. One that leaps ahead is taken in for one more
-window, in case it comes back.
+The sources are merged in steps. Each is taken in until its watermark has passed the low watermark;
+once all have, that rises to the lowest of theirs and the windows before it close. So a batch
+depends on the logs, and not on how fast each was read. A source that goes back in time, for a
+backfill, waits for the others to follow, and then the low watermark falls. One that jumps ahead is
+taken in for one more window, in case it comes back.
 """
 
 from collections import deque
@@ -17,13 +17,13 @@ from tensortide.state.schema.pipeline import FOREVER, NEVER, Closing, Position
 from tensortide_services.aggregator.open_windows import OpenWindow, OpenWindows
 from tensortide_services.aggregator.source import SourcePartition
 from tensortide_services.protocol.ranges import Range
-from tensortide_services.protocol.reports import Stretch
+from tensortide_services.protocol.reports import MicroBatch
 from tensortide_services.protocol.watermark import TimeRules
 
 STRAY_SECONDS = 3 * 86_400
 """How long a stray waits for time to reach it, well inside Kafka's usual retention."""
-# After so many idle timeouts, a lone leap that nothing has followed is believed.
-_TIMEOUTS_FOR_A_LEAP = 60
+# After so many idle timeouts, a lone jump that nothing has followed is believed.
+_TIMEOUTS_FOR_A_JUMP = 60
 
 
 class ClosedBatch(NamedTuple):
@@ -50,12 +50,16 @@ class Trigger:
         self.sources = {number: SourcePartition(rules, at) for number, at in positions.items()}
         self.open = OpenWindows(waited)
         self.replayed = self.rejected = 0
-        self._level, self._highest, self._due = closing.level, closing.highest, closing.due
+        self._low_mark, self._highest, self._due = (
+            closing.low_watermark,
+            closing.highest,
+            closing.due,
+        )
         self._groups: deque[list[int]] = deque()
         self._last_mark = self._last_arrival = 0.0
         self._rewound = {self.sources[number] for number in self.sources.keys() & closing.rewound}
-        self._leapt = {self.sources[number] for number in self.sources.keys() & closing.leapt}
-        self._rewound_at = self._leapt_at = 0.0
+        self._jumped = {self.sources[number] for number in self.sources.keys() & closing.jumped}
+        self._rewound_at = self._jumped_at = 0.0
 
     @property
     def is_replaying(self) -> bool:
@@ -64,29 +68,29 @@ class Trigger:
 
     @property
     def closing(self) -> Closing:
-        rewound, leapt = (
+        rewound, jumped = (
             [number for number, source in self.sources.items() if source in chosen]
-            for chosen in (self._rewound, self._leapt)
+            for chosen in (self._rewound, self._jumped)
         )
         due = self._due if self._groups else NEVER
-        return Closing(self._level, self._highest, due, rewound, leapt)
+        return Closing(self._low_mark, self._highest, due, rewound, jumped)
 
     @property
     def due_batches(self) -> int:
         return len(self._groups)
 
-    def add(self, number: int, stretch: Stretch, arrival: float) -> None:
+    def add(self, number: int, micro_batch: MicroBatch, arrival: float) -> None:
         source, self._last_arrival = self.sources[number], arrival
-        if stretch.end is None:
-            for piece in stretch.pieces:
-                self.open.add(number, piece, arrival)
-                self.replayed += piece.events + piece.dead
+        if micro_batch.end is None:
+            for pane in micro_batch.panes:
+                self.open.add(number, pane, arrival)
+                self.replayed += pane.events + pane.dead
             return
         was_replaying = source.is_replaying
-        source.enqueue(stretch, arrival)
+        source.enqueue(micro_batch, arrival)
         if was_replaying and not self.is_replaying:
             self._close_before(self._due)
-            self._rewound_at = self._leapt_at = arrival
+            self._rewound_at = self._jumped_at = arrival
 
     def next_batch(self) -> ClosedBatch | None:
         """Take in what may be, and close what is due."""
@@ -97,7 +101,7 @@ class Trigger:
             if self.open.events >= self._most:
                 oldest = self.open.take(min(self.open.by_start))
                 return ClosedBatch([oldest], is_unfinished=True)
-            if self._change_level() or self._close_for_silence() or self._close_backfill():
+            if self._move_low_watermark() or self._close_for_silence() or self._close_backfill():
                 continue
             if not self._take_in(self._is_stranded):
                 return self._overdue_ahead() or self._overdue_stray()
@@ -105,7 +109,7 @@ class Trigger:
 
     def holders(self, start: int) -> list[int]:
         """The sources that keep a window open."""
-        waited_for = max(start, self._level)
+        waited_for = max(start, self._low_mark)
         return [
             n for n, s in self.sources.items() if s.window <= waited_for and not self._is_idle(s)
         ]
@@ -117,7 +121,7 @@ class Trigger:
         marks = [s.watermark for s in sources if s.watermark.has_bulk]
         times = [mark.horizon for mark in marks or (s.watermark for s in sources)]
         times.append(self._highest + self._rules.reach)
-        if all(s.silence >= _TIMEOUTS_FOR_A_LEAP * self._timeout for s in sources):
+        if all(s.silence >= _TIMEOUTS_FOR_A_JUMP * self._timeout for s in sources):
             times += [time for s in sources for time in s.watermark.recent[-1:]]
         return min(max(times), self._tomorrow)
 
@@ -135,35 +139,35 @@ class Trigger:
         has_taken = False
         for number, source in self.sources.items():
             while source.queue and self.open.events < self._most:
-                if source.queue[0][1].pieces and not may_take(source):
+                if source.queue[0][1].panes and not may_take(source):
                     break
-                self._take_stretch(number, source)
+                self._take_micro_batch(number, source)
                 has_taken = True
         return has_taken
 
-    def _take_stretch(self, number: int, source: SourcePartition) -> None:
+    def _take_micro_batch(self, number: int, source: SourcePartition) -> None:
         # When an idle stream resumes, the first source must not close the windows of the others.
-        if source.queue[0][1].pieces and self._is_silent:
+        if source.queue[0][1].panes and self._is_silent:
             for other in self.sources.values():
                 other.silence = 0.0
         before = source.window
-        arrival, stretch = source.take()
-        self.rejected += stretch.rejected
-        for piece in stretch.pieces:
-            self.open.add(number, piece, arrival)
+        arrival, micro_batch = source.take()
+        self.rejected += micro_batch.rejected
+        for pane in micro_batch.panes:
+            self.open.add(number, pane, arrival)
         if source.window != before:
             self._note_mark(source, source.window - before, arrival)
 
     def _note_mark(self, source: SourcePartition, step: int, arrival: float) -> None:
         self._last_mark = max(self._last_mark, arrival)
-        if source.window < self._level:
+        if source.window < self._low_mark:
             self._rewound_at = self._rewound_at if self._rewound else arrival
             self._rewound.add(source)
-        elif source in self._leapt:
-            self._leapt.remove(source)
+        elif source in self._jumped:
+            self._jumped.remove(source)
         elif step > self._rules.reach:
-            self._leapt.add(source)
-            self._leapt_at = max(self._leapt_at, arrival)
+            self._jumped.add(source)
+            self._jumped_at = max(self._jumped_at, arrival)
 
     @property
     def _is_silent(self) -> bool:
@@ -172,29 +176,31 @@ class Trigger:
     def _is_wanted(self, source: SourcePartition) -> bool:
         if source in self._rewound:
             return False
-        if source.window <= self._level:
+        if source.window <= self._low_mark:
             return True
         # The same backfill may begin a few windows further on in this source.
         is_near = bool(self._rewound) and source.window <= self._highest + self._rules.reach
-        return (is_near or source in self._leapt) and self._has_room
+        return (is_near or source in self._jumped) and self._has_room
 
     def _is_awaited(self, source: SourcePartition) -> bool:
-        """To follow a backfill or to confirm a leap, a live source gets one idle timeout."""
+        """To follow a backfill or to confirm a jump, a live source gets one idle timeout."""
         if not self._is_wanted(source):
             return False
         if self._rewound:
             return source.all_read_at < self._rewound_at + self._timeout
-        return source.window <= self._level or source.all_read_at < self._leapt_at + self._timeout
+        return (
+            source.window <= self._low_mark or source.all_read_at < self._jumped_at + self._timeout
+        )
 
     def _is_stranded(self, source: SourcePartition) -> bool:
         """Far ahead of sources that have nothing left to read. It may be about to come back."""
         rules, moment = self._rules, source.queue[0][0] + self._timeout
-        is_near = source.window <= self._level + rules.reach
+        is_near = source.window <= self._low_mark + rules.reach
         if not self._has_room or (is_near and rules.calendar.counts_steps):
             return False
         if is_near:
             # By then it would be far ahead, had it not been held back.
-            moment += (rules.reach + self.lateness) / SECOND + _TIMEOUTS_FOR_A_LEAP * self._timeout
+            moment += (rules.reach + self.lateness) / SECOND + _TIMEOUTS_FOR_A_JUMP * self._timeout
         return all(
             s.was_all_read_after(moment) for s in self.sources.values() if self._is_wanted(s)
         )
@@ -206,15 +212,15 @@ class Trigger:
     def _is_idle(self, source: SourcePartition) -> bool:
         return source.silence >= self._timeout and source.was_all_read_after(self._last_mark)
 
-    def _change_level(self) -> bool:
+    def _move_low_watermark(self) -> bool:
         active = [source for source in self.sources.values() if not self._is_idle(source)]
         if not active or any(map(self._is_awaited, active)):
             return False
-        self._level = min(source.window for source in active)
-        self._highest = max(self._highest, self._level)
+        self._low_mark = min(source.window for source in active)
+        self._highest = max(self._highest, self._low_mark)
         self._rewound.clear()
-        self._leapt.clear()
-        self._close_before(self._level)
+        self._jumped.clear()
+        self._close_before(self._low_mark)
         return True
 
     def _close_for_silence(self) -> bool:
@@ -232,7 +238,7 @@ class Trigger:
         """One too thin to move a watermark. Its windows close when their events stop coming."""
         settled = min(source.all_read_at for source in self.sources.values()) - self._timeout
         limit = NEVER
-        for start in sorted(start for start in self.open.by_start if start < self._level):
+        for start in sorted(start for start in self.open.by_start if start < self._low_mark):
             if not self._is_learnt(start):
                 if self.open.by_start[start].last_arrival > settled:
                     break
@@ -250,14 +256,14 @@ class Trigger:
 
     def _overdue_ahead(self) -> ClosedBatch | None:
         """A source that is read to its end and stays far behind holds no window for ever."""
-        far, sources = self._level + self._rules.reach, self.sources.values()
+        far, sources = self._low_mark + self._rules.reach, self.sources.values()
         ahead = [s.window for s in sources if s.window > far and not self._is_idle(s)]
         behind = [s.all_read_at for s in sources if s.window <= far]
         if not (ahead and behind):
             return None
         passed = min(*ahead, self._tomorrow)
         oldest = min((start for start in self.open.by_start if far < start < passed), default=None)
-        settled = min(behind) - _TIMEOUTS_FOR_A_LEAP * self._timeout
+        settled = min(behind) - _TIMEOUTS_FOR_A_JUMP * self._timeout
         if oldest is not None and self.open.by_start[oldest].since < settled:
             return ClosedBatch([self.open.take(oldest)])
         # If its clock has stopped, its own windows would outlast Kafka's retention.

@@ -9,7 +9,7 @@ from tensortide.ingest.events.batch import Events
 from tensortide.sharding.packets import pack
 from tensortide_services.kafka.cluster import Cluster
 from tensortide_services.protocol.checkpoint import OFFSET_BITS
-from tensortide_services.protocol.reports import LogChanged, Piece, Plan, Report, Reports, SkipGap
+from tensortide_services.protocol.reports import LogChanged, Pane, Plan, Report, Reports, SkipGap
 from tensortide_services.protocol.work import Packets
 from tensortide_services.runtime.outbox import Outbox
 from tensortide_services.runtime.service import Service
@@ -24,15 +24,15 @@ class Forwarder:
         )
         self._packets: dict[int, dict[int, bytes]] = defaultdict(dict)
 
-    def add(self, plan: Plan, source: int, piece: Piece, events: Events) -> None:
+    def add(self, plan: Plan, source: int, pane: Pane, events: Events) -> None:
         placed = replace(events, sources=events.sources | source << OFFSET_BITS)
         packets = pack(placed, plan.routing, self._config)
         if plan.routing is None:
-            piece.packet = packets[0]
+            pane.packet = packets[0]
             return
-        piece.shards = list(packets)
+        pane.shards = list(packets)
         for shard, packet in packets.items():
-            self._packets[plan.work_partitions[shard]][piece.id] = packet
+            self._packets[plan.work_partitions[shard]][pane.id] = packet
 
     def send(
         self, epoch: str, reports: list[Report], first_source: int, is_current: Callable[[], bool]

@@ -44,8 +44,8 @@ class Pace(msgspec.Struct, frozen=True):
     gap: str | None = None
 
 
-class Piece(msgspec.Struct, array_like=True):
-    """A stretch's events of one window."""
+class Pane(msgspec.Struct, array_like=True):
+    """A micro-batch's events of one window."""
 
     id: int
     window: int
@@ -61,10 +61,10 @@ class Piece(msgspec.Struct, array_like=True):
     """Those that have any."""
 
 
-class Stretch(msgspec.Struct, array_like=True):
+class MicroBatch(msgspec.Struct, array_like=True):
     """Consecutive messages, of which only the last may move the watermark to another window."""
 
-    pieces: list[Piece]
+    panes: list[Pane]
     end: Position | None
     """None for waiting events that are replayed."""
     rejected: int = 0
@@ -77,7 +77,7 @@ class Report(msgspec.Struct, array_like=True):
     reader: str
     number: int
     """Counts the reader's reports, so that a lost one and a change of reader are both seen."""
-    stretches: list[Stretch]
+    micro_batches: list[MicroBatch]
 
 
 class Reports(msgspec.Struct, tag=True):

@@ -7,13 +7,13 @@ class Packets(msgspec.Struct, tag=True):
     """From a partitioner: one shard's events, to keep until they are released."""
 
     epoch: str
-    by_piece: dict[int, bytes]
+    by_pane: dict[int, bytes]
 
 
 class Round(msgspec.Struct, tag=True):
     id: str
     epoch: str
-    pieces: list[int] | None
+    panes: list[int] | None
     """In a batch's first round, what it consists of."""
     own: bytes
     shared: bytes | None
@@ -30,7 +30,7 @@ class Fetch(msgspec.Struct, tag=True):
 
     id: str
     epoch: str
-    pieces: list[int]
+    panes: list[int]
 
 
 class Reminder(msgspec.Struct, tag=True):
@@ -40,10 +40,10 @@ class Reminder(msgspec.Struct, tag=True):
 
 
 class Release(msgspec.Struct, tag=True):
-    """These pieces are done with, and so is every other epoch."""
+    """These panes are done with, and so is every other epoch."""
 
     epoch: str
-    pieces: list[int]
+    panes: list[int]
 
 
 class Answer(msgspec.Struct, tag=True):

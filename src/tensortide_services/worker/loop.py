@@ -88,7 +88,7 @@ class Worker:
         return None
 
     def _compute(self, partition: int, request: Round) -> Answer:
-        if request.pieces is None and not self._shards.has_shard(partition):
+        if request.panes is None and not self._shards.has_shard(partition):
             return Answer(request.id, partition)
         if (shared := self._shared_part(request)) is None:
             return Answer(request.id, partition)

@@ -17,19 +17,19 @@ class HeldShards:
         self.entries_computed = 0
 
     def keep(self, partition: int, packets: Packets) -> None:
-        self._packets[partition, packets.epoch] |= packets.by_piece
+        self._packets[partition, packets.epoch] |= packets.by_pane
 
     def has_shard(self, partition: int) -> bool:
         return partition in self._shards
 
     def fetch(self, partition: int, request: Fetch) -> Answer:
-        packets = self._find(partition, request.epoch, request.pieces)
+        packets = self._find(partition, request.epoch, request.panes)
         return Answer(request.id, partition, packets)
 
     def answer(self, partition: int, request: Round, shared: bytes) -> Answer:
-        if request.pieces is not None:
+        if request.panes is not None:
             self._shards.pop(partition, None)
-            if (packets := self._find(partition, request.epoch, request.pieces)) is not None:
+            if (packets := self._find(partition, request.epoch, request.panes)) is not None:
                 self._shards[partition] = Shard(packets, self._backend)
         if (shard := self._shards.get(partition)) is None:
             return Answer(request.id, partition)
@@ -42,9 +42,9 @@ class HeldShards:
         self._shards.clear()
         for ended in [key for key in self._packets if key[1] != release.epoch]:
             del self._packets[ended]
-        for piece in release.pieces:
-            self._packets[partition, release.epoch].pop(piece, None)
+        for pane in release.panes:
+            self._packets[partition, release.epoch].pop(pane, None)
 
-    def _find(self, partition: int, epoch: str, pieces: list[int]) -> list[bytes] | None:
+    def _find(self, partition: int, epoch: str, panes: list[int]) -> list[bytes] | None:
         held = self._packets[partition, epoch]
-        return [held[piece] for piece in pieces] if held.keys() >= set(pieces) else None
+        return [held[pane] for pane in panes] if held.keys() >= set(panes) else None

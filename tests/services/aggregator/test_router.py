@@ -3,7 +3,7 @@ import numpy as np
 from tensortide.config.pipeline import PipelineConfig
 from tensortide.sharding.routing import BUCKETS, BucketLoad
 from tensortide_services.aggregator.router import Router
-from tensortide_services.protocol.reports import Piece
+from tensortide_services.protocol.reports import Pane
 
 WORKERS = {0: "a", 8: "b"}
 
@@ -12,9 +12,9 @@ def test_events_go_to_workers_once_a_window_is_large_and_there_are_any():
     router = Router(PipelineConfig(local_below=100))
     router.begin_epoch(WORKERS, list)
     for window in (0, 1):
-        router.note_reported(Piece(0, window, 0, 0, 60))
+        router.note_reported(Pane(0, window, 0, 0, 60))
     assert (router.routing, router.why_change(WORKERS, True)) == (None, None)
-    router.note_reported(Piece(0, 1, 0, 0, 60))
+    router.note_reported(Pane(0, 1, 0, 0, 60))
     assert router.why_change({}, True) is None
     assert "large enough" in router.why_change(WORKERS, True)
 

@@ -103,16 +103,16 @@ def test_a_sender_whose_clock_is_years_ahead_closes_no_window_of_the_future():
     assert (sum(map(len, run.strays)), run.epoch.waiting()) == (120, None)
 
 
-@pytest.mark.parametrize(("step", "pieces"), [(0, 1), (DAY, 51)])
-def test_a_trickle_is_replayed_to_join_its_pieces_but_not_twice(monkeypatch, step, pieces):
-    monkeypatch.setattr("tensortide_services.aggregator.epoch._FEW_PIECES", 50)
+@pytest.mark.parametrize(("step", "panes"), [(0, 1), (DAY, 51)])
+def test_a_trickle_is_replayed_to_join_its_panes_but_not_twice(monkeypatch, step, panes):
+    monkeypatch.setattr("tensortide_services.aggregator.epoch._FEW_PANES", 50)
     run = Simulation(1, "1d", lateness=100 * DAY)
     while not run.epoch.is_fragmented:
         run.send([NOW - step * len(run.logs[0])], 0)
         run.read(0)
     run.restart()
     run.read_all()
-    assert (run.epoch.trigger.open.events, run.epoch.trigger.open.pieces) == (51, pieces)
+    assert (run.epoch.trigger.open.events, run.epoch.trigger.open.panes) == (51, panes)
     assert not run.epoch.is_fragmented
 
 
@@ -136,7 +136,7 @@ def test_a_partition_whose_clock_has_stopped_holds_no_window_for_ever():
     assert {min(batch) for batch in run.windows()} >= {NOW + n * HOUR for n in range(90)}
 
 
-def test_a_lone_leap_that_nothing_follows_is_believed_in_the_end():
+def test_a_lone_jump_that_nothing_follows_is_believed_in_the_end():
     run = Simulation()
     run.send([*steady(YEAR_2013, 2), YEAR_2019])
     run.wait(60)

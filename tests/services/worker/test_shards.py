@@ -6,8 +6,8 @@ from tensortide_services.worker.shards import HeldShards
 def test_packets_stay_until_their_batch_or_their_epoch_is_over():
     shards = HeldShards(CpuBackend())
 
-    def fetch(epoch, *pieces):
-        return shards.fetch(3, Fetch("r", epoch, list(pieces))).parts
+    def fetch(epoch, *panes):
+        return shards.fetch(3, Fetch("r", epoch, list(panes))).parts
 
     shards.keep(3, Packets("old", {1: b"z"}))
     shards.keep(3, Packets("new", {1: b"a", 2: b"b"}))

@@ -30,15 +30,15 @@ class Cursor(msgspec.Struct, frozen=True, omit_defaults=True):
 class Closing(msgspec.Struct, frozen=True):
     """How far windows have closed. Times are starts of windows."""
 
-    level: int = NEVER
+    low_watermark: int = NEVER
     """What all partitions had passed when they were last compared."""
     highest: int = NEVER
     """The furthest that time has come, which a backfill does not lower."""
     due: int = NEVER
     """Waiting events before it have to be learnt before any more are taken in."""
     rewound: list[int] = []
-    """The sources that have gone back behind `level` since."""
-    leapt: list[int] = []
+    """The sources that have gone back behind the low watermark since."""
+    jumped: list[int] = []
     """Those that have jumped far ahead, and have not yet shown that they stay there."""
 
 

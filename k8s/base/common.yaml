@@ -30,8 +30,6 @@ spec:
           env:
             - name: NUMBA_NUM_THREADS
               valueFrom: {resourceFieldRef: {resource: limits.cpu}}
-            - name: OPENBLAS_NUM_THREADS
-              value: $(NUMBA_NUM_THREADS)
             - name: POLARS_MAX_THREADS
               value: $(NUMBA_NUM_THREADS)
           startupProbe:

@@ -1,7 +1,8 @@
 """EventModel: events learnt and questioned by their own ids, in one process."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from os import PathLike
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ from tensortide.erasure.result import Erasure
 from tensortide.errors import InputError
 from tensortide.ingest.frames import read_frame
 from tensortide.ingest.mapping.plan import RecordMapping
+from tensortide.kernels.blas import one_blas_thread
 from tensortide.query.modes import Id
 from tensortide.query.sources import LocalSource
 from tensortide.state import State
@@ -136,12 +138,9 @@ class EventModel(Client):
             raise InputError(f"the frame has no events: {faults}")
         if faults:
             warnings.warn(f"rows skipped: {faults}", stacklevel=2)
-        with self._lock:
-            try:
-                self._stream.learn(found.events)
-                self._stream.count_rejected(found.rejected)
-            finally:
-                self._local.changed()
+        with self._changing() as stream:
+            stream.learn(found.events)
+            stream.count_rejected(found.rejected)
         return self
 
     def erase(self, mode: str | int, ids: Id | Iterable[Id]) -> Erasure:
@@ -158,11 +157,8 @@ class EventModel(Client):
             >>> model.erase("customer", ["hiker7", "nobody"])
             Erasure(mode='customer', erased=['hiker7'], unknown=['nobody'])
         """
-        with self._lock:
-            try:
-                return self._stream.erase(mode, ids)
-            finally:
-                self._local.changed()
+        with self._changing() as stream:
+            return stream.erase(mode, ids)
 
     def resize(self, rank: int) -> ComponentMap:
         """Change the number of components, keeping what was learnt, as `StreamingCP.resize` does.
@@ -170,13 +166,18 @@ class EventModel(Client):
         Raises:
             InputError: The rank is out of range.
         """
-        with self._lock:
-            try:
-                return self._stream.resize(rank)
-            finally:
-                self._local.changed()
+        with self._changing() as stream:
+            return stream.resize(rank)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model file that `load`, `Client.from_file` and every command open."""
         with self._lock:
             self._stream.model.save(path)
+
+    @contextmanager
+    def _changing(self) -> Iterator[Stream]:
+        with self._lock, one_blas_thread():
+            try:
+                yield self._stream
+            finally:
+                self._local.changed()

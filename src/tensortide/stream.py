@@ -1,6 +1,6 @@
 """A model with the ids, windows and counters around it. `fit` and the aggregator both run one."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import closing
 
 import msgspec
@@ -15,7 +15,7 @@ from tensortide.coverage import CoverageRecorder, last_listed, stop_listing
 from tensortide.erasure.expiry import Expiry
 from tensortide.erasure.parts import erase_from_parts, erase_mutes
 from tensortide.erasure.result import Erasure
-from tensortide.erasure.tombstones import Offsets, bury
+from tensortide.erasure.tombstones import ErasureRecord, Offsets, bury, bury_again
 from tensortide.errors import InputError
 from tensortide.ingest.events.batch import ByWindow
 from tensortide.ingest.events.indexer import Indexer, Window
@@ -142,21 +142,18 @@ class Stream:
         if number == len(names) - 1:
             raise InputError(f"{names[number]} is the time mode, which has windows, not ids")
         wanted = dict.fromkeys(filter(None, map(respell, given)))
-        found = search_ids(state, number, wanted)
-        rows, last_copy = np.array(list(found), np.int64), NEVER
-        if found:
-            last_copy = last_listed(state, number, rows)
-            self._erase_rows(number, rows)
+        erased, last_copy = self._erase_ids(number, wanted)
         if wanted:
             bury(state, number, wanted, last_copy, topic_ends)
-        if erase_mutes(state, names[number], wanted):
-            self.scorer = Scorer(state, ANOMALY_SETTINGS.get(state))
-        erased = set(found.values())
         return Erasure(
             names[number],
             [name for name in given if respell(name) in erased],
             [name for name in given if respell(name) not in erased],
         )
+
+    def erase_again(self, records: list[ErasureRecord]) -> None:
+        """Repeat erasures that came after this version, or were made in another model."""
+        bury_again(self.state, records, lambda mode, ids: self._erase_ids(mode, ids)[1])
 
     def resize(self, rank: int) -> ComponentMap:
         """Go on with another rank, which then counts instead of the configuration's."""
@@ -199,6 +196,16 @@ class Stream:
         for mode, rows in self._expiry.take_silent().items():
             stop_listing(self.state, last_listed(self.state, mode, rows))
             self._erase_rows(mode, rows)
+
+    def _erase_ids(self, mode: int, wanted: Container[str]) -> tuple[set[str], int]:
+        """Those that the model had, and the time of their latest event that it listed."""
+        state, found, last_copy = self.state, search_ids(self.state, mode, wanted), NEVER
+        if len(rows := np.array(list(found), np.int64)):
+            last_copy = last_listed(state, mode, rows)
+            self._erase_rows(mode, rows)
+        if erase_mutes(state, mode_names(state)[mode], wanted):
+            self.scorer = Scorer(state, ANOMALY_SETTINGS.get(state))
+        return set(found.values()), last_copy
 
     def _erase_rows(self, mode: int, rows: np.ndarray) -> None:
         self.model.erase(mode, rows)

@@ -80,7 +80,7 @@ def take_down(run, everything):
 
 
 def move_leaders(run):
-    for topic in ("events", "dead-letters", "anomalies", "windows", "work", "partials"):
+    for topic in ("events", "dead-letters", "anomalies", "erasures", "windows", "work", "partials"):
         for partition in range(4):
             broker = run.rng.randint(1, BROKERS)
             run.kafka.set_leader(f"{run.services.name}.{topic}", partition, broker)

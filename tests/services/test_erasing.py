@@ -11,6 +11,7 @@ from tensortide import Client, EventModel
 from tensortide.errors import UnknownIdError
 from tensortide.state.schema.erasure import TOMBSTONES
 from tensortide.state.schema.pipeline import CHECKPOINT
+from tensortide_services.dev.redis_server import RedisServer
 
 # Only later events close a window.
 PATIENT = {"idle_timeout": 600, "lateness": 0}
@@ -78,6 +79,38 @@ def test_no_replay_brings_back_an_erased_id(deploy, cli):
     assert TOMBSTONES.find(deployment.store.load()) is None
     assert client.status().shape[0] == len(deployment.store.load().ids[0]) == 12
     assert not client.top("item", {"user": "mallory"}).unknown
+
+
+@pytest.mark.parametrize("loses", ["the latest commits", "everything"])
+def test_an_erasure_outlasts_a_redis_that_goes_back(deploy, cli, tmp_path, loses):
+    with RedisServer(tmp_path / "redis") as redis:
+        deployment = deploy(redis=redis.url, partitions=1, pipeline=PATIENT)
+        connection = deployment.store.connection
+        deployment.start_all()
+        send(deployment, window(0, "mallory", "trudy"), window(1, "mallory", "trudy"))
+        wait_for_waiting(deployment, 48)
+        if loses == "the latest commits":
+            connection.redis.save()
+        erase(cli, deployment, "mallory")
+        deployment.forget(deployment.running["aggregator"][0]).stop()
+        erase(cli, deployment, "trudy")
+        # This starts her afresh, with another item.
+        send(deployment, [{"user": "trudy", "item": "kettle", "t": 19}], window(2))
+        redis.restart()
+        deployment.start("aggregator")
+        deployment.wait_for_events((48 if loses == "the latest commits" else 40) + 41)
+        assert not redis_holds(connection, "mallory")
+        client = Client(deployment.config.redis, deployment.name)
+        unseen = client.top("item", {"user": "trudy"}, exclude_seen=True).ids
+        assert sorted(unseen) == ["i0", "i1", "i2", "i3"]
+
+        # An erasure that the model has is not repeated.
+        deployment.forget(deployment.running["aggregator"][0]).stop()
+        deployment.start("aggregator").wait_for_log("at work")
+        send(deployment, window(3))
+        deployment.wait(lambda: deployment.counts().windows == 3)
+        assert client.rows("user", "trudy").any()
+    assert not any(b"mallory" in each.value() for each in deployment.read_topic("erasures"))
 
 
 def test_an_id_erased_from_a_file_stays_out_of_the_topic_that_repeats_the_file(deploy, cli):

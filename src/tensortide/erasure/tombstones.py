@@ -7,17 +7,20 @@ also covers the copies of a file's events whose record went with the id.
 
 import hashlib
 import time
-from collections.abc import Callable, Iterable, Mapping
-from operator import itemgetter
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import polars as pl
 
 from tensortide.ingest.events.batch import Events
 from tensortide.state import State
 from tensortide.state.keys import ArrayKey
-from tensortide.state.schema.erasure import HAS_NEW_TOMBSTONES, TOMBSTONES, TOPIC_ENDS
+from tensortide.state.schema.erasure import ERASURES, HAS_NEW_TOMBSTONES, TOMBSTONES, TOPIC_ENDS
+from tensortide.state.schema.events import mode_names
 from tensortide.state.schema.pipeline import FOREVER, NEVER
 
 PARTS = (TOMBSTONES.part, TOPIC_ENDS.part)
@@ -29,6 +32,8 @@ _MODE, _DIGEST, _LAST_COPY, _LAST_STAMP, _ENDS = range(5)
 """A tombstone's last three are an event time, a message's timestamp and a number in TOPIC_ENDS."""
 _NUMBER, _PARTITION, _OFFSET = range(3)
 _NOT_KNOWN = 0
+# A record then fits a Kafka message.
+_IDS_PER_RECORD = 20_000
 
 
 class Envelope(NamedTuple):
@@ -40,14 +45,67 @@ class Envelope(NamedTuple):
     stamp: int
 
 
+class ErasureRecord(msgspec.Struct):
+    """What it takes to repeat an erasure on an earlier version of the model."""
+
+    number: int
+    mode: str
+    digests: list[int]
+    stamp: int
+    ends: list[tuple[str, int, int]]
+    """A topic, a partition and an offset."""
+
+
+class HashedIds:
+    """A set of ids of which only the digests are known."""
+
+    def __init__(self, digests: Iterable[int]) -> None:
+        self._digests = set(digests)
+
+    def __contains__(self, name: object) -> bool:
+        return _digest(str(name)) in self._digests
+
+
 def bury(state: State, mode: int, ids: Iterable[str], last_copy: int, ends: Offsets | None) -> None:
     """`last_copy` is the time of their latest event that was listed as a file's, or NEVER."""
     stamp, number = time.time_ns() // 10**6, _NOT_KNOWN
     if ends is not None:
         stamp, number = FOREVER, _add_ends(state, ends)
-    added = [(mode, _digest(name), last_copy, stamp, number) for name in ids]
-    _append(state, TOMBSTONES, np.array(added, np.int64).reshape(-1, _ENDS + 1))
-    HAS_NEW_TOMBSTONES.set(state, True)
+    _add_stones(state, [(mode, _digest(name), last_copy, stamp, number) for name in ids])
+
+
+def records_after(
+    state: State, number: int, places: Iterable[tuple[str, int]]
+) -> Iterator[ErasureRecord]:
+    """The later erasures that still have tombstones. `places` are the source partitions."""
+    stones, ends = _rows(state, TOMBSTONES, _ENDS + 1), _rows(state, TOPIC_ENDS, _OFFSET + 1)
+    by_digest, groups = {_partition_digest(*place): place for place in places}, defaultdict(list)
+    for mode, digest, _, stamp, later in stones[stones[:, _ENDS] > number].tolist():
+        groups[later, mode, stamp].append(digest)
+    for (later, mode, stamp), digests in sorted(groups.items()):
+        own = ends[ends[:, _NUMBER] == later].tolist()
+        offsets = [(*by_digest[place], end) for _, place, end in own if place in by_digest]
+        for start in range(0, len(digests), _IDS_PER_RECORD):
+            piece = digests[start : start + _IDS_PER_RECORD]
+            yield ErasureRecord(later, mode_names(state)[mode], piece, stamp, offsets)
+
+
+def bury_again(
+    state: State, records: list[ErasureRecord], erase: Callable[[int, HashedIds], int]
+) -> None:
+    """`erase` removes ids of a mode, and gives their `last_copy`."""
+    stones = _rows(state, TOMBSTONES, _ENDS + 1)
+    # A file's own erasures get their number only after it has been restored.
+    done = set(
+        map(tuple, stones[stones[:, _ENDS] == _NOT_KNOWN][:, [_DIGEST, _LAST_STAMP]].tolist())
+    )
+    for mode, name in enumerate(mode_names(state)[:-1]):
+        own = [(d, r.stamp, r.number) for r in records if r.mode == name for d in r.digests]
+        if own := [stone for stone in own if stone[:2] not in done]:
+            last_copy = erase(mode, HashedIds(digest for digest, _, _ in own))
+            _add_stones(state, [(mode, digest, last_copy, *rest) for digest, *rest in own])
+    for record in sorted(records, key=attrgetter("number")):
+        _add_ends(state, {(topic, n): end for topic, n, end in record.ends}, record.number)
 
 
 def bound_by(state: State, ends: Callable[[], Offsets]) -> bool:
@@ -128,8 +186,14 @@ class Tombstones:
         return message.stamp <= stamp and (number == _NOT_KNOWN or message.offset < end)
 
 
-def _add_ends(state: State, ends: Offsets) -> int:
-    number = int(_rows(state, TOPIC_ENDS, _OFFSET + 1)[:, _NUMBER].max(initial=_NOT_KNOWN)) + 1
+def _add_stones(state: State, added: list[tuple[int, ...]]) -> None:
+    _append(state, TOMBSTONES, np.array(added, np.int64).reshape(-1, _ENDS + 1))
+    HAS_NEW_TOMBSTONES.set(state, True)
+
+
+def _add_ends(state: State, ends: Offsets, number: int | None = None) -> int:
+    """Under the next number, unless it is given."""
+    ERASURES.set(state, number := number or ERASURES.get(state, _NOT_KNOWN) + 1)
     added = [(number, _partition_digest(*place), offset) for place, offset in ends.items()]
     _append(state, TOPIC_ENDS, np.array(added, np.int64).reshape(-1, _OFFSET + 1))
     return number

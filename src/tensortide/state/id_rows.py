@@ -1,6 +1,6 @@
 """Giving rows to ids and taking them back, and telling which rows have changed hands."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -54,7 +54,7 @@ def id_count(state: State, mode: int) -> int:
     return len(state.ids[mode]) - (now.freed - now.reused)
 
 
-def search_ids(state: State, mode: int, wanted: Collection[str]) -> dict[int, str]:
+def search_ids(state: State, mode: int, wanted: Container[str]) -> dict[int, str]:
     """The rows of these ids, in any spelling, with the id of each. Reads all of the mode's."""
     ids = state.ids[mode]
     spelled = map(respell, ids) if EARLIER_SPELLINGS.exists(state) else ids

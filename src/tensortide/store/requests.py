@@ -33,6 +33,8 @@ class Outcome(msgspec.Struct):
     error: str | None = None
     found: list[bool] = []
     """For each id to erase, whether the model had it."""
+    is_unlogged: bool = False
+    """Whether Kafka could not be told of the erasure."""
 
 
 def ask(connection: Connection, request: Request, meanwhile: Callable[[], None]) -> Outcome:

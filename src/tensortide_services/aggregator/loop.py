@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tensortide.anomalies.acceptance import accept_changes
-from tensortide.erasure.tombstones import bound_by, drop_passed
+from tensortide.erasure.tombstones import drop_passed
 from tensortide.state import State
 from tensortide.state.schema.erasure import HAS_NEW_TOMBSTONES
 from tensortide.state.schema.pipeline import CHECKPOINT, WAITING, Checkpoint
@@ -17,6 +17,7 @@ from tensortide.store.acceptance import requested_acceptance
 from tensortide.store.redis_store import RedisStore
 from tensortide.stream import Stream
 from tensortide_services.aggregator.epoch import Epoch
+from tensortide_services.aggregator.erasure_log import ErasureLog
 from tensortide_services.aggregator.exchange import Exchange, FromPartitioner
 from tensortide_services.aggregator.learner import BatchLearner
 from tensortide_services.aggregator.open_log_keeper import OpenLogKeeper
@@ -101,7 +102,9 @@ class Aggregator:
             service, self._stream, self._exchange, self._rejector, self._reporter
         )
         self._reporter.after_commit(store.version)
-        self._requests, self._requests_due = RequestHandler(store.connection, self._stream), 0.0
+        erasures = ErasureLog(config, service.admin, cluster, service.tick)
+        self._requests = RequestHandler(store.connection, self._stream, erasures)
+        self._requests_due = 0.0
         self._open_log = OpenLogKeeper(service, store, self._stream.state, self._reporter.anomalies)
         self._epoch: Epoch | None = None
         self._gap: str | None = None
@@ -134,8 +137,9 @@ class Aggregator:
     def _begin_epoch(self) -> Epoch | None:
         last, self._epoch, self._has_replayed = self._epoch, None, False
         self._record_losses()
-        if bound_by(self._stream.state, self._sources.ends):
-            self._commit(replace(self._committed, commit=secrets.token_hex(8)))
+        # A commit would hide that Redis has lost the model, until that has been looked into.
+        if self._store.version:
+            self._requests.reconcile(self._commit_requested)
         self._rejector.begin_epoch(self._store)
         resumption = self._sources.resume(self._committed, self._waited(), self._store.version > 0)
         losses = {n: cursor for n, cursor in enumerate(resumption.cursors) if cursor.loss}
@@ -149,6 +153,7 @@ class Aggregator:
             log.warning("skipping a gap: %s", gap)
         self._gap = None
         self._service.health.found(_GAP)
+        self._requests.reconcile(self._commit_requested)
 
         config, router = self._service.config, self._learner.router
         is_inherited = self._committed.is_inherited or bool(resumption.gaps)
@@ -242,7 +247,7 @@ class Aggregator:
         self._waiting_log.note(self._committed.waiting, time.monotonic())
         is_settled = self._has_replayed or epoch.trigger.is_replaying
         if is_settled and time.monotonic() >= self._requests_due:
-            self._requests.handle(self._sources.ends, self._commit_requested)
+            self._requests.handle(self._commit_requested)
 
     def _commit_requested(self, has_erased: bool) -> None:
         """The events that wait in memory may be an erased id's, so they are read again."""
@@ -284,7 +289,8 @@ class Aggregator:
         while not self._is_skipping and time.monotonic() < deadline:
             self._exchange.listen(0.2)
             self._check_redis()
-            self._requests.handle(self._sources.ends, self._commit_requested)
+            if self._store.version:
+                self._requests.handle(self._commit_requested)
 
     def _record_losses(self) -> None:
         if self._rewritten:

@@ -2,6 +2,10 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
+
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import AdminClient
 
 from tensortide.config.root import Config
 from tensortide.erasure.tombstones import Offsets
@@ -14,6 +18,10 @@ from tensortide.store.open_log import clear_open_log
 from tensortide.store.redis_store import RedisStore
 from tensortide.store.requests import EraseRequest, Outcome, Request, answer, pending
 from tensortide.stream import Stream
+from tensortide_services.aggregator.erasure_log import ErasureLog
+from tensortide_services.kafka.brokers import ADMIN_SECONDS
+from tensortide_services.kafka.clients import new_admin
+from tensortide_services.kafka.cluster import ensure_topics
 
 log = logging.getLogger(__name__)
 
@@ -21,23 +29,25 @@ log = logging.getLogger(__name__)
 class RequestHandler:
     """For whoever has claimed the model."""
 
-    def __init__(self, connection: Connection, stream: Stream) -> None:
-        self._connection, self._stream = connection, stream
+    def __init__(self, connection: Connection, stream: Stream, erasures: ErasureLog | None) -> None:
+        self._connection, self._stream, self._erasures = connection, stream, erasures
         self._listed = NEWEST_EVENTS.find(stream.state)
 
-    def handle(
-        self, topic_ends: Callable[[], Offsets | None], commit: Callable[[bool], None]
-    ) -> None:
+    def reconcile(self, commit: Callable[[bool], None]) -> None:
+        """With the log of erasures. Call it before `handle`."""
+        if self._erasures and self._erasures.reconcile(self._stream):
+            self._commit(commit, True)
+
+    def handle(self, commit: Callable[[bool], None]) -> None:
         """Carry out all that wait, in one commit, which is told whether ids have been erased."""
         if not (requests := pending(self._connection)):
             return
-        erases = any(isinstance(request, EraseRequest) for request in requests.values())
-        ends = topic_ends() if erases else None
+        erases = _erases(requests)
+        ends = self._erasures.source_ends() if erases and self._erasures else None
         outcomes = [self._carry_out(request, ends) for request in requests.values()]
-        if erases:
-            clear_open_log(self._connection)
-        commit(erases)
-        self.prune_copies(is_due=erases)
+        if self._erasures:
+            self._erasures.reconcile(self._stream)
+        self._commit(commit, erases)
         for token, outcome in zip(requests, outcomes, strict=True):
             answer(self._connection, token, outcome)
 
@@ -48,12 +58,19 @@ class RequestHandler:
             prune_copies(self._connection, set(listed[:, 1].tolist()))
         self._listed = listed
 
+    def _commit(self, commit: Callable[[bool], None], has_erased: bool) -> None:
+        if has_erased:
+            clear_open_log(self._connection)
+        commit(has_erased)
+        self.prune_copies(is_due=has_erased)
+
     def _carry_out(self, request: Request, ends: Offsets | None) -> Outcome:
         try:
             if isinstance(request, EraseRequest):
                 erased = set(self._stream.erase(request.mode, request.ids, ends).erased)
                 log.info("erased %d ids of %s", len(erased), request.mode)
-                return Outcome(found=[name in erased for name in request.ids])
+                found = [name in erased for name in request.ids]
+                return Outcome(found=found, is_unlogged=self._erasures is None)
             self._stream.resize(request.rank)
             log.info("changed the rank to %d", request.rank)
             return Outcome()
@@ -63,7 +80,30 @@ class RequestHandler:
 
 def handle_without_aggregator(config: Config, store: RedisStore) -> None:
     """As the writer. One that starts meanwhile takes over, and finds the requests waiting."""
+    if _erases(pending(store.connection)):
+        with suppress(KafkaException):
+            return _handle_as_writer(config, store, _reach_erasure_log(config))
+    _handle_as_writer(config, store, None)
+
+
+def _handle_as_writer(config: Config, store: RedisStore, erasures: ErasureLog | None) -> None:
     if (state := store.claim()) is None:
         raise store.connection.missing_model()
     stream = Stream(config.with_rank(SETTINGS.get(state).rank), state)
-    RequestHandler(store.connection, stream).handle(lambda: None, lambda _: store.commit(state))
+    handler = RequestHandler(store.connection, stream, erasures)
+    for step in handler.reconcile, handler.handle:
+        step(lambda _: store.commit(state))
+
+
+def _reach_erasure_log(config: Config) -> ErasureLog:
+    admin = new_admin(config)
+    # A writer would wait for an absent broker for ever.
+    return ErasureLog(config, admin, ensure_topics(admin, config), lambda: _probe(admin))
+
+
+def _probe(admin: AdminClient) -> None:
+    admin.list_topics(timeout=ADMIN_SECONDS)
+
+
+def _erases(requests: dict[bytes, Request]) -> bool:
+    return any(isinstance(request, EraseRequest) for request in requests.values())

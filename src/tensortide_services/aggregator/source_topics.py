@@ -23,11 +23,6 @@ class SourceTopics:
         """Whether one has been made anew or given more partitions."""
         return self._identify() != self._identities
 
-    def ends(self) -> dict[tuple[str, int], int]:
-        """By topic and partition, the offset that its next message gets."""
-        logs = source_logs(self._admin, self._cluster, self._config)
-        return {(log.topic, log.partition): log.held.stop for log in logs}
-
     def resume(self, checkpoint: Checkpoint, waiting: list[Range], is_stored: bool) -> Resumption:
         logs, cursors = source_logs(self._admin, self._cluster, self._config), checkpoint.cursors
         if any(not cursor.topic for cursor in cursors):

@@ -38,15 +38,14 @@ def change_served(config: Path, request: Request) -> Outcome:
     """Returns once it is committed: by the aggregator at work, or else by this process."""
     served, notices = load_config(config), [time.monotonic() + _SECONDS_BEFORE_A_WORD]
     with closing(RedisStore(served.redis, served.name)) as store:
-        if head := store.head():
-            check_compatible(served.with_rank(SETTINGS.get(head).rank), head)
+        if (head := store.head()) is None:
+            raise store.connection.missing_model()
+        check_compatible(served.with_rank(SETTINGS.get(head).rank), head)
 
         def meanwhile() -> None:
             if not is_held(store.connection):
                 from tensortide_services.aggregator.requests import handle_without_aggregator
 
-                if store.head() is None:
-                    raise store.connection.missing_model()
                 with suppress(RolledBackError, SupersededError):
                     handle_without_aggregator(served, store)
             elif notices and time.monotonic() > notices[0]:

@@ -33,8 +33,14 @@ def erase(
         raise InputError("an argument is not UTF-8, so it can be no mode or id") from None
     if config and not model:
         result = Erasure(mode, [], [])
-        found = change_served(config, EraseRequest(mode, ids)).found
-        for name, is_found in zip(ids, found, strict=True):
+        outcome = change_served(config, EraseRequest(mode, ids))
+        if outcome.is_unlogged:
+            typer.echo(
+                "Kafka could not be told of this erasure. Until an aggregator has started, a Redis "
+                "that goes back to an earlier version would undo it.",
+                err=True,
+            )
+        for name, is_found in zip(ids, outcome.found, strict=True):
             (result.erased if is_found else result.unknown).append(name)
         if set(map(str, load_config(config).anomalies.mute.get(mode, []))) & set(ids):
             typer.echo(

@@ -28,6 +28,7 @@ class Topics(NamedTuple):
     """The first of the source topics."""
     dead_letters: Topic
     anomalies: Topic
+    erasures: Topic
     windows: Topic
     """What a round has for all workers alike."""
     work: Topic
@@ -67,6 +68,7 @@ def required_topics(config: Config) -> Topics:
         source_topics(config)[0],
         topic("dead-letters", 1, lasting),
         topic("anomalies", 1, lasting),
+        topic("erasures", 1, {"retention.ms": -1}),
         topic("windows", 1, scratch),
         topic("work", config.pipeline.max_workers, scratch),
         topic("partials", config.pipeline.max_workers, scratch),

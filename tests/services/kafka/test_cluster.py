@@ -42,7 +42,7 @@ def created_events_topic(admin, **events):
 def test_missing_topics_are_created_and_existing_ones_taken_as_they_are():
     admin = Admin()
     topics = ensure_topics(admin, config_with(pipeline={"max_workers": 6})).topics
-    assert [topic.partitions for topic in topics] == [24, 1, 1, 1, 6, 6]
+    assert [topic.partitions for topic in topics] == [24, 1, 1, 1, 1, 6, 6]
     assert "shop.events" not in admin.created
     assert admin.created["shop.work"]["retention.ms"] == "600000"
 
@@ -100,5 +100,5 @@ def test_the_probe_reports_a_missing_topic_and_does_not_bring_it_back(mock_kafka
 def test_a_refusal_lists_what_to_create():
     with pytest.raises(TensortideError) as failure:
         ensure_topics(Admin(lambda _: KafkaError.TOPIC_AUTHORIZATION_FAILED), config_with())
-    assert str(failure.value).count("--topic") == 5
+    assert str(failure.value).count("--topic") == 6
     assert "--topic shop.work --partitions 16 --config cleanup.policy=delete" in str(failure.value)

@@ -16,8 +16,10 @@ SWEPT = ValueKey("expiry/{mode}/swept", int)
 
 TOMBSTONES = ArrayKey("erasure/tombstones", Rows.OTHER)
 """An int64 row for each erased id that the topics may still bring; see `erasure.tombstones`."""
+ERASURES = ValueKey("erasure/count", int)
+"""The number of the latest erasure whose offsets in the topics are known."""
 HAS_NEW_TOMBSTONES = ValueKey("erasure/unreplayed", bool)
 """Present until a replay has left their events out of the open windows."""
 TOPIC_ENDS = ArrayKey("erasure/ends", Rows.OTHER)
-"""An int64 row holds a number that tombstones refer to, a source partition's digest, and the offset
-at which it ended."""
+"""An int64 row holds the number of an erasure, a source partition's digest, and the offset at which
+it ended."""

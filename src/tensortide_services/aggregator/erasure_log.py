@@ -1,0 +1,95 @@
+"""The topic that lists a model's erasures, so that they outlast a Redis that goes back."""
+
+import logging
+from collections.abc import Callable
+from contextlib import closing
+from itertools import chain
+
+import msgspec
+from confluent_kafka.admin import AdminClient
+
+from tensortide.config.root import Config
+from tensortide.erasure.tombstones import ErasureRecord, Offsets, bound_by, records_after
+from tensortide.state.schema.erasure import ERASURES
+from tensortide.stream import Stream
+from tensortide_services.kafka.clients import new_consumer
+from tensortide_services.kafka.cluster import Cluster
+from tensortide_services.kafka.offsets import EXACT_READING, held_offsets, read_range
+from tensortide_services.kafka.sources import Log, source_logs
+from tensortide_services.kafka.writer import Writer
+
+log = logging.getLogger(__name__)
+
+
+class _LoggedErasure(msgspec.Struct):
+    erasure: ErasureRecord
+    topic_ids: dict[str, str]
+    """Its offsets mean nothing in a source topic that was made anew."""
+
+
+class ErasureLog:
+    """An erasure is written here before it is committed. For one claim of the model."""
+
+    def __init__(
+        self,
+        config: Config,
+        admin: AdminClient,
+        cluster: Cluster,
+        while_waiting: Callable[[], None],
+    ) -> None:
+        self._config, self._admin, self._cluster = config, admin, cluster
+        self._topic, self._while_waiting = cluster.topics.erasures.name, while_waiting
+        self._last: int | None = None
+
+    def source_ends(self) -> Offsets:
+        """By topic and partition, the offset that its next message gets."""
+        return {(each.topic, each.partition): each.held.stop for each in self._sources()}
+
+    def reconcile(self, stream: Stream) -> bool:
+        """Give the model the erasures that it lacks, and the topic those that it lacks. Returns
+        whether the model has changed."""
+        state, missed = stream.state, []
+        if self._last is None:
+            logged = self._read()
+            self._last = max((each.erasure.number for each in logged), default=0)
+            if missed := [each for each in logged if each.erasure.number > ERASURES.get(state, 0)]:
+                log.warning("the model lacks erasures that %s lists; repeating them", self._topic)
+                topic_ids = _topic_ids(self._sources())
+                stream.erase_again([_in_these_topics(each, topic_ids) for each in missed])
+        has_bound = bound_by(state, self.source_ends)
+        if (latest := ERASURES.get(state, 0)) > self._last:
+            sources = self._sources()
+            places = [(each.topic, each.partition) for each in sources]
+            with closing(Writer(self._config, self._while_waiting)) as writer:
+                for record in records_after(state, self._last, places):
+                    message = _LoggedErasure(record, _topic_ids(sources))
+                    writer.write(self._topic, 0, msgspec.json.encode(message))
+                writer.flush()
+            self._last = latest
+        return has_bound or bool(missed)
+
+    def _read(self) -> list[_LoggedErasure]:
+        if not (offsets := held_offsets(self._admin, self._topic, 1)[0]):
+            return []
+        found = []
+        with closing(new_consumer(self._config, "aggregator", EXACT_READING)) as consumer:
+            pieces = read_range(consumer, self._topic, 0, offsets, self._while_waiting)
+            for message in chain.from_iterable(pieces):
+                try:
+                    found.append(msgspec.json.decode(message.value() or b"", type=_LoggedErasure))
+                except (msgspec.DecodeError, UnicodeDecodeError):
+                    log.warning("offset %s of %s is no erasure", message.offset(), self._topic)
+        return found
+
+    def _sources(self) -> list[Log]:
+        return source_logs(self._admin, self._cluster, self._config)
+
+
+def _topic_ids(sources: list[Log]) -> dict[str, str]:
+    return {each.topic: each.topic_id for each in sources}
+
+
+def _in_these_topics(logged: _LoggedErasure, topic_ids: dict[str, str]) -> ErasureRecord:
+    same = {topic for topic, _ in logged.topic_ids.items() & topic_ids.items()}
+    ends = [end for end in logged.erasure.ends if end[0] in same]
+    return msgspec.structs.replace(logged.erasure, ends=ends)

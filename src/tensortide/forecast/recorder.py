@@ -10,6 +10,7 @@ from tensortide.backends.summaries import sample
 from tensortide.core.losses import Merge
 from tensortide.forecast.cycles import cycles_of
 from tensortide.forecast.outlook import history_of, places_of
+from tensortide.kernels.threads import PIECE, in_pieces
 from tensortide.kernels.tracking import read_tracked
 from tensortide.state.decomposition import Decomposition
 from tensortide.state.mode_parts import records_naming
@@ -193,13 +194,22 @@ def _read(
     done = read_tracked(cells, values, rows, tracked, slots.values, result, zeros)
     if not wanted or done.all():
         return result, tracked[:0, :-1], values[:0]
+    # A cell has at most one entry for each place.
+    pieces = in_pieces(_largest, PIECE, (cells, values, done), wanted * places)
+    cells, sizes = map(np.concatenate, zip(*pieces, strict=True))
+    cells, sizes = _largest(cells, sizes, np.zeros(len(sizes), bool), wanted * places)
+    return result, *_heaviest(Entries(rows, cells, sizes).coords()[:, :-1], sizes, wanted)
+
+
+def _largest(
+    cells: np.ndarray, values: np.ndarray, left_out: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """At least the `count` largest of these cells, with their sizes. Ties go to the first."""
     sizes = np.abs(values)
-    sizes[done] = -1
-    # A cell has at most one entry for each place, and ties go to the first cells.
-    count = min(wanted * places, len(sizes))
-    least = max(np.sort(sizes)[-count], 0)
+    sizes[left_out] = -1
+    least = max(np.sort(sizes)[-min(count, len(sizes))], 0)
     chosen = np.r_[np.flatnonzero(sizes > least), np.flatnonzero(sizes == least)[:count]]
-    return result, *_heaviest(entries.select(chosen).coords()[:, :-1], sizes[chosen], wanted)
+    return cells[chosen], sizes[chosen]
 
 
 def _heaviest(cells: np.ndarray, sizes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

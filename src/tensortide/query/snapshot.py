@@ -88,6 +88,11 @@ class SnapshotView(View):
         names: object = self.state.ids[mode] if self.state.ids else None
         return names.of(rows.tolist()) if isinstance(names, RemoteIds) else super().ids(mode, rows)
 
+    def gaps(self, mode: int) -> np.ndarray:
+        """With the rows that a later history has shown to be erased."""
+        gaps = super().gaps(mode)
+        return np.append(gaps, self._freed[mode]) if mode in self._freed else gaps
+
     def history_lengths(self, modes: tuple[int, int], rows: np.ndarray) -> np.ndarray:
         if self._holds(side_keys(*modes).entries.part):
             return super().history_lengths(modes, rows)
@@ -110,6 +115,8 @@ class SnapshotView(View):
         later = rows[owners[is_later]] << 32 | entries[is_later, 0]
         self._learnt_since[modes] = later
         is_known = entries[:, 0] < len(self.state.ids[modes[1]])
+        if len(gaps := self.gaps(modes[1])):
+            is_known &= np.isin(entries[:, 0], gaps, invert=True)
         return owners[is_known], entries[is_known]
 
     def is_learnt_since(
@@ -121,6 +128,7 @@ class SnapshotView(View):
 
     def _begin(self) -> None:
         self._learnt_since: dict[tuple[int, int], np.ndarray] = {}
+        self._freed: dict[int, np.ndarray] = {}
         self._found: dict[tuple[int, str], int] = {}
         self._histories: dict[tuple[tuple[int, int], int | None], dict[int, np.ndarray]] = {}
         self.history_version = self.model.version
@@ -146,6 +154,8 @@ class SnapshotView(View):
             self.is_without_history = True
             return None
         self.history_version = fetched.version
+        if len(freed := fetched.freed):
+            self._freed[modes[1]] = freed[freed < len(self.state.ids[modes[1]])]
         known = self._histories.setdefault((modes, most), {})
         known.update(zip(fetched.rows.tolist(), fetched.entries, strict=True))
         known.pop(-1, None)

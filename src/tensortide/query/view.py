@@ -18,7 +18,7 @@ from tensortide.state import State
 from tensortide.state.decomposition import Decomposition
 from tensortide.state.factor import true_rows
 from tensortide.state.history import LENGTH, entry_places
-from tensortide.state.id_rows import IdIndex, vacant_rows
+from tensortide.state.id_rows import IdIndex, turnover, vacant_rows
 from tensortide.state.schema.erasure import FREED
 from tensortide.state.schema.events import EARLIER_SPELLINGS, WINDOWS, mode_names
 from tensortide.state.schema.model import EXTREME_CELLS, FACTOR, TRANSFORM
@@ -117,7 +117,8 @@ class View(Decomposition):
 
     def size(self, mode: int) -> int:
         """The mode's rows, less those of erased ids."""
-        return self.factor(mode).table.size - (len(self.gaps(mode)) if self.state.ids else 0)
+        now = turnover(self.state, mode)
+        return self.factor(mode).table.size - (now.freed - now.reused)
 
     def ids(self, mode: int, rows: np.ndarray) -> list[str]:
         name: Callable[[int], str] = self.state.ids[mode].__getitem__ if self.state.ids else str

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from tensortide.core.positions import distinct
 from tensortide.errors import StoreError, StoreUnavailableError
+from tensortide.state.schema.erasure import FREED
 from tensortide.state.schema.ranking import side_keys
 from tensortide.store.connection import Connection
 from tensortide.store.layout import Head, TableShape, decode_runs, encode_runs
@@ -52,6 +54,8 @@ class FetchedHistories(NamedTuple):
     """-1 for an id that the snapshot's version does not have."""
     entries: list[np.ndarray]
     """For each row. They may name windows and partners that came after the snapshot."""
+    freed: np.ndarray
+    """The partners' rows that have been freed since the snapshot, and may be others' now."""
 
 
 class RemoteReader:
@@ -62,7 +66,7 @@ class RemoteReader:
 
     def rows(self, mode: int, ids: Sequence[str]) -> np.ndarray:
         """The row of each id, or -1."""
-        return self._known(mode, self._ask(("", "", 0, mode), ids, 0)[1][:, 0])
+        return self._known(mode, self._ask(("", "", 0, mode, "[]"), ids, 0)[1][:, 0])
 
     def histories(
         self, mode: int, other: int, owners: Sequence[str] | Sequence[int], most: int | None = None
@@ -70,13 +74,21 @@ class RemoteReader:
         """What some ids or rows of `mode` have occurred with."""
         keys, by_id = side_keys(mode, other), isinstance(owners[0], str)
         shape = self._shape(keys.entries.name)
-        wanted = keys.slots.name, keys.entries.name, most or 0, mode if by_id else ""
-        version, found, content = self._ask(wanted, owners, shape.born)
+        tables = [FREED.at(mode=n) for n in ([other] if by_id else [other, mode])]
+        sizes = msgspec.json.encode([(key.name, self._head.catalog.size(key)) for key in tables])
+        wanted = keys.slots.name, keys.entries.name, most or 0, mode if by_id else "", sizes
+        version, found, content, gained = self._ask(wanted, owners, shape.born)
+        if None in gained:
+            raise Outdated(keys.entries.part)
+        freed = [np.frombuffer(rows, "<i4") for rows in gained]
         entries = np.frombuffer(content, shape.dtype).reshape(-1, shape.columns)
         each = [
             entries[start:stop] for start, stop in pairwise([0, *found[:, 1].cumsum().tolist()])
         ]
-        return FetchedHistories(version, self._known(mode, found[:, 0]), each)
+        if not by_id and len(freed[1]):
+            for place in np.flatnonzero(np.isin(found[:, 0], freed[1])).tolist():
+                each[place] = entries[:0]
+        return FetchedHistories(version, self._known(mode, found[:, 0]), each, freed[0])
 
     def names(self, mode: int, rows: Sequence[int]) -> list[str]:
         found = list(chain.from_iterable(self._in_pieces("names", [mode], rows)))
@@ -112,17 +124,17 @@ class RemoteReader:
 
     def _ask(
         self, wanted: Sequence[Any], owners: Sequence[Any], born: int
-    ) -> tuple[int, np.ndarray, bytes]:
-        """From histories.lua: the version, each owner's row and length, and the entries."""
+    ) -> tuple[int, np.ndarray, bytes, list[Any]]:
+        """From histories.lua: the version, each owner's row and length, entries and freed rows."""
         head, replies = self._head, self._in_pieces("histories", wanted, owners)
         if not all(replies):
             raise _replaced()
-        versions, stamps, births, found, contents = zip(*replies, strict=True)
+        versions, stamps, births, found, contents, freed = zip(*replies, strict=True)
         for version, stamp, birth in zip(versions, stamps, births, strict=True):
             if stamp.decode() != head.stamp and (int(version) <= head.version or birth != born):
                 raise _replaced()
         rows = np.frombuffer(b"".join(found), "<i8").reshape(-1, 2)
-        return int(versions[-1]), rows, b"".join(contents)
+        return int(versions[-1]), rows, b"".join(contents), freed[-1]
 
     def _in_pieces(self, script: str, first: Sequence[Any], rest: Sequence[Any]) -> list[Any]:
         starts = range(0, len(rest), _AT_ONCE)

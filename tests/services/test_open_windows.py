@@ -98,6 +98,7 @@ def test_open_events_count_once_and_change_nothing_learnt(deploy, workers):
         today.append(event(user, item, day))
         deployment.send(today[-1:])
     deployment.wait(lambda: "pan0" not in unseen(client, "bob"))
+    assert "new" in unseen(client, "ann") and "new" not in unseen(client, "bob")
     assert set(unseen(client, "ann")[:4]) == set(HIKING[2:])
     assert set(unseen(client, "bob")[:5]) == set(COOKING[1:])
     before = client.top("item", {"user": "ann"})

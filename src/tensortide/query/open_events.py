@@ -49,6 +49,8 @@ class Segment:
         self.size, self._modes = records.nbytes + len(ids), records["keys"].shape[1]
         self._indexes: dict[int, np.ndarray] = {}
         self._frequent: dict[int, np.ndarray] = {}
+        self.unknown: dict[tuple[int, int], tuple[object, dict[str, int]]] = {}
+        """Kept here by `open_items`, for as long as the segment lasts."""
 
     @classmethod
     def of(cls, block: LogBlock) -> "Segment":

@@ -1,16 +1,18 @@
 """The best ids of a mode, for one given id or for many."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
 import numpy as np
 
+from tensortide.core.id_spelling import respell
 from tensortide.core.positions import distinct
 from tensortide.core.selection import check_count
 from tensortide.errors import InputError
 from tensortide.query.histories import RANKING_PARTS, Pair, recorded_with
 from tensortide.query.modes import Id, as_ids
+from tensortide.query.open_items import OpenItems
 from tensortide.query.predicted_order import best_predicted
 from tensortide.query.prediction import Cells
 from tensortide.query.view import View
@@ -94,7 +96,9 @@ class _Question:
         is_given = self.target in self.cells.rows
         check_given(view.names[self.target], is_given, self.cells.count == 1, options)
         self.k = min(options.k, view.factor(self.target).table.size)
-        self.filters = read_filters(view, self.target, options.allow, options.deny)
+        self._allow = None if options.allow is None else as_ids(options.allow)
+        self._deny = as_ids(options.deny)
+        self.filters = read_filters(view, self.target, self._allow, self._deny)
         self.recorded = recorded_with(view, self.target)
 
     def is_blended(self, has_user: bool) -> bool:
@@ -138,12 +142,32 @@ class _Question:
         is_seen = self.is_seen(pair, past)
         return past.partners if is_seen is True else past.partners[is_seen]
 
+    def open_items(self, pair: Pair) -> OpenItems | None:
+        if not self.view.open_events.segments:
+            return None
+        allowed = None if self._allow is None else list(map(respell, self._allow))
+        found = OpenItems(pair, self.options.k, allowed, set(map(respell, self._deny)))
+        return found if found.names else None
+
+    def seen_openly(self, seer: Pair | None, names: Sequence[str]) -> list[set[str]]:
+        """For each of these ids, the items of its open events that are to be left out."""
+        seen: list[set[str]] = [set() for _ in names]
+        events = self.view.open_events.of_ids(seer.user_mode, names) if seer else []
+        if self.options.seen_with:
+            name, ids = read_seen_with(self.options.seen_with)
+            mode, kinds = self.view.id_mode(name), set(map(respell, as_ids(ids)))
+            events = [event for event in events if event.ids[mode] in kinds]
+        for event in events:
+            seen[event.owner].add(event.ids[self.target])
+        return seen
+
 
 def top(
     view: View, mode: str | int, given: Mapping[Any, Any], options: Options, recent: Iterable[Id]
 ) -> Ranking:
     question = _Question(view, mode, given, options)
     target, cells, (allowed, denied) = question.target, question.cells, question.filters
+    recent = as_ids(recent)
     lately, unknown = _known_rows(view, target, recent), list(cells.unknown())
     users = [mode for mode in question.recorded if mode in cells.rows]
     # With no user given, the ranking is that for a newcomer.
@@ -156,18 +180,24 @@ def top(
 
     is_blended = question.is_blended(bool(users))
     seer = question.seer(cells.rows, options.exclude_seen) if options.exclude_seen else None
-    if seer and not (is_blended and seer.user_mode == user_mode):
-        denied, seer = np.append(denied, question.seen_rows(seer, history(seer))), None
+    is_own = seer is not None and is_blended and seer.user_mode == user_mode
+    if seer and not is_own:
+        denied = np.append(denied, question.seen_rows(seer, history(seer)))
     if not is_blended:
         rows, values = best_predicted(view, target, cells, options.k, allowed, denied)
         return Ranking(view.ids(target, rows), values, "predicted", unknown)
     pair = Pair(view, user_mode, target)
     past, contexts = history(pair), question.contexts(user_mode, 1)
-    is_excluded = question.is_seen(pair, past) if seer else False
+    is_excluded = question.is_seen(pair, past) if is_own else False
     _, rows, scores = pair.scorer.best(
         past, contexts, question.k, Filters(allowed, denied), is_excluded
     )
-    return Ranking(view.ids(target, rows), scores.astype(float), "score", unknown)
+    ids = view.ids(target, rows)
+    if newest := question.open_items(pair):
+        (seen,) = question.seen_openly(seer, cells.ids[seer.user_mode] if seer else [""])
+        seen.update(map(respell, recent if is_own else ()))
+        ids, scores = newest.merged(ids, scores, not len(past.owners), seen)
+    return Ranking(ids, scores.astype(float), "score", unknown)
 
 
 def top_each(
@@ -185,7 +215,7 @@ def top_each(
     names, users = _asking(view, user_mode, ids)
     seer = question.seer([user_mode], True) if options.exclude_seen else None
     rows = np.full((len(users), question.k), -1, np.int32)
-    scores = np.full(rows.shape, np.nan)
+    scores, is_newcomer = np.full(rows.shape, np.nan), np.zeros(len(users), bool)
     if is_blended := question.is_blended(user_mode in question.recorded):
         # A mode without histories is a context, and its ids each ask as a newcomer in it.
         modes = [n for n in question.recorded if n == user_mode or n in question.cells.rows]
@@ -197,6 +227,7 @@ def top_each(
         owner_names = names if pair.user_mode == user_mode else owner_names
         for piece in _batches(pair, owners):
             past = pair.histories(owners[piece], names=owner_names[piece])
+            is_newcomer[piece] = past.bounds[1:] == past.bounds[:-1]
             contexts = {n: column[piece] for n, column in asking.items()}
             is_excluded = question.is_seen(pair, past) if seer else False
             best = pair.scorer.best(past, contexts, question.k, question.filters, is_excluded)
@@ -217,7 +248,31 @@ def top_each(
     listed = distinct(rows[rows >= 0])
     labels = np.array([None, *view.ids(target, listed)], object)
     measure: Measure = "score" if is_blended else "predicted"
-    return Rankings(names, labels[listed.searchsorted(rows, "right")], scores, measure, users < 0)
+    each = Rankings(names, labels[listed.searchsorted(rows, "right")], scores, measure, users < 0)
+    if is_blended and (newest := question.open_items(pair)):
+        _add_open_items(question, each, newest, is_newcomer, seer)
+    return each
+
+
+def _add_open_items(
+    question: _Question,
+    each: Rankings,
+    newest: OpenItems,
+    is_newcomer: np.ndarray,
+    seer: Pair | None,
+) -> None:
+    if missing := min(question.options.k - question.k, newest.most):
+        each.ids = np.hstack([each.ids, np.full((len(each.ids), missing), None)])
+        each.scores = np.pad(each.scores, [(0, 0), (0, missing)], constant_values=np.nan)
+    is_settled = each.scores[:, -1] >= newest.scores.max(axis=1)[is_newcomer.astype(int)]
+    places = np.flatnonzero(~is_settled).tolist()
+    seen = question.seen_openly(seer, [each.given[place] for place in places])
+    for place, own in zip(places, seen, strict=True):
+        listed = list(filter(None, each.ids[place]))
+        ids, scores = newest.merged(
+            listed, each.scores[place, : len(listed)], is_newcomer[place], own
+        )
+        each.ids[place, : len(ids)], each.scores[place, : len(ids)] = ids, scores
 
 
 def vectors(view: View, mode: str | int, for_each: str | int, ids: Iterable[Id] | None) -> Vectors:

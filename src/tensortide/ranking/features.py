@@ -16,7 +16,7 @@ from itertools import pairwise
 import numpy as np
 
 from tensortide.state import State
-from tensortide.state.history import Histories, ages_of, make_entries, merge_entries
+from tensortide.state.history import Histories, ages_of, as_stamps, make_entries, merge_entries
 from tensortide.state.schema.ranking import BLEND, CONTEXTS, EXTENT, side_keys
 
 RANK = 32
@@ -100,10 +100,19 @@ class Features:
 
     def of_items(self, rows: np.ndarray) -> np.ndarray:
         """(features, rows): how much each item has been taken up, lately and ever."""
-        stored, spans = np.ascontiguousarray(self._activity.read(rows).T), len(HALF_LIVES)
+        return self._of_activity(self._activity.read(rows))
+
+    def of_debuts(self, users: np.ndarray) -> np.ndarray:
+        """The same for items that so many users have had in the newest window, and none before."""
+        activity = np.full((len(users), len(HALF_LIVES) + 2), as_stamps(self.newest))
+        activity.view(np.float32)[:, : len(HALF_LIVES)] = users[:, None]
+        return self._of_activity(activity)
+
+    def _of_activity(self, activity: np.ndarray) -> np.ndarray:
+        stored, spans = np.ascontiguousarray(activity.T), len(HALF_LIVES)
         ages, found = (
             ages_of(stored[spans:], self.newest),
-            np.empty((ITEM_FEATURES, len(rows)), "f4"),
+            np.empty((ITEM_FEATURES, len(activity)), "f4"),
         )
         # exp is several times faster than exp2, and the floor keeps subnormal numbers away.
         counts = np.exp(np.maximum(_FADING_RATES * ages[0], -40), out=found[:spans])

@@ -49,13 +49,17 @@ class ItemScorer:
         priors = np.empty((3, count), np.float32)
         self.priors = priors[:2]
         """For users with a history, and for those without."""
-        self._repeat_priors = priors[2]
+        self._repeat_priors, self._prior_weights = priors[2], of_items[:2]
         self._all: dict[int, ItemsByPrior] = {}
         self.directions = np.empty((count, RANK), np.float32)
         for start in range(0, count, _ROWS_AT_ONCE):
             rows = np.arange(start, min(start + _ROWS_AT_ONCE, count))
             priors[:, start : start + len(rows)] = of_items @ features.of_items(rows)
             self.directions[start : start + len(rows)] = features.directions(rows)
+
+    def debut_priors(self, users: np.ndarray) -> np.ndarray:
+        """As `priors`, for items without a row that so many users have just had."""
+        return self._prior_weights @ self.features.of_debuts(users)
 
     def tastes(
         self, past: Histories, contexts: dict[int, np.ndarray]

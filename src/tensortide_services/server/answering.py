@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 
 from tensortide.client import Client
+from tensortide.core.id_spelling import respell
 from tensortide.errors import InputError, StoreError, UnknownIdError
 from tensortide.query.histories import recorded_with
 from tensortide.query.modes import as_ids, find_mode
@@ -122,8 +123,8 @@ class _Answering:
         ):
             left_out: set[str | None] = {None}
             if request.deny and not alike.long:
-                rows = view.find(target, as_ids(request.deny))
-                left_out.update(view.ids(target, rows[rows >= 0]))
+                rows = view.find(target, denied := as_ids(request.deny))
+                left_out.update(view.ids(target, rows[rows >= 0]), map(respell, denied))
             kept = [place for place, id in enumerate(ids) if id not in left_out][: request.k]
             yield Ranking(
                 [ids[place] for place in kept],

@@ -34,6 +34,14 @@ def test_heavy_tails_pass(tail, size):
     assert np.count_nonzero(screened(*batches) != batches) <= 2
 
 
+def test_under_a_light_tail_a_lone_value_needs_less_of_a_gap():
+    usual = np.random.default_rng(0).poisson(50, (20, 9)).tolist()
+    lone, pair = [50] * 8 + [600], [50] * 7 + [600, 700]
+    assert screened(*usual, lone, lone)[-2:] == [[50] * 9, lone]
+    assert screened(*usual, pair)[-1] == pair
+    assert screened(*usual[:5], lone)[-1] == lone
+
+
 def test_a_cell_that_stays_high_is_believed():
     usual = [[1, 2, 3, 2, 1]] * 5
     results = screened(*usual, *([1, 2, 3, 2, 1e4 + step] for step in range(5)))

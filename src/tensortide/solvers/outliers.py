@@ -2,8 +2,10 @@
 
 Heavy tails have no wide gaps, and a new level has many values or comes again. So a value is an
 outlier only if it is one of a few above a wide gap, and the gap widens each time that one is seen.
+Where the tail has shown itself to be light, a lone value needs less of a gap.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,7 +18,9 @@ from tensortide.state.schema.solvers import ValueRange
 from tensortide.tensor.entries import Entries
 from tensortide.tensor.entry_functions import entry_function
 
-_GAP, _GAP_AT_AN_END = 30.0, 4.0
+_GAP, _LEAST_LONE_GAP, _GAP_AT_AN_END = 30.0, 5.0, 4.0
+# Under a Pareto tail that is fitted to so many peaks, this share of new records clear the lone gap.
+_PEAKS, _RECORDS_HELD = 16, 0.002
 # What is left after each batch. A pause says nothing about values, so it does not count.
 _LARGEST_KEPT, _WIDENING_KEPT = 2 ** (-1 / 256), 2 ** (-1 / 64)
 _FEW, _FEW_SHARE = 16, 0.01
@@ -43,7 +47,8 @@ def screen(
     gives for its coordinates: NaN for the mean of the other values."""
     none = np.empty((0, len(entries.rows)), np.int64)
     top = max(entries.collect(_largest_magnitude))
-    gap = _GAP_AT_AN_END if top <= _GAP_AT_AN_END * seen.largest else _gaps(np.array(top), seen)
+    is_near = top <= _GAP_AT_AN_END * seen.largest
+    gap = _GAP_AT_AN_END if is_near else _gaps(np.array([top]), seen).item()
     if top == 0 or (seen.values > 1 and top <= gap * seen.largest):
         return Screening(entries, none, _after(seen, top, 0))
 
@@ -56,7 +61,7 @@ def screen(
     # Outliers are a minority, but a batch of one or two values cannot outvote the past.
     minority = max((count - 1) // 2, min(count, 2 if seen.largest else 1))
     suspects = _above_a_gap(
-        counts, min(float(gap), _GAP), min(minority, max(_FEW, int(_FEW_SHARE * count)))
+        counts, min(gap, _GAP), min(minority, max(_FEW, int(_FEW_SHARE * count)))
     )
     coords, values = _largest_entries(entries, suspects + 1) if suspects else (none, np.empty(0))
     sizes = np.abs(values)
@@ -96,8 +101,9 @@ def _largest_entries(entries: Batch, count: int) -> tuple[np.ndarray, np.ndarray
 
 def _after(seen: ValueRange, largest: float, values: int) -> ValueRange:
     widening = 1.0 if largest > _GAP * seen.largest > 0 else seen.widening * _WIDENING_KEPT
-    largest = max(largest, seen.largest * _LARGEST_KEPT)
-    return ValueRange(largest, max(widening, 1.0), min(seen.values + values, 2))
+    kept = max(largest, seen.largest * _LARGEST_KEPT)
+    peaks = sorted(peak for peak in (*seen.peaks, largest) if 0 < peak <= 2 * kept)[-_PEAKS:]
+    return ValueRange(kept, max(widening, 1.0), min(seen.values + values, 2), peaks)
 
 
 def _widened(widening: float, sizes: np.ndarray) -> float:
@@ -105,8 +111,18 @@ def _widened(widening: float, sizes: np.ndarray) -> float:
 
 
 def _gaps(sizes: np.ndarray, seen: ValueRange) -> np.ndarray:
-    """How many times the next value each of these has to be, to be an outlier."""
-    return np.where(_is_integer_end(sizes), _GAP_AT_AN_END, _GAP * seen.widening)
+    """How many times the next value each of a batch's largest has to be, to be an outlier."""
+    gaps = np.where(np.arange(len(sizes)), _GAP, _lone_gap(seen.peaks))
+    return np.where(_is_integer_end(sizes), _GAP_AT_AN_END, gaps * seen.widening)
+
+
+def _lone_gap(peaks: list[float]) -> float:
+    """By Hill's estimate of the tail, with its uncertainty."""
+    if len(peaks) < _PEAKS:
+        return _GAP
+    spread = sum(math.log(peak / peaks[0]) for peak in peaks)
+    exponent = spread * (_RECORDS_HELD ** (-1 / (_PEAKS - 1)) - 1)
+    return max(math.exp(min(exponent, math.log(_GAP))), _LEAST_LONE_GAP)
 
 
 def _is_integer_end(sizes: np.ndarray) -> np.ndarray:

@@ -42,6 +42,13 @@ def test_a_fit_that_keeps_falling_cannot_make_every_batch_search():
     assert len(searches(-(1.05 ** np.arange(600)))) < 80
 
 
+def test_one_huge_batch_hides_no_later_one_but_a_new_level_becomes_usual():
+    usual = SearchSchedule(size=1.0)
+    after_one = after_batch(usual, 100, 0.5, 1e4)
+    assert is_oversized(after_one, 5.0)
+    assert not is_oversized(after_batch(after_one, 101, 0.5, 1e4), 1e3)
+
+
 def test_an_oversized_batch_is_measured_against_the_usual_size():
     usual = after_batch(SearchSchedule(), 0, 0.5, 10.0)
     assert is_oversized(usual, 500.0)

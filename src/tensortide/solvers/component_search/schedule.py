@@ -31,9 +31,13 @@ def is_oversized(schedule: SearchSchedule, size: float) -> bool:
 def after_batch(schedule: SearchSchedule, batch: int, fit: float, size: float) -> SearchSchedule:
     drop, rate = schedule.fit - fit, 1 / min(batch + 1, _MEMORY)
     deviations = min(drop / (schedule.variance**0.5 + _LEAST_DEVIATION), _LARGEST_DROP)
+    # One huge value must not hide the oversized batches that come after it.
+    is_lone = is_oversized(schedule, size) and not schedule.was_oversized
+    counted = _OVERSIZED * schedule.size if is_lone else size
     updated = replace(
         schedule,
-        size=schedule.size + rate * (size - schedule.size),
+        size=schedule.size + rate * (counted - schedule.size),
+        was_oversized=is_oversized(schedule, size),
         fit=schedule.fit - rate * drop,
         variance=schedule.variance + rate * (drop**2 - schedule.variance)
         if batch

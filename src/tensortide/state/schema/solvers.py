@@ -22,6 +22,8 @@ class ValueRange(Struct):
     """How many times wider than usual the gap below an outlier has to be."""
     values: int = 0
     """The nonzero values so far, counted up to 2."""
+    peaks: list[float] = []
+    """The highest of the batches' largest magnitudes, in ascending order."""
 
 
 VALUE_RANGE = ValueKey("value_range", ValueRange)
@@ -60,6 +62,7 @@ class SearchSchedule(Struct, frozen=True):
     """A cumulative sum of the fit's shortfalls (CUSUM)."""
     cooldown_until: int = field(default=8, name="calm_until")
     """The first batch that may raise an alarm."""
+    was_oversized: bool = False
 
 
 SEARCH_SCHEDULE = ValueKey("schedule", SearchSchedule)

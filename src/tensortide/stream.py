@@ -20,7 +20,7 @@ from tensortide.errors import InputError
 from tensortide.ingest.events.batch import ByWindow
 from tensortide.ingest.events.indexer import Indexer, Window
 from tensortide.ingest.events.readings import MAX_READINGS, Readings
-from tensortide.ingest.events.time_rows import TimeRows
+from tensortide.ingest.events.time_rows import TimeChange
 from tensortide.model import StreamingCP
 from tensortide.query.modes import Id, as_ids, find_mode
 from tensortide.ranking.learner import RankingLearner
@@ -46,7 +46,7 @@ from tensortide.state.schema.pipeline import NEVER
 class Stream:
     """Goes on from `state`, if it was made with the same settings, and takes it over.
 
-    Keeps the time rows of the last `retention` windows, or every one with `keep_all`.
+    `learn` keeps the time rows of the last `retention` windows, or every one with `keep_all`.
     """
 
     def __init__(self, config: Config, state: State | None = None, keep_all: bool = False) -> None:
@@ -68,7 +68,6 @@ class Stream:
         self._expiry = Expiry(state, config.events)
         self._config, self._keep_all = config, keep_all
         self._indexer: Indexer | None = None
-        self._time_rows = TimeRows(self._config, self.state, self._keep_all)
         self._readings = Readings(state) if config.settings.merge == "latest" else None
 
     @property
@@ -126,7 +125,7 @@ class Stream:
         counts.windows += len(window.new_starts)
         COUNTS.set(self.state, counts)
         self.scorer.record(arrivals, progress.fit)
-        self._retire()
+        self._retire(window.time_change)
         self._expire(window)
         return progress
 
@@ -171,22 +170,18 @@ class Stream:
 
     def _fit(self, window: Window) -> Progress:
         """The solver needs the positions of the new time rows, so they are stored first."""
-        time_rows, positions = self._time_rows, TIME_POSITIONS.get(self.state)
+        change, positions = window.time_change, TIME_POSITIONS.get(self.state)
         entries, times = window.entries, window.times
         readings = self._readings if entries.nnz <= MAX_READINGS else None
         latest = entries
         if readings and times:
             latest = entries.beside(readings.latest(entries.fetch(), times.fetch()))
-        try:
-            with positions.restored_on_error():
-                if time_rows.add(window.new_starts, window.events):
-                    positions.append(np.array(time_rows.added))
-                # However large a count of events is, no single event made it so.
-                progress = self.model.fit_entries(latest, self._config.events.value is None)
-        except BaseException:
-            self._time_rows = TimeRows(self._config, self.state, self._keep_all)
-            raise
-        WINDOW_CLOCK.set(self.state, time_rows.clock)
+        with positions.restored_on_error():
+            if change.positions:
+                positions.append(np.array(change.positions))
+            # However large a count of events is, no single event made it so.
+            progress = self.model.fit_entries(latest, self._config.events.value is None)
+        WINDOW_CLOCK.set(self.state, change.clock)
         if readings and times:
             readings.record(entries.fetch(), times.fetch(), positions.size)
         return progress
@@ -212,12 +207,11 @@ class Stream:
         erase_from_parts(self.state, mode, rows)
         vacate(self.state, mode, rows)
 
-    def _retire(self) -> None:
-        time_rows, windows = self._time_rows, WINDOWS.get(self.state)
-        time_rows.retire()
-        if time_rows.first > windows.first:
-            RETIRED_START.set(self.state, time_rows.retired)
-            windows.drop_before(time_rows.first)
+    def _retire(self, change: TimeChange) -> None:
+        windows = WINDOWS.get(self.state)
+        if change.first > windows.first:
+            RETIRED_START.set(self.state, change.retired)
+            windows.drop_before(change.first)
             TIME_POSITIONS.get(self.state).drop_before(windows.first)
             self.model.retain(len(windows.data))
             if self._readings:

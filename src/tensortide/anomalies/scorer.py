@@ -123,7 +123,11 @@ class Scorer:
         record = self._table.record(arrival.time_row)
         record[layout.FIT], record[layout.TOTAL] = fit, arrival.total
         record[layout.ON_TIME] = record[layout.ARRIVED] = seen.total
-        course = COURSE.get(state, None) or Course(position, position - 1, position)
+        course, before = COURSE.get(state, None), arrival.time_row - 1
+        # The stream's first events may have turned out to be strays.
+        if course is None or (0 <= before < 4 and self._is_stray(before, self._position(before))):
+            self._totals.clear()
+            course = Course(position, position - 1, position)
         is_whole = not arrival.is_unfinished
         if position <= course.newest:
             is_whole &= self._fill_gap(arrival.time_row, position, seen.total)

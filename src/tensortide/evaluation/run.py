@@ -143,7 +143,7 @@ def _predict_then_learn(
     if judge is None:
         config = replace(config, events=replace(config.events, seen=[]))
     # The questions and the baselines need every id to keep its row.
-    stream = Stream(replace(config, events=replace(config.events, expire={})), keep_all=True)
+    stream = Stream(replace(config, events=replace(config.events, expire={})))
     predictions: list[np.ndarray] = []
     blends: Blends = {}
     for step, window in enumerate(windows):

@@ -3,17 +3,16 @@
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from tensortide.state import State
 from tensortide.state.id_rows import reused_count
 from tensortide.state.schema.erasure import FREED
 from tensortide.state.schema.events import COUNTS, EVENTS, WINDOWS, mode_names
-from tensortide.state.schema.model import FACTOR, SETTINGS
+from tensortide.state.schema.model import FACTOR, NEWEST_ROW, SETTINGS, TIME_POSITIONS
 from tensortide.state.schema.pipeline import CHECKPOINT, Checkpoint, Waiting
 from tensortide.store.layout import Catalog
 
-PARTS = (WINDOWS.part,)
+PARTS = (WINDOWS.part, TIME_POSITIONS.part)
 
 _STEPS = {"window": "1", "timezone": "UTC", "time_format": None}
 
@@ -57,7 +56,8 @@ def find_status(state: State, catalog: Catalog, version: int | None) -> Status:
         for n in range(len(names))
     ]
     if events and catalog.size(WINDOWS):
-        latest = events.calendar().label(int(np.max(WINDOWS.get(state).data)))
+        windows, newest = WINDOWS.get(state), TIME_POSITIONS.get(state).data.item(-1, NEWEST_ROW)
+        latest = events.calendar().label(windows.data.item(newest - windows.first, 0))
     return Status(
         version=version,
         events=counts.events if counts else None,

@@ -1,8 +1,10 @@
 import numpy as np
+import pytest
 
 from support.events import configure, decode
 from support.states import assert_same_state, copy_state
 from support.stored_models import FOLDER
+from tensortide import EventModel
 from tensortide.ingest.events.indexer import Indexer
 from tensortide.ingest.events.time_rows import TimeRows
 from tensortide.state import State
@@ -26,8 +28,7 @@ def add(rows, step, events=50):
     """Whether the window was taken."""
     if rows.expired(np.array([step]))[0]:
         return False
-    rows.add([step], events)
-    rows.retire()
+    rows.add([step], [events])
     return True
 
 
@@ -46,7 +47,7 @@ def test_a_backfill_behind_live_events_is_learnt_whole_and_retires_nothing():
     day, live = 1440, range(20_000, 20_180)
     rows = added(live, retention=10_000)
     assert all(add(rows, step) for step in range(live[0] - 8 * day, live[0]))
-    assert rows.first == 0
+    assert rows._first == 0
     assert not rows.expired(np.arange(live[0] - day, live[-1])).any()
 
 
@@ -57,7 +58,7 @@ def test_rows_level_off_whatever_the_order_and_no_retained_window_is_refused():
         assert add(rows, now)
         assert add(rows, now - int(rng.integers(10)))
         add(rows, backfill)
-        assert rows.rows([now])[0] - rows.first < 130
+        assert rows._rows[now] - rows._first < 130
         assert len(rows._held) <= 120
     assert len(rows._held) <= 20
 
@@ -65,17 +66,50 @@ def test_rows_level_off_whatever_the_order_and_no_retained_window_is_refused():
 def test_a_stray_far_ahead_retires_nothing_and_goes_in_its_turn():
     rows = added(range(20))
     assert add(rows, 50_000_000, events=1)
-    assert rows.first == 10
+    assert rows._first == 10
     assert all(add(rows, step) for step in (12, *range(20, 60)))
-    assert (len(rows._held), rows.retired) == (10, 49)
+    assert (len(rows._held), rows._retired) == (10, 49)
 
 
 def test_a_quiet_stream_moves_the_clock_after_a_long_pause():
     rows = added(range(20))
     for step in range(1000, 1005):
         assert add(rows, step, events=1)
-    assert rows.rows(list(range(1000, 1005))).tolist() == list(range(20, 25))
-    assert rows.first == 20
+    assert [start for start, _ in rows._held] == list(range(1000, 1005))
+    assert rows._first == 20
+
+
+@pytest.mark.parametrize("events", [1, 5, 50])
+@pytest.mark.parametrize("stray", [-50_000_000, 50_000_000])
+@pytest.mark.parametrize("place", [0, 1, 2, 30])
+def test_one_stray_never_keeps_the_clock(place, stray, events):
+    rows = added(range(place), events=events)
+    add(rows, stray, events=1)
+    assert rows.newest == place - 1 or place * events < 3
+    assert all(add(rows, step, events) for step in range(place, 200))
+    assert [start for start, _ in rows._held] == list(range(190, 200))
+    assert (rows.newest, rows._retired) == (199, 189)
+
+
+def test_a_stream_with_long_pauses_is_followed_at_every_event():
+    rows = added(range(0, 5000, 500), events=1)
+    for step in range(5000, 10_000, 500):
+        assert add(rows, step, events=1) and rows.newest == step
+
+
+@pytest.mark.parametrize(("place", "stray"), [(0, 60), (0, 9000), (0, -9000), (9, 60), (9, 9000)])
+def test_after_a_stray_the_model_goes_on_in_the_present(place, stray):
+    model, rng = EventModel(["u", "i"], "t", "1", rank=2, retention=10), np.random.default_rng(0)
+    for step in range(30):
+        if step == place:
+            model.learn({"u": [1], "i": [0], "t": [10_000 + stray]})
+        count = rng.poisson(1000 if step == 28 else 200)
+        users, items = rng.integers(20, size=count), step // 10 * 5 + rng.integers(5, size=count)
+        model.learn({"u": users, "i": items, "t": np.full(count, 10_000 + step)})
+    status = model.status()
+    assert (status.latest_window, status.late) == ("10029", 0)
+    assert set(model.top("i", k=5).ids) == set(map(str, range(10, 15)))
+    assert [(a.window, a.kind) for a in model.anomalies(k=1)] == [("10028", "surge")]
 
 
 def test_a_restart_in_a_backfill_changes_nothing():

@@ -15,7 +15,7 @@ from tensortide.ingest.events.batch import Events
 from tensortide.ingest.events.ids import IdLookup, IdRows, Ids
 from tensortide.ingest.events.merging import Merging
 from tensortide.ingest.events.origins import SourcesOf, first_sources
-from tensortide.ingest.events.time_rows import TimeRows
+from tensortide.ingest.events.time_rows import TimeChange, TimeRows
 from tensortide.state import State
 
 
@@ -30,6 +30,7 @@ class Window(NamedTuple):
     events: int
     late: int
     """How many of the events belong to a window no newer than one indexed before."""
+    time_change: TimeChange
     times: Batch | None = None
     """Where a cell's latest reading counts, the same cells with its event time as float64."""
     sources_of: SourcesOf | None = None
@@ -48,6 +49,7 @@ class Numbering(NamedTuple):
     new_starts: list[int]
     events: int
     late: int
+    time_change: TimeChange
 
     def window(self, entries: Batch, times: Batch | None, sources_of: SourcesOf) -> Window:
         return Window(
@@ -56,6 +58,7 @@ class Numbering(NamedTuple):
             self.new_starts,
             self.events,
             self.late,
+            self.time_change,
             times=times,
             sources_of=sources_of,
         )
@@ -76,7 +79,7 @@ class Indexer:
 
     @property
     def newest(self) -> int:
-        """The latest window start indexed; the smallest int64 before the first."""
+        """The start of the latest window, strays aside; the smallest int64 before the first."""
         return self._time_rows.newest
 
     def has_row(self, start: int) -> bool:
@@ -124,9 +127,8 @@ class Indexer:
                 raise InputError(f"a mode holds at most {MAX_IDS_PER_MODE:,} ids")
 
         id_rows = list(map(IdRows.add, self._modes, ids, lookups))
-        late = sum(counts[: bisect_right(starts, newest)])
-        new_starts = self._time_rows.add(starts, events)
-        time_rows = self._time_rows.rows(starts)
-        self._time_rows.retire()
+        new_starts = [start for start in starts if not self.has_row(start)]
+        time_rows, change = self._time_rows.add(starts, counts)
+        late = sum(counts[: bisect_right(starts, newest)]) if self.newest >= newest else 0
         new_ids = [lookup.new for lookup in lookups]
-        return Numbering(id_rows, time_rows, new_ids, new_starts, events, late)
+        return Numbering(id_rows, time_rows, new_ids, new_starts, events, late, change)

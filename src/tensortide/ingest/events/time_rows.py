@@ -4,8 +4,10 @@ Rows are numbered as they arrive and leave from the front, but every age counts 
 """
 
 from collections import deque
+from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from tensortide.config.root import Config
 from tensortide.state import State
@@ -16,36 +18,47 @@ _NEVER = np.iinfo(np.int64).min
 # A backfill from before the retained span is learnt while there are fewer rows per window retained.
 _ROWS_PER_RETAINED = 10
 # Events this many windows ahead are strays, until they add up to this share of a usual window's.
-_LEAP, _BULK = 100, 0.1
+_NEAR, _BULK = 8, 0.1
+# This far away, it also takes this many.
+_FAR, _FEWEST_EVENTS = 100, 3
+# One jump must not make a stray at any distance believable.
+_MOST_PAUSE_GROWTH = 8
 _WINDOWS_AVERAGED = 16
 
 
-class TimeRows:
-    """A function of the batches added, so that an indexer and its stream can each have one."""
+class TimeChange(NamedTuple):
+    """What one batch does to the time rows."""
 
+    positions: list[tuple[int, int, int]]
+    """The new rows of `TIME_POSITIONS`."""
+    clock: WindowClock
+    first: int
+    """The oldest row that does not retire."""
+    retired: int
+    """The start of the latest window that has retired."""
+
+
+class TimeRows:
     def __init__(self, config: Config, state: State, keep_all: bool = False) -> None:
         self._calendar = config.events.calendar()
         self._retention = None if keep_all else config.events.retention
         windows, positions = WINDOWS.find(state), TIME_POSITIONS.find(state)
         starts = windows.data[:, 0].tolist() if windows else []
         records: list[list[int]] = positions.data.tolist() if positions else []
-        self.first = windows.first if windows else 0
-        """The oldest row that has not retired."""
-        self.retired: int = RETIRED_START.get(state, _NEVER)
-        self.newest: int = max([self.retired, *starts])
-        """The latest window start added; the smallest int64 before the first."""
-        self.clock = WINDOW_CLOCK.get(state, WindowClock())
-        self.added: list[tuple[int, int, int]] = []
-        """The last batch's rows of `TIME_POSITIONS`."""
+        self._first = windows.first if windows else 0
+        self._retired: int = RETIRED_START.get(state, _NEVER)
+        self._clock = WINDOW_CLOCK.get(state, WindowClock())
         self._held = deque(zip(starts, (record[0] for record in records), strict=True))
-        self._rows = {start: row for row, start in enumerate(starts, self.first)}
+        self._rows = {start: row for row, start in enumerate(starts, self._first)}
         self._now, self._newest_row = records[-1][1:] if records else (-1, -1)
+        self.newest: int = starts[self._newest_row - self._first] if starts else _NEVER
+        """The start of the latest window, strays aside; the smallest int64 before the first."""
 
     def expired(self, starts: np.ndarray) -> np.ndarray:
         """A mask of the window starts that have no row and are too old to get one."""
         retention = self._retention or 0
         is_full = 0 < _ROWS_PER_RETAINED * retention <= len(self._held)
-        passed = starts <= (self.newest if is_full else self.retired)
+        passed = starts <= (self.newest if is_full else self._retired)
         if not passed.any():
             return passed
         rowless = (start for start in np.unique(starts[passed]).tolist() if start not in self._rows)
@@ -54,43 +67,55 @@ class TimeRows:
     def has_row(self, start: int) -> bool:
         return start in self._rows
 
-    def rows(self, starts: list[int]) -> np.ndarray:
-        """Of windows that have one."""
-        return np.array([self._rows[start] for start in starts])
+    def add(self, starts: list[int], counts: list[int]) -> tuple[np.ndarray, TimeChange]:
+        """The rows of a batch's windows, which ascend and have so many events."""
+        self._clock, positions = replace(self._clock), []
+        for start, events in zip(starts, counts, strict=True):
+            if start not in self._rows:
+                positions.append(self._add(start, events))
+            self._clock.awaited = max(0, self._clock.awaited - events)
+        rows = np.array([self._rows[start] for start in starts])
+        self._retire()
+        return rows, TimeChange(positions, self._clock, self._first, self._retired)
 
-    def add(self, starts: list[int], events: int) -> list[int]:
-        """Give rows to a batch's windows, which ascend. Returns those that had none."""
-        new = [start for start in starts if start not in self._rows]
-        self.added = [self._add(start, events) for start in new]
-        self.newest = max([self.newest, *new])
-        return new
-
-    def retire(self) -> None:
+    def _retire(self) -> None:
         while self._retention and self._held[0][1] <= self._now - self._retention:
             start, position = self._held[0]
             # A stray is as old as the clock was when it came, unless the clock has followed it.
             if (dated := self._position(start)) <= self._now:
                 if dated > max(position, self._now - self._retention):
                     return
-                self.retired = max(self.retired, start)
+                self._retired = max(self._retired, start)
             self._held.popleft()
             del self._rows[start]
-            self.first += 1
+            self._first += 1
 
     def _add(self, start: int, events: int) -> tuple[int, int, int]:
-        clock, row = self.clock, self.first + len(self._held)
-        if not self._held:
-            clock.origin, clock.usual_events = self._calendar.position(start), events
-        position = self._position(start)
-        if position > self._now + _LEAP and clock.strays + events < _BULK * clock.usual_events:
+        clock, row = self._clock, self._first + len(self._held)
+        step = self._position(start) - self._now
+        if not self._held or (clock.awaited and not -_NEAR <= step <= _FAR):
+            # Positions never go back, so the calendar moves, and any earlier rows become strays.
+            clock.origin, clock.usual_events, step = clock.origin + step - 1, events, 1
+            # This one may be the stray. But a sparse stream must not do so at every event.
+            clock.awaited = _FEWEST_EVENTS if row < _FEWEST_EVENTS else clock.awaited
+        position = self._now + step
+        if clock.strays + events < self._events_needed(step):
             clock.strays += events
             position = self._now
-        elif position > self._now:
-            self._now, self._newest_row, clock.strays = position, row, 0
+        elif step > 0:
+            self._now, self._newest_row, self.newest, clock.strays = position, row, start, 0
             clock.usual_events += (events - clock.usual_events) / _WINDOWS_AVERAGED
+            most = _MOST_PAUSE_GROWTH * max(clock.longest_pause, _NEAR)
+            clock.longest_pause = max(clock.longest_pause, min(step, most))
         self._held.append((start, position))
         self._rows[start] = row
         return position, self._now, self._newest_row
 
+    def _events_needed(self, step: int) -> float:
+        """To move the clock by so many windows."""
+        if step <= max(_NEAR, 2 * self._clock.longest_pause):
+            return 0
+        return max(_BULK * self._clock.usual_events, _FEWEST_EVENTS if step > _FAR else 0)
+
     def _position(self, start: int) -> int:
-        return self._calendar.position(start) - self.clock.origin
+        return self._calendar.position(start) - self._clock.origin

@@ -23,6 +23,10 @@ class WindowClock(msgspec.Struct):
     """In a batch that moves the clock."""
     strays: int = 0
     """The events that have come far ahead of the clock since it last moved."""
+    longest_pause: int = 0
+    """The most windows by which it is used to moving at once."""
+    awaited: int = 0
+    """How many more events it takes until `origin` is final."""
 
 
 EVENTS = ValueKey("events", EventsConfig)

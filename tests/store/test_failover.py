@@ -48,7 +48,7 @@ def test_a_writer_a_client_and_commands_follow_a_replica_that_was_behind(
     assert client.status().windows == 2
     with pytest.raises(RolledBackError):
         learn(config, shop_rows([3]), state, store.commit)
-    monkeypatch.setattr(redis_store, "_REQUEST_BYTES", 100)
+    monkeypatch.setattr(redis_store, "_WORK_PER_STEP", 1)
     state = learn(config, shop_rows([2, 3]), store.claim(), store.commit)
     assert_same_state(store.load(), state)
     assert client.rows("item", "pan0").shape == (1, 4)

@@ -100,9 +100,9 @@ def test_a_reader_follows_the_old_writer_and_then_the_new(store, old_writer, red
     assert list(follower.state.tables) == ["windows", "windows/positions"]
 
 
-@pytest.mark.parametrize("request_bytes", [100, 2**25])
-def test_the_writer_migrates_once_in_one_commit(store, open_store, monkeypatch, request_bytes):
-    monkeypatch.setattr(redis_store, "_REQUEST_BYTES", request_bytes)
+@pytest.mark.parametrize("work", [1, 10**6])
+def test_the_writer_migrates_once_in_one_commit(store, open_store, monkeypatch, work):
+    monkeypatch.setattr(redis_store, "_WORK_PER_STEP", work)
     before = store.head()
     for writer in (store, open_store()):
         assert_same_state(writer.claim(), load_model(FILE))
@@ -142,7 +142,7 @@ def test_a_writer_of_format_1_is_shut_out(store, old_writer, monkeypatch):
 
 
 def test_a_migration_in_the_middle_of_a_copy_is_not_applied_twice(store, open_store, monkeypatch):
-    monkeypatch.setattr(mirror, "_ROWS_PER_REQUEST", 10)
+    monkeypatch.setattr(mirror, "_RUNS_PER_REQUEST", 10)
     run, scripts = store.connection.run, []
 
     def interrupted(script, *arguments):

@@ -12,7 +12,8 @@ from tensortide.errors import (
     StoreUnavailableError,
     SupersededError,
 )
-from tensortide.store import mirror, redis_store
+from tensortide.state.schema.pipeline import CHECKPOINT, WAITING, Checkpoint
+from tensortide.store import mirror, redis_store, table_writes
 from tensortide.store.connection import Connection
 from tensortide.store.mirror import Mirror
 from tensortide.store.redis_store import RedisStore
@@ -26,7 +27,7 @@ def open_store(redis_url, name):
 @pytest.fixture(params=["direct", "staged"])
 def either_upload(request, monkeypatch):
     if request.param == "staged":
-        monkeypatch.setattr(redis_store, "_REQUEST_BYTES", 100)
+        monkeypatch.setattr(redis_store, "_WORK_PER_STEP", 1)
 
 
 def committed(store, state):
@@ -62,6 +63,102 @@ def test_every_reader_and_later_writer_gets_the_state(open_store, either_upload,
     }
     assert {key for key in keys_of(store) if key.startswith(("table:", "staged:"))} == blocks
     assert {key[6:] for key in keys_of(store) if key.startswith("array:")} == set(state.arrays)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_commit_is_whole_at_every_step_of_its_folding(open_store, monkeypatch, seed):
+    monkeypatch.setattr(redis_store, "_WORK_PER_STEP", 3)
+    monkeypatch.setattr(table_writes, "_SPANS_PER_PATCH", 8)
+    rng, store = np.random.default_rng(seed), open_store()
+    state, follower, steps = committed(store, sample_state(8000)), Mirror(store.connection), 0
+    follower.refresh()
+    for _ in range(6):
+        change_at_random(state, rng)
+        table = state.tables.setdefault("large", sample_state(8000).tables["rows"])
+        rows = np.flatnonzero(
+            rng.random(len(table.data)) < np.linspace(0, 0.3, len(table.data)) ** 2
+        )
+        table.write(table.first + rows, rng.integers(1, 200, (len(rows), table.data.shape[1])))
+        with monkeypatch.context() as patch:
+            patch.setattr(RedisStore, "_fold", lambda _: None)
+            store.commit(state)
+        follower.refresh()
+        assert_same_state(follower.state, state)
+        while store.connection.run("fold", 20):
+            assert_same_state(store.load(), state)
+            steps += 1
+    assert steps > 12
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_fold_that_was_cut_short_is_finished(open_store, monkeypatch, is_replaced):
+    store = open_store()
+    with monkeypatch.context() as patch:
+        patch.setattr(RedisStore, "_fold", lambda _: None)
+        state = committed(store, sample_state(50_000))
+    redis, prefix = store.connection.redis, store.connection.prefix
+    staged = redis.keys(f"{prefix}staged:*")
+    assert {redis.ttl(key) for key in staged} == {-1}
+    if is_replaced:
+        assert_same_state(open_store().claim(), state)
+    else:
+        state.tables["rows"].write(np.array([7]), 1.0)
+        store.commit(state)
+    assert not [key for key in keys_of(store) if key.startswith(("staged:", "unfolded"))]
+    assert_same_state(store.load(), state)
+
+
+@pytest.mark.parametrize("lost", ["unfolded", "staged:*:table:*", "staged:*:patch:*"])
+def test_a_write_that_is_lost_before_it_is_folded_is_named(open_store, monkeypatch, lost):
+    store = open_store()
+    state = committed(store, sample_state(50_000))
+    state.tables["rows"].write(np.r_[:20_000, 20_000:50_000:100], 1.0)
+    with monkeypatch.context() as patch:
+        patch.setattr(RedisStore, "_fold", lambda _: None)
+        store.commit(state)
+    key = store.connection.redis.keys(store.connection.prefix + lost)[0]
+    store.connection.redis.delete(key)
+    for action in (store.load, store._fold):
+        with pytest.raises(DamagedModelError, match=f"{key.decode()[-8:]} is missing"):
+            action()
+
+
+def test_an_upload_that_expired_is_sent_again(open_store, monkeypatch):
+    store, state = open_store(), sample_state(50_000)
+    store.claim()
+    stage = store._stage
+
+    def lose_a_block(upload, commit):
+        stage(upload, commit)
+        store.connection.redis.delete(f"{store.connection.prefix}staged:{upload}:table:rows:3")
+
+    with monkeypatch.context() as patch, pytest.raises(StoreUnavailableError, match="was lost"):
+        patch.setattr(store, "_stage", lose_a_block)
+        store.commit(state)
+    assert keys_of(store) == {"head"}
+    store.flush()
+    assert_same_state(store.load(), state)
+
+
+def test_only_a_checkpoint_keeps_the_revision(open_store):
+    store, state = open_store(), sample_state()
+    committed(store, state)
+    changes = [
+        lambda: state.meta.update(step=1),
+        lambda: state.tables["rows"].write(np.array([1]), 1.0),
+        lambda: state.tables["rows"].drop_before(5),
+        lambda: state.arrays.pop("matrix"),
+        lambda: state.ids[0].append("new"),
+    ]
+    for number, change in enumerate(changes):
+        before = store.head().revision
+        CHECKPOINT.set(state, Checkpoint(str(number)))
+        WAITING.set(state, np.zeros((number, 6), np.int64))
+        store.commit(state)
+        assert store.head().revision == before
+        change()
+        store.commit(state)
+        assert store.head().revision != before
 
 
 def test_there_is_no_model_before_the_first_commit(open_store):
@@ -177,7 +274,7 @@ def test_a_commit_whose_reply_was_lost_counts_once(open_store, either_upload, mo
 
 
 def test_a_slow_reader_sees_one_version_of_a_busy_model(open_store, monkeypatch):
-    monkeypatch.setattr(mirror, "_ROWS_PER_REQUEST", 100)
+    monkeypatch.setattr(mirror, "_RUNS_PER_REQUEST", 100)
     store, state = open_store(), sample_state(200_000)
     table, rng, done = state.tables["rows"], np.random.default_rng(0), threading.Event()
     table.data[:] = 0

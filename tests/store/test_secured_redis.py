@@ -42,7 +42,7 @@ def test_the_documented_users_can_do_their_work_and_no_more(secured, monkeypatch
     store = RedisStore(login("shop-writer"), "shop")
     store.claim()
     state = learn(shop_config(retention=2), shop_rows(range(3)), after_window=store.commit)
-    monkeypatch.setattr(redis_store, "_REQUEST_BYTES", 100)
+    monkeypatch.setattr(redis_store, "_WORK_PER_STEP", 1)
     learn(shop_config(retention=2), shop_rows([3]), state, store.commit)
 
     client = Client(login("shop-reader"), "shop")

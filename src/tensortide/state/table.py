@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tensortide.core.positions import distinct
+from tensortide.core.positions import in_runs, joined, union
 
 
 class Table:
@@ -18,6 +18,7 @@ class Table:
         self._origin = first
         self._buffer = np.zeros((0, columns), dtype)
         self._changes: list[np.ndarray] | None = None
+        self._changed_runs: list[np.ndarray] = []
         self._overwritten: list[tuple[np.ndarray, np.ndarray]] | None = None
         self.data = self._buffer
         """A view of the rows held: row i is `data[i - first]`. Call `mark` before writing to it."""
@@ -78,11 +79,6 @@ class Table:
         self.data[rows - self.first] = values
 
     @property
-    def is_watched(self) -> bool:
-        """Whether `mark` keeps the rows' numbers for `take_changes`."""
-        return self._changes is not None
-
-    @property
     def is_restorable(self) -> bool:
         """Whether `mark` keeps the rows as they are, to put them back after an error."""
         return self._overwritten is not None
@@ -92,6 +88,12 @@ class Table:
             self._changes.append(rows)
         if self._overwritten is not None:
             self._overwritten.append((rows, self.read(rows)))
+
+    def note_written(self, runs: np.ndarray) -> None:
+        """Unlike `mark`, this may follow the writing, and so keeps nothing to restore. Each row of
+        `runs` is a start and a stop."""
+        if self._changes is not None:
+            self._changed_runs.append(runs)
 
     @contextmanager
     def restored_on_error(self) -> Iterator[None]:
@@ -112,16 +114,27 @@ class Table:
         finally:
             self._overwritten = outer
 
-    def take_changes(self) -> np.ndarray:
-        """The sorted rows written since the last call; on the first call, all rows.
+    def take_changed_runs(self, gap: int = 0) -> np.ndarray:
+        """The starts and stops of the rows written since the last call, with up to `gap` others
+        between two of them; on the first call, of all rows.
 
         Changes are only recorded once somebody has asked for them.
         """
-        changes, self._changes = self._changes, []
+        changes, found = self._changes, self._changed_runs
+        self._changes, self._changed_runs = [], []
         if changes is None:
-            return np.arange(self.first, self.size)
-        rows = distinct(np.concatenate([np.empty(0, np.int64), *changes]))
-        return rows[(rows >= self.first) & (rows < self.size)]
+            found = [np.array([[self.first, self.size]])]
+        elif changes:
+            rows = np.sort(np.concatenate(changes))
+            found.append(joined(rows, rows + 1))
+        if not found:
+            return np.empty((0, 2), np.int64)
+        runs = np.minimum(np.maximum(np.concatenate(found), self.first), self.size)
+        return union(runs[runs[:, 0] < runs[:, 1]], gap)
+
+    def take_changes(self) -> np.ndarray:
+        """`take_changed_runs`, as sorted rows."""
+        return in_runs(self.take_changed_runs())
 
     def _hold(self, first: int, size: int) -> None:
         self.first, self.size = first, size

@@ -146,5 +146,6 @@ def _source(script: str) -> str:
     """The script with the shared functions put after its first line, which holds its flags."""
     folder = files("tensortide.store") / "lua"
     flags, body = (folder / f"{script}.lua").read_text("utf-8").split("\n", 1)
-    shared = (folder / "shared.lua").read_text("utf-8")
+    names = ("shared", "writes") if script in ("commit", "fold") else ("shared",)
+    shared = "\n".join((folder / f"{name}.lua").read_text("utf-8") for name in names)
     return f"{flags}\nlocal FORMAT = {FORMAT}\n{shared}\n{body}"

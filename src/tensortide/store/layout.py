@@ -5,20 +5,18 @@ positions in a list of ids are addressed by runs: int64 pairs of start and stop.
 """
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from tensortide.core.positions import in_ranges
+from tensortide.core.positions import in_runs, joined
 from tensortide.state import State
 from tensortide.state.keys import TableKey
 
 # With its header, a block fills one of the allocator's size classes.
 _BLOCK_BYTES = 32_750
-_PIECE_BYTES = 2**21
-_IDS_PER_PIECE = 2**15
 
 
 class TableShape(msgspec.Struct, frozen=True):
@@ -56,6 +54,8 @@ class Catalog(msgspec.Struct, frozen=True):
     tables: dict[str, TableShape] = {}
     arrays: dict[str, ArrayShape] = {}
     ids: list[int] = []
+    revision: str = ""
+    """The stamp of the last commit that stored more than how far the services have read."""
 
     @classmethod
     def of(cls, state: State, born: Callable[[str], int] = lambda name: 0) -> "Catalog":
@@ -72,15 +72,6 @@ class Catalog(msgspec.Struct, frozen=True):
     def columns(self, key: TableKey) -> int:
         return self.tables[key.name].columns
 
-    def pieces(self, part: str, rows: np.ndarray) -> Iterator[np.ndarray]:
-        """Rows of a part, in amounts that occupy Redis for milliseconds."""
-        kind, _, name = part.partition(":")
-        length = _IDS_PER_PIECE
-        if kind == "table":
-            length = max(1, _PIECE_BYTES // max(1, self.tables[name].row_bytes))
-        for start in range(0, len(rows), length):
-            yield rows[start : start + length]
-
 
 class Head(NamedTuple):
     """What Redis says of the latest commit."""
@@ -92,6 +83,11 @@ class Head(NamedTuple):
     catalog: Catalog
     format: int
     """That of the model in Redis, which stays an earlier one until a writer claims it."""
+
+    @property
+    def revision(self) -> str:
+        """What is derived from the model holds for as long as this stays the same."""
+        return self.catalog.revision or self.stamp
 
     @classmethod
     def parse(cls, reply: list[bytes]) -> "Head":
@@ -105,21 +101,22 @@ def encode_meta(meta: dict[str, Any]) -> bytes:
     return json.dumps(meta, separators=(",", ":"), default=np.generic.item).encode()
 
 
+def pack_runs(runs: np.ndarray) -> bytes:
+    return runs.astype("<i8", copy=False).tobytes()
+
+
+def unpack_runs(packed: bytes) -> np.ndarray:
+    return np.frombuffer(packed, "<i8").reshape(-1, 2)
+
+
 def encode_runs(rows: np.ndarray) -> bytes:
     """Sorted, distinct rows as runs."""
-    if not len(rows):
-        return b""
-    gaps = np.flatnonzero(rows[1:] - rows[:-1] > 1)
-    runs = np.empty((len(gaps) + 1, 2), "<i8")
-    runs[0, 0], runs[1:, 0] = rows[0], rows[gaps + 1]
-    runs[:-1, 1], runs[-1, 1] = rows[gaps] + 1, rows[-1] + 1
-    return runs.tobytes()
+    return pack_runs(joined(rows, rows + 1))
 
 
 def as_slices(runs: bytes) -> list[slice]:
-    return [slice(*run) for run in np.frombuffer(runs, "<i8").reshape(-1, 2).tolist()]
+    return [slice(*run) for run in unpack_runs(runs).tolist()]
 
 
 def decode_runs(runs: bytes) -> np.ndarray:
-    starts, stops = np.frombuffer(runs, "<i8").reshape(-1, 2).T
-    return in_ranges(stops, stops - starts)
+    return in_runs(unpack_runs(runs))

@@ -2,22 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from tensortide.core.positions import distinct
+from tensortide.core.positions import cut_at_multiples, union
 from tensortide.errors import DamagedModelError
 from tensortide.state import State, Table
 from tensortide.state.migrations import FORMAT, migrated
 from tensortide.store.connection import Connection
-from tensortide.store.layout import Catalog, Head, as_slices, decode_runs, encode_runs
+from tensortide.store.layout import Catalog, Head, as_slices, decode_runs, pack_runs, unpack_runs
 
 EVERYTHING = ("",)
-# So many scattered rows hold Redis up for a few milliseconds.
-_ROWS_PER_REQUEST = 2**10
+# So many short runs hold Redis up for about 2 ms. So do as many times these bytes, or these ids.
+_RUNS_PER_REQUEST = 2**9
+_BYTES_PER_RUN, _IDS_PER_RUN = 2**11, 8
+_ROUNDS_IN_PIECES = 4
 
 
 class Mirror:
@@ -57,8 +59,9 @@ class StoredCopy:
     """Holds the parts whose names start with one of `parts`, such as "ids:" or "table:factor/",
     as Redis has them. Of an earlier format it holds all, since a migration may read any.
 
-    A large model is read in pieces, so that Redis is never held up. Each piece comes with all that
-    was committed since the one before, so the copy ends at one version however busy the writer is.
+    A large model is read in pieces, so that Redis is never held up, and then what was committed
+    meanwhile. After a few such rounds each piece comes with all that was committed since the one
+    before, so the copy ends at one version however busy the writer is.
     """
 
     def __init__(self, connection: Connection, parts: tuple[str, ...] = EVERYTHING) -> None:
@@ -99,42 +102,32 @@ class StoredCopy:
             return True
         head, changes = Head.parse(reply[0]), reply[1]
         if changes is None or (self.head and self.head.format != head.format):
-            changes = None
             self._forget()
+            changes = _all_parts(head.catalog)
         self._reshape(head)
-        wanted = _all_rows(head.catalog) if changes is None else _changed_rows(changes, self._held)
-        followed = msgspec.json.encode(self._held)
-        for request in self._requests(head.catalog, wanted):
+        for rounds in count():
+            changes = self._read(head, changes, rounds >= _ROUNDS_IN_PIECES)
+            if not changes:
+                break
+            head = self.head or head
+        return changes is not None
+
+    def _read(self, head: Head, wanted: list[bytes], is_last: bool) -> list[bytes] | None:
+        """Fetch parts and their runs. Returns those that are still to be fetched, or None if the
+        copy has to start again."""
+        followed, later = msgspec.json.encode(self._held) if is_last else b"", []
+        for request in _requests(head.catalog, _held_runs(wanted, self._held)):
             reply = self._connection.run("read", head.version, head.stamp, followed, *request)
             if reply is None:
-                return False
+                return None
             before, head = head, Head.parse(reply[0])
             if head.format != before.format:
-                return False
+                return None
             self._reshape(head)
+            later += [] if is_last else reply.pop()
             for part, runs, content in reply[1:]:
                 self._fill(head.catalog, part.decode(), runs, content)
-        return True
-
-    def _requests(
-        self, catalog: Catalog, wanted: Iterator[tuple[str, np.ndarray]]
-    ) -> Iterator[list[str | bytes]]:
-        request: list[str | bytes] = []
-        count = 0
-        for part, rows in wanted:
-            kind, _, name = part.partition(":")
-            if not part.startswith(self._held) or (kind == "table" and name not in catalog.tables):
-                continue
-            if kind == "array":
-                request += part, b""
-            for piece in catalog.pieces(part, rows):
-                request += part, encode_runs(piece)
-                count += len(piece)
-                if count >= _ROWS_PER_REQUEST or len(piece) < len(rows):
-                    yield request
-                    request, count = [], 0
-        if request:
-            yield request
+        return later
 
     def _reshape(self, head: Head) -> None:
         """Give the copy the parts and sizes of `head`."""
@@ -150,9 +143,9 @@ class StoredCopy:
                 state.tables[name].grow(shape.size)
                 state.tables[name].drop_before(shape.first)
         state.ids += [[] for _ in catalog.ids[len(state.ids) :]]
-        for mode, count in enumerate(catalog.ids):
+        for mode, size in enumerate(catalog.ids):
             if f"ids:{mode}".startswith(self._held):
-                state.ids[mode] += [""] * (count - len(state.ids[mode]))
+                state.ids[mode] += [""] * (size - len(state.ids[mode]))
 
     def _fill(self, catalog: Catalog, part: str, runs: bytes, content: Any) -> None:
         kind, _, name = part.partition(":")
@@ -175,19 +168,47 @@ class StoredCopy:
             self.state.arrays[name] = array.copy()
 
 
-def _all_rows(catalog: Catalog) -> Iterator[tuple[str, np.ndarray]]:
-    for name in catalog.arrays:
-        yield f"array:{name}", np.arange(0)
-    for name, shape in catalog.tables.items():
-        yield f"table:{name}", np.arange(shape.first, shape.size)
-    for mode, count in enumerate(catalog.ids):
-        yield f"ids:{mode}", np.arange(count)
+def _all_parts(catalog: Catalog) -> list[bytes]:
+    """As the log of changes would list them."""
+    sizes = {f"array:{name}": (0, 0) for name in catalog.arrays}
+    sizes |= {f"table:{name}": (shape.first, shape.size) for name, shape in catalog.tables.items()}
+    sizes |= {f"ids:{mode}": (0, size) for mode, size in enumerate(catalog.ids)}
+    return [x for part, run in sizes.items() for x in (part.encode(), pack_runs(np.array(run)))]
 
 
-def _changed_rows(changes: list[bytes], held: tuple[str, ...]) -> Iterator[tuple[str, np.ndarray]]:
-    runs = defaultdict(set)
-    for part, written in zip(changes[::2], changes[1::2], strict=True):
-        runs[part.decode()].add(written)
-    for name, pieces in runs.items():
+def _held_runs(changes: list[bytes], held: tuple[str, ...]) -> Iterator[tuple[str, np.ndarray]]:
+    written = defaultdict(set)
+    for part, runs in zip(changes[::2], changes[1::2], strict=True):
+        written[part.decode()].add(runs)
+    for name, pieces in written.items():
         if name.startswith(held):
-            yield name, distinct(decode_runs(b"".join(pieces)))
+            found = unpack_runs(b"".join(pieces))
+            yield name, union(found[found[:, 0] < found[:, 1]])
+
+
+def _requests(
+    catalog: Catalog, wanted: Iterator[tuple[str, np.ndarray]]
+) -> Iterator[list[str | bytes]]:
+    request: list[str | bytes] = []
+    work = 0.0
+    for part, runs in wanted:
+        kind, _, name = part.partition(":")
+        if kind == "array":
+            request += part, b""
+        elif len(runs) and (kind == "ids" or name in catalog.tables):
+            row_work = 1 / _IDS_PER_RUN
+            if kind == "table":
+                row_work = max(catalog.tables[name].row_bytes, 1) / _BYTES_PER_RUN
+            runs = cut_at_multiples(runs, max(1, int(_RUNS_PER_REQUEST / 4 / row_work)))
+            totals = work + (1 + row_work * (runs[:, 1] - runs[:, 0])).cumsum()
+            *full, last = np.split(
+                runs, np.flatnonzero(np.diff(totals // _RUNS_PER_REQUEST, prepend=0)) + 1
+            )
+            for piece in full:
+                yield [*request, part, pack_runs(piece)]
+                request = []
+            if len(last):
+                request += part, pack_runs(last)
+            work = totals[-1] % _RUNS_PER_REQUEST
+    if request:
+        yield request

@@ -2,20 +2,25 @@
 
 import secrets
 from collections import deque
+from contextlib import closing, suppress
 from itertools import chain
 
-from redis import Redis
+import msgspec
 
 from tensortide.config.connections import RedisConfig
+from tensortide.errors import StoreError
 from tensortide.state import State
 from tensortide.state.migrations import FORMAT, migrated
-from tensortide.store.commits import Commit, CommitPlanner, Write
+from tensortide.store.commits import Commit, CommitPlanner
 from tensortide.store.connection import Connection
 from tensortide.store.layout import Head
 from tensortide.store.mirror import EVERYTHING, Mirror, StoredCopy
 
-# A larger commit is uploaded in requests of this size before the script applies it.
-_REQUEST_BYTES = 2**25
+# Work is counted in Redis calls from Lua, or their worth in bytes. This much takes about 2 ms.
+_WORK_PER_STEP = 600
+_BYTES_PER_CALL = 1024
+_REQUEST_BYTES = 2**22
+_NAMES_PER_DISCARD = 1000
 _STAGED_SECONDS = 300
 _LEAST_BYTES_PER_SECOND = 1e6
 
@@ -61,6 +66,7 @@ class RedisStore:
         head, state = stored.refresh(), stored.state
         self.version = head.version if head else 0
         self._planner = CommitPlanner(head, state)
+        self._fold()
         if head and head.format < FORMAT:
             state = migrated(state, head.format)
             self.commit(state)
@@ -95,28 +101,56 @@ class RedisStore:
         return Head.parse(reply[0]) if reply else None
 
     def _send(self, commit: Commit) -> None:
-        staged = f"{self.connection.prefix}staged:{secrets.token_hex(8)}"
-        header = self.writer, *commit[:5], *commit.log_entry(), staged
-        if commit.size <= _REQUEST_BYTES:
-            self.connection.run("commit", *header, 0, *chain(*commit.writes))
-        elif (head := self._stored_head()) is None or head.stamp != commit.stamp:
-            timeout = 30 + commit.size / _LEAST_BYTES_PER_SECOND
-            uploader = Connection(self._config, self.connection.name, timeout)
-            with uploader.explained(), uploader.redis as redis:
-                try:
-                    _stage(redis, staged, commit.writes)
-                    uploader.run("commit", *header, 4 * len(commit.writes))
-                finally:
-                    redis.delete(staged)
+        """A small commit is one script. A larger one is staged, then published, and then folded
+        into the tables, so that no step keeps readers waiting."""
+        calls = len(commit.writes) + sum(map(len, commit.changes.values())) / 16
+        if calls + commit.size / _BYTES_PER_CALL <= 2 * _WORK_PER_STEP:
+            is_unfolded = self._publish(self.connection, commit, "", *chain(*commit.writes.items()))
+        elif (head := self._stored_head()) and head.stamp == commit.stamp:
+            is_unfolded = True
+        else:
+            is_unfolded = self._publish_staged(commit)
+        if is_unfolded:
+            self._fold()
 
+    def _publish_staged(self, commit: Commit) -> bool:
+        upload, names = secrets.token_hex(8), list(commit.writes)
+        arguments = upload, msgspec.json.encode(commit.patches), *names
+        try:
+            self._stage(upload, commit)
+            ids = sum(len(commit.writes[name]) for name in names if name.startswith("ids:"))
+            if ids <= _REQUEST_BYTES:
+                return self._publish(self.connection, commit, *arguments)
+            timeout = 30 + ids / _LEAST_BYTES_PER_SECOND
+            with closing(Connection(self._config, self.connection.name, timeout)) as patient:
+                return self._publish(patient, commit, *arguments)
+        except StoreError:
+            with suppress(StoreError):
+                for at in range(0, len(names), _NAMES_PER_DISCARD):
+                    self.connection.run("discard", upload, *names[at : at + _NAMES_PER_DISCARD])
+            raise
 
-def _stage(redis: Redis, key: str, writes: list[Write]) -> None:
-    pipeline, size = redis.pipeline(transaction=False), 0
-    for write in writes:
-        pipeline.rpush(key, *write)
-        size += len(write.content)
-        if size >= _REQUEST_BYTES or write is writes[-1]:
-            # If this process dies, Redis frees the upload by itself.
-            pipeline.expire(key, _STAGED_SECONDS)
+    def _stage(self, upload: str, commit: Commit) -> None:
+        # If this process dies, Redis frees the upload by itself.
+        seconds = _STAGED_SECONDS + int(commit.size / _LEAST_BYTES_PER_SECOND)
+        prefix, size = f"{self.connection.prefix}staged:{upload}:", 0
+        with self.connection.explained():
+            pipeline = self.connection.redis.pipeline(transaction=False)
+            for name, content in commit.writes.items():
+                if not name.startswith("delete:"):
+                    pipeline.execute_command("SETEX", prefix + name, seconds, content)
+                if (size := size + len(content)) >= _REQUEST_BYTES:
+                    pipeline.execute()
+                    size = 0
             pipeline.execute()
-            size = 0
+
+    def _publish(self, connection: Connection, commit: Commit, *writes: str | bytes) -> bool:
+        """Returns whether writes are left to fold."""
+        header = self.writer, *commit[:5], *commit.log_entry()
+        while (reply := connection.run("commit", *header, *writes)) < 0:
+            self._fold()
+        return bool(reply)
+
+    def _fold(self) -> None:
+        while self.connection.run("fold", _WORK_PER_STEP):
+            pass

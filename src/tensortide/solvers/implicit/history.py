@@ -130,5 +130,4 @@ class HistoryWriter:
         target = table.data, self.slots.data, free, rows, rooms
         changed = row_histories.write(*target, entries, starts, stops, replacing, self.partners)
         self._free.set(self._state, free)
-        if table.is_watched:
-            table.mark(in_ranges(changed[:, 1], changed[:, 1] - changed[:, 0]))
+        table.note_written(changed)

@@ -1,0 +1,81 @@
+"""Dividing a table's changes into whole blocks, where they are dense, and patches elsewhere."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tensortide.core.positions import cut_at_multiples, in_runs, union
+from tensortide.state import Table
+from tensortide.store.layout import TableShape
+
+# Sending a few unchanged bytes between two changes costs less than a second write.
+_GAP_BYTES = 256
+# A patch goes through Lua, which is slower by this factor, and each span costs so many bytes more.
+_PATCHED_BYTE, _BYTES_PER_SPAN = 3, 1024
+_SPANS_PER_PATCH = 192
+
+
+class Patch(NamedTuple):
+    """No other patch has a part in its blocks. lua/shared.lua describes the content."""
+
+    first_block: int
+    content: bytes
+
+
+class TableWrites(NamedTuple):
+    blocks: dict[int, bytes]
+    patches: list[Patch]
+    runs: np.ndarray
+    """The rows that they write."""
+
+
+def table_writes(table: Table, shape: TableShape, stored: range) -> TableWrites:
+    """`stored` are the table's blocks that Redis has."""
+    changed = table.take_changed_runs(_GAP_BYTES // max(shape.row_bytes, 1))
+    held, per_block = shape.blocks, shape.block_rows
+    new = range(max(held.start, stored.stop), held.stop)
+    if not len(changed) and not new:
+        return TableWrites({}, [], changed)
+    spans = cut_at_multiples(changed, per_block)
+    blocks = spans[:, 0] // per_block
+    sizes = (spans[:, 1] - spans[:, 0]) * shape.row_bytes
+    costs = _PATCHED_BYTE * sizes + _BYTES_PER_SPAN
+    if not new and costs.sum() <= per_block * shape.row_bytes:
+        return TableWrites({}, [_patch(table, shape, spans)], changed)
+
+    firsts = np.flatnonzero(np.diff(blocks, prepend=-1))
+    is_whole = np.add.reduceat(costs, firsts) > per_block * shape.row_bytes
+    is_whole |= blocks[firsts] >= new.start
+    whole = np.union1d(blocks[firsts[is_whole]], np.arange(new.start, new.stop))
+    is_patched = ~is_whole.repeat(np.diff(firsts, append=len(blocks)))
+    spans, blocks, sizes = spans[is_patched], blocks[is_patched], sizes[is_patched]
+    groups = (1 + sizes / _BYTES_PER_SPAN).cumsum() // _SPANS_PER_PATCH
+    cuts = np.unique(blocks.searchsorted(blocks[np.flatnonzero(np.diff(groups))]))
+    rows = ((whole[:, None] + [0, 1]) * per_block).clip(table.first, table.size)
+    return TableWrites(
+        {
+            block: _block(table, shape, *run)
+            for block, run in zip(whole.tolist(), rows.tolist(), strict=True)
+        },
+        [_patch(table, shape, piece) for piece in np.split(spans, cuts) if len(piece)],
+        union(np.vstack([spans, rows])),
+    )
+
+
+def _block(table: Table, shape: TableShape, start: int, stop: int) -> bytes:
+    before = start % shape.block_rows
+    after = shape.block_rows - before - (stop - start)
+    rows = table.data[start - table.first : stop - table.first]
+    return b"".join(
+        (bytes(before * shape.row_bytes), rows.data, bytes(after * shape.row_bytes + 1))
+    )
+
+
+def _patch(table: Table, shape: TableShape, spans: np.ndarray) -> Patch:
+    header = np.empty((len(spans), 4), np.int64)
+    np.divmod(spans[:, 0], shape.block_rows, out=(header[:, 0], header[:, 1]))
+    header[:, 2] = spans[:, 1] - spans[:, 0]
+    header[:, 1:3] *= shape.row_bytes
+    header[:, 3] = header[:, 2].cumsum() - header[:, 2] + 16 * len(spans)
+    rows = table.read(in_runs(spans))
+    return Patch(int(header[0, 0]), header.astype("<u4").tobytes() + rows.tobytes())

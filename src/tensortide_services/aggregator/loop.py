@@ -48,8 +48,9 @@ from tensortide_services.runtime.throttle import Throttle
 
 log = logging.getLogger(__name__)
 
-# In a backlog, the windows of this long share one commit.
-_SECONDS_BETWEEN_COMMITS = 0.1
+# In a backlog, windows share a commit, since they write much the same rows. The time until the next
+# is a multiple of what the last one took, within bounds.
+_PAUSE_PER_COMMIT_SECOND, _SHORTEST_PAUSE, _LONGEST_PAUSE = 9, 0.1, 10.0
 # With no window to commit, what has been read and rejected is stored this often.
 _SECONDS_BETWEEN_CHECKPOINTS = 1.0
 _SECONDS_BETWEEN_CHECKS = 0.5
@@ -196,23 +197,26 @@ class Aggregator:
         return True
 
     def _learn_until_end(self, epoch: Epoch) -> None:
-        backlog, idle = Throttle(_SECONDS_BETWEEN_COMMITS), Throttle(_SECONDS_BETWEEN_CHECKPOINTS)
-        offsets, learnt = epoch.offsets, 0
+        idle, offsets, learnt = Throttle(_SECONDS_BETWEEN_CHECKPOINTS), epoch.offsets, 0
+        pause, began = _SHORTEST_PAUSE, 0.0
         while True:
             goes_on = self._goes_on(epoch)
             batch = epoch.trigger.next_batch() if goes_on else None
             if batch:
-                learnt += 1
+                began, learnt = began if learnt else time.monotonic(), learnt + 1
                 self._note_in_flight(learnt + epoch.trigger.due_batches)
                 self._learner.learn(batch, epoch.id)
             if learnt:
-                is_due = not batch or backlog.is_due()
+                is_due = not batch or time.monotonic() >= began + pause
             else:
                 is_due = (not goes_on or idle.is_due()) and self._has_news(epoch, offsets)
             if is_due:
+                began = time.monotonic()
                 self._commit_epoch(epoch)
+                if learnt:
+                    pause = _PAUSE_PER_COMMIT_SECOND * (time.monotonic() - began)
+                    pause = min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE)
                 offsets, learnt = epoch.offsets, 0
-                backlog.postpone()
                 self._note_in_flight(epoch.trigger.due_batches)
             if not goes_on:
                 return

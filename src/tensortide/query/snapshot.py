@@ -29,6 +29,8 @@ class SnapshotView(View):
         super().__init__(model.state)
         self.model = model
         self._begin()
+        if earlier and model.reader and model.reader is earlier.model.reader:
+            self._cache = earlier._cache
         for mode, ids in enumerate(earlier.state.ids[: len(self.state.ids)] if earlier else ()):
             now = self.state.ids[mode]
             if earlier and type(ids) is type(now) is list and now[: len(ids)] == ids:

@@ -101,9 +101,9 @@ class RedisSource:
         mirror = self._mirror
         mirror.follow(parts)
         before = mirror.head
-        if mirror.refresh(stamp) is None:
+        if (head := mirror.refresh(stamp)) is None:
             raise self._connection.missing_model()
-        if self._view and mirror.head is not before:
+        if self._view and (before is None or head.revision != before.revision):
             self._view.changed()
         return mirror.state
 

@@ -63,6 +63,12 @@ class CommitPlanner:
         for table in state.tables.values():
             table.take_changed_runs()
 
+    def _remember(self, state: State, catalog: Catalog) -> None:
+        self._catalog, self._tables, self._arrays = catalog, dict(state.tables), dict(state.arrays)
+        self._turnovers = {mode: turnover(state, mode) for mode in range(len(state.ids))}
+        progress = CHECKPOINT.name, COUNTS.name
+        self._values = encode_meta({k: v for k, v in state.meta.items() if k not in progress})
+
     def plan(self, state: State) -> Commit:
         stamp, meta = secrets.token_hex(8), encode_meta(state.meta)
         commit = Commit(self._stamp, stamp, self._version + 1, meta, b"", {}, {}, {})
@@ -77,12 +83,6 @@ class CommitPlanner:
         if not is_same or commit.changes.keys() - {WAITING.part}:
             self._catalog = replace(catalog, revision=commit.stamp)
         return commit._replace(catalog=msgspec.json.encode(self._catalog))
-
-    def _remember(self, state: State, catalog: Catalog) -> None:
-        self._catalog, self._tables, self._arrays = catalog, dict(state.tables), dict(state.arrays)
-        self._turnovers = {mode: turnover(state, mode) for mode in range(len(state.ids))}
-        progress = CHECKPOINT.name, COUNTS.name
-        self._values = encode_meta({k: v for k, v in state.meta.items() if k not in progress})
 
     def _born(self, state: State, name: str) -> int:
         same = self._tables.get(name) is state.tables[name]

@@ -115,7 +115,7 @@ class StoredCopy:
     def _read(self, head: Head, wanted: list[bytes], is_last: bool) -> list[bytes] | None:
         """Fetch parts and their runs. Returns those that are still to be fetched, or None if the
         copy has to start again."""
-        followed, later = msgspec.json.encode(self._held) if is_last else b"", []
+        followed, later = msgspec.json.encode(self._held) if is_last else b"", list[bytes]()
         for request in _requests(head.catalog, _held_runs(wanted, self._held)):
             reply = self._connection.run("read", head.version, head.stamp, followed, *request)
             if reply is None:

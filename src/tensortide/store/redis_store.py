@@ -144,7 +144,7 @@ class RedisStore:
                     size = 0
             pipeline.execute()
 
-    def _publish(self, connection: Connection, commit: Commit, *writes: str | bytes) -> bool:
+    def _publish(self, connection: Connection, commit: Commit, *writes: object) -> bool:
         """Returns whether writes are left to fold."""
         header = self.writer, *commit[:5], *commit.log_entry()
         while (reply := connection.run("commit", *header, *writes)) < 0:

@@ -64,6 +64,12 @@ class RemoteReader:
     def __init__(self, connection: GuardedConnection, head: Head) -> None:
         self._connection, self._head = connection, head
 
+    def follow(self, head: Head) -> bool:
+        """Serve this version too, if it holds the same model."""
+        if is_same := head.revision == self._head.revision:
+            self._head = head
+        return is_same
+
     def rows(self, mode: int, ids: Sequence[str]) -> np.ndarray:
         """The row of each id, or -1."""
         return self._known(mode, self._ask(("", "", 0, mode, "[]"), ids, 0)[1][:, 0])

@@ -22,6 +22,7 @@ class FrozenModel(NamedTuple):
     version: int | None = None
     held: tuple[str, ...] = EVERYTHING
     reader: RemoteReader | None = None
+    """Versions that differ only in the services' checkpoint share one."""
 
 
 class SnapshotMaker:
@@ -33,6 +34,7 @@ class SnapshotMaker:
         self._mirror = Mirror(connection, self._parts)
         self._head: Head | None = None
         self._origin: State | None = None
+        self._reader: RemoteReader | None = None
         self._copies: dict[str, tuple[Table, Table]] = {}
         self._names: dict[int, dict[int, str]] = {}
         self._turnovers: dict[int, Turnover] = {}
@@ -54,7 +56,9 @@ class SnapshotMaker:
 
     def _freeze(self, head: Head, held: tuple[str, ...]) -> FrozenModel:
         moving, catalog = self._mirror.state, head.catalog
-        reader = RemoteReader(self._lookups, head)
+        reader = self._reader
+        if reader is None or moving is not self._origin or not reader.follow(head):
+            reader = self._reader = RemoteReader(self._lookups, head)
         if moving is not self._origin:
             # The mirror has started afresh, perhaps from a model with other ids.
             self._origin, self._names = moving, {}

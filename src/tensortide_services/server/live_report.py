@@ -24,8 +24,14 @@ _INCIDENTS_LISTED = 12
 def overview(title: str, _: Mapping[str, str], current: CurrentSnapshot) -> str:
     view = current.view.session()
     client = SnapshotClient(view)
-    key = "report", *((alert.start, alert.score) for alert in view.open_alerts)
-    contents = view.cached(key, lambda: report_contents(view.state, client))
+    alerts = [(alert.start, alert.score) for alert in view.open_alerts]
+    latest: dict[str, Any] = view.cached("report", dict)
+    made_for, contents = latest.get("made", (None, {}))
+    if made_for != alerts:
+        contents = report_contents(view.state, client)
+        latest["made"] = alerts, contents
+    # A checkpoint changes the status and keeps the cache.
+    contents = contents | {"status": client.status()}
     return _render("overview.html", title, current, view, **contents)
 
 

@@ -13,7 +13,9 @@ from support.stored_models import CELLS, load_fixture
 from tensortide import Client
 from tensortide.config.connections import RedisConfig
 from tensortide.query.held_parts import HeldWhole
+from tensortide.query.histories import RANKING_PARTS, Pair
 from tensortide.query.snapshot import SnapshotView
+from tensortide.state.schema.pipeline import CHECKPOINT, Checkpoint
 from tensortide.store.connection import Connection
 from tensortide.store.model_file import save_model
 from tensortide.store.remote_reader import Outdated
@@ -41,6 +43,25 @@ def test_a_commit_reaches_the_answers(open_shop, redis_url):
         answer = api.ask("top", mode="item", given={"user": "newcomer"})
     assert answer["ids"] == Client.from_state(shop.state).top("item", {"user": "newcomer"}).ids
     assert "kettle" in answer["ids"] and answer["snapshot"]["version"] == 2
+
+
+def test_readers_keep_their_caches_over_a_checkpoint(open_shop, redis_url):
+    shop = open_shop(redis_url)
+    origin, client = shop.origin(), Client(redis_url, shop.config.name)
+    view, row = SnapshotView(origin.take(())), client.rows("user", "cook1")
+
+    def scorers():
+        return [Pair(each, 0, 1).scorer for each in (view, client._source.view(RANKING_PARTS))]
+
+    before = scorers()
+    CHECKPOINT.set(shop.state, Checkpoint("later"))
+    shop.store.commit(shop.state)
+    view = SnapshotView(origin.take(()), view)
+    assert view.model.version == 2 and scorers() == before
+    assert np.array_equal(SnapshotClient(view.session()).rows("user", "cook1"), row)
+    shop.learn(shop_rows([28]))
+    view = SnapshotView(origin.take(()), view)
+    assert not set(scorers()) & set(before)
 
 
 def test_a_snapshot_stays_at_its_version_while_redis_moves_on(open_shop, redis_url):

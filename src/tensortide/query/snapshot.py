@@ -1,6 +1,6 @@
 """Answering from a frozen model, with the users' rows and histories read from Redis as needed."""
 
-from contextlib import suppress
+from collections.abc import Iterator
 from copy import copy
 from typing import Self
 
@@ -11,6 +11,7 @@ from tensortide.errors import StoreError
 from tensortide.query import status
 from tensortide.query.held_parts import ranked_parts
 from tensortide.query.histories import RANKING_PARTS, Pair, recorded_modes, recorded_with
+from tensortide.query.open_items import users_of_unknown
 from tensortide.query.sources import LocalSource
 from tensortide.query.timeline import Timeline
 from tensortide.query.view import View
@@ -42,15 +43,17 @@ class SnapshotView(View):
         for mode in range(len(self.state.ids)):
             if self._holds(f"ids:{mode}"):
                 self.find(mode, [])
-        for mode in recorded_modes(self):
-            with suppress(NotHeld):
-                self.require_ranked(mode)
-                for user_mode in recorded_with(self, mode)[:1]:
-                    pair = Pair(self, user_mode, mode)
-                    nothing = pair.entries(np.array([-1]))[1]
-                    for recent in np.arange(0), np.arange(1):
-                        past = pair.features.history(nothing, recent)
-                        pair.scorer.best(past, {}, 1, Filters(), False)
+        for pair in self._ranked_pairs():
+            nothing = pair.entries(np.array([-1]))[1]
+            pasts = [pair.features.history(nothing, np.arange(count)) for count in (0, 1)]
+            for past in *pasts, pair.histories(np.array([-1, -1])):
+                pair.scorer.best(past, {}, 1, Filters(), False)
+
+    def prepare_open_events(self) -> None:
+        """Likewise, once `open_events` has been set."""
+        for pair in self._ranked_pairs():
+            self.open_events.of_ids(pair.user_mode, [""])
+            users_of_unknown(pair)
 
     def session(self) -> Self:
         """The same view, with nothing fetched yet."""
@@ -63,7 +66,7 @@ class SnapshotView(View):
             raise NotHeld(*missing)
 
     def require_ranked(self, mode: int) -> None:
-        self.require(self.cached(("parts", mode), lambda: ranked_parts(self.state, mode)))
+        self.require(self._ranked_parts(mode))
 
     def prefetch(self, modes: tuple[int, int], ids: list[str]) -> None:
         """The rows and histories of ids of the first mode, in one round trip. If Redis does not
@@ -127,6 +130,15 @@ class SnapshotView(View):
         if not len(later := self._learnt_since.get(modes, np.arange(0))):
             return super().is_learnt_since(modes, rows, partners)
         return np.isin(rows << 32 | partners, later)
+
+    def _ranked_pairs(self) -> Iterator[Pair]:
+        """Those that can be ranked from what is held."""
+        for mode in recorded_modes(self):
+            if all(map(self._holds, self._ranked_parts(mode))):
+                yield from (Pair(self, user, mode) for user in recorded_with(self, mode)[:1])
+
+    def _ranked_parts(self, mode: int) -> list[str]:
+        return self.cached(("parts", mode), lambda: ranked_parts(self.state, mode))
 
     def _begin(self) -> None:
         self._learnt_since: dict[tuple[int, int], np.ndarray] = {}

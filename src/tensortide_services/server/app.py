@@ -1,5 +1,6 @@
 """The routes."""
 
+import asyncio
 import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -56,13 +57,16 @@ def make_app(
 
     async def question(decoder: msgspec.json.Decoder[Any], request: Request) -> Response:
         (answer,) = await answers([await _read(request, decoder)])
-        return _refused(answer) if isinstance(answer, Problem) else _json(answer)
+        if isinstance(answer, Problem):
+            return _refused(answer)
+        is_small = type(answer) is QUESTIONS["top"].answer
+        return _json(answer) if is_small else await asyncio.to_thread(_json, answer)
 
     async def batch(decoder: msgspec.json.Decoder[Any], request: Request) -> Response:
         questions = (await _read(request, decoder)).questions
         if not refresher.first():
             refresher.current()
-        return _json({"answers": await answers(questions)})
+        return await asyncio.to_thread(_json, {"answers": await answers(questions)})
 
     async def report(render: Callable[..., str], request: Request) -> Response:
         query = request.query_params

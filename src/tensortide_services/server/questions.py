@@ -36,6 +36,7 @@ _BY_NAME: dict[str, Any] = {
     "until": _ID | None,
     "frame": _RECORDS | dict[str, _COLUMN],
 }
+_VALUES_AT_ONCE = 4096
 _MEANINGS = {"frame": "A list of events, or an object with a column for each of their fields."}
 # A result without fields is given the question's name, or these.
 _RESULT_FIELDS = {"factor": ("ids", "rows"), "score": ("scores",)}
@@ -141,7 +142,11 @@ def encode(answer: Problem | Any) -> bytes:
 
 
 def _as_builtin(value: np.ndarray | np.generic) -> Any:
-    return value.tolist()
+    if value.size <= _VALUES_AT_ONCE or len(rows := np.asarray(value)) == 1:
+        return value.tolist()
+    # Between two pieces, other threads get the interpreter.
+    pieces = np.array_split(rows, min(len(rows), value.size // _VALUES_AT_ONCE + 1))
+    return msgspec.Raw(b"[%b]" % b",".join([encode(piece.tolist())[1:-1] for piece in pieces]))
 
 
 _ENCODER = msgspec.json.Encoder(enc_hook=_as_builtin)

@@ -117,6 +117,7 @@ class Refresher:
         assert view is not None
         view = view.session()
         view.open_events, view.open_alerts = self._origin.open_events, self._origin.open_alerts
+        view.prepare_open_events()
         self._latest, self._first = (view, now), None
         self._health.started = True
 

@@ -12,6 +12,7 @@ from tensortide.config.connections import RedisConfig
 from tensortide.query.held_parts import HeldWhole
 from tensortide.store import remote_reader
 from tensortide.store.redis_store import RedisStore
+from tensortide_services.server import questions
 from tensortide_services.server.origins import FileOrigin, RedisOrigin
 from tensortide_services.server.questions import QUESTIONS, encode
 
@@ -92,16 +93,15 @@ def test_like_requests_in_a_batch_get_what_each_gets_alone(any_api, state):
     ]
     tops += [{"mode": "item", "given": {"city": id}} for id in ("city0", "city1", "none")]
     tops += [{"mode": "item", "given": {"day": day}} for day in ("2024-01-05", "2024-01-06")]
-    questions = [{"question": "top", **top} for top in tops]
-    *answers, wrong = any_api.ask("batch", questions=[*questions, questions[0] | {"mode": "x"}])[
-        "answers"
-    ]
+    asked = [{"question": "top", **top} for top in tops]
+    *answers, wrong = any_api.ask("batch", questions=[*asked, asked[0] | {"mode": "x"}])["answers"]
     assert list(map(fields, answers)) == [expected(state, "top", top) for top in tops]
     assert (wrong["status"], wrong["field"]) == (422, "mode")
 
 
-def test_many_ids_are_fetched_in_pieces(api, state, monkeypatch):
+def test_many_ids_are_fetched_and_encoded_in_pieces(api, state, monkeypatch):
     monkeypatch.setattr(remote_reader, "_AT_ONCE", 7)
+    monkeypatch.setattr(questions, "_VALUES_AT_ONCE", 7)
     users = ["nobody", *state.ids[0]]
     for question, arguments in [
         ("top_each", {"mode": "item", "for_each": "user", "ids": users}),

@@ -42,6 +42,13 @@ def visit(browser):
     assert (requests, messages) == ([], [])
 
 
+@pytest.fixture
+def fresh_api(open_shop, redis_url):
+    """It holds only the usual parts."""
+    with serving(open_shop(redis_url).origin()) as api:
+        yield api
+
+
 def neighbours(page):
     return page.locator(".ranking").first.locator("li bdi").all_text_contents()
 
@@ -58,11 +65,15 @@ def test_an_incident_leads_to_its_causes_and_a_cause_to_its_neighbours(visit, ap
     assert "2024-01-27" in page.locator(".incidents").inner_text()
 
 
-def test_an_id_can_be_typed(visit, api, state):
+def test_an_id_can_be_typed(visit, fresh_api, state):
+    api = fresh_api
     page, client = visit(api), Client.from_state(state)
     page.get_by_label("Id", exact=True).fill("hiker2")
     page.get_by_role("button", name="Show").click()
     expect(page.locator("h1")).to_have_text("user hiker2")
+    assert not any("0-1/vectors" in part for part in api.refresher.current().view.model.held)
+    page.get_by_role("link", name="Find its neighbours").click()
+    expect(page.locator(".ranking")).to_have_count(3)
     assert neighbours(page) == client.similar("user", "hiker2").ids
     likely = page.locator(".ranking").nth(1).locator("li bdi").all_text_contents()
     assert likely == client.top("item", {"user": "hiker2"}).ids

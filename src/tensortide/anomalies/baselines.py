@@ -1,25 +1,32 @@
 """Checking a window's ids and cells against what is usual for them, and learning that."""
 
 import math
-from typing import Any, NamedTuple
+from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
 
 from tensortide.anomalies import cell_memory, profiles
-from tensortide.anomalies.layout import FLAG_SCORE, Measure
-from tensortide.anomalies.observation import AMOUNTS, CELLS, MOST_CELLS, WindowSummary
-from tensortide.anomalies.profiles import DEVIANCE, MARK, MASS, SHARE, Rules, Tally
-from tensortide.anomalies.surprise import (
-    CALIBRATION_FIELDS,
-    as_score,
-    calibrate,
-    excused,
-    scores_of,
+from tensortide.anomalies.assessment import Assessment
+from tensortide.anomalies.layout import FLAG_SCORE
+from tensortide.anomalies.observation import CELLS, MOST_CELLS, VALUES, WindowSummary
+from tensortide.anomalies.profiles import (
+    CEILING,
+    DEVIANCE,
+    LARGEST,
+    MARKED,
+    MASS,
+    OBSERVED,
+    SCORE,
+    SHARE,
+    TESTS,
+    Levels,
+    Rules,
 )
+from tensortide.anomalies.surprise import CALIBRATION_FIELDS, as_score, calibrated, score_of
 from tensortide.config.anomalies import AnomaliesConfig
 from tensortide.core.calendar import DAY
 from tensortide.core.losses import LOSSES
-from tensortide.kernels.jit import kernel
 from tensortide.state import State
 from tensortide.state.schema.anomalies import (
     ANOMALY_SETTINGS,
@@ -35,70 +42,8 @@ from tensortide.state.schema.model import SETTINGS
 
 # Profiles fade by half in two weeks, within these bounds on the number of windows.
 _HALF_LIFE, _HALF_LIVES = 14 * DAY, (14, 20_000)
-# So many of a mode's heaviest ids are checked even when a window lacks them.
-_WATCHED = 32
 
-_NONE = np.empty(0)
-
-
-class Check(NamedTuple):
-    """One measure of each id of a mode, or of each cell."""
-
-    mode: int | None
-    """None for cells."""
-    measure: Measure
-    number: int
-    """Its row among the records."""
-    rows: np.ndarray
-    """The ids' rows: the window's slices, then the watched. For cells, their coordinates."""
-    amounts: np.ndarray
-    verdict: np.ndarray
-    """As `profiles.judge` gives it. For values, the shares are the values expected."""
-    tally: Tally
-
-
-class Assessment(NamedTuple):
-    observation: WindowSummary
-    checks: list[Check]
-    pairs: np.ndarray
-    """For each cell, the score of being new and implausible; or empty."""
-    level: float
-    """The total without what unusual ids have added or left out."""
-    records: np.ndarray
-    calibrations: np.ndarray
-    rules: Rules
-
-    @property
-    def score(self) -> float:
-        best = max(check.tally.score for check in self.checks)
-        return max(best, float(self.pairs.max())) if len(self.pairs) else best
-
-    @property
-    def excused(self) -> float:
-        """What habitual bursts have added to the total."""
-        return max((c.tally.excused for c in self.checks if c.measure == "amount"), key=abs)
-
-    def scores(self, check: Check) -> np.ndarray:
-        """Of each of its ids or cells."""
-        calibration = self.calibrations[int(check.measure == "value")]
-        tests = check.tally.tests * self.rules.checks
-        scores = scores_of(check.verdict[DEVIANCE], tests, calibration)
-        for place in (check.verdict[MARK] > profiles.FLAGGED).nonzero()[0]:
-            scores[place] = excused(scores[place])
-        return scores
-
-    def cell_scores(self) -> np.ndarray:
-        """What the events of each observed cell score. An id that fell adds nothing to them."""
-        cells = self.observation.cells.cells
-        best = self.pairs.copy() if len(self.pairs) else np.zeros(len(cells))
-        for check in self.checks:
-            scores = self.scores(check)
-            if check.measure != "value":
-                scores *= check.verdict[DEVIANCE] > 0
-            np.maximum(
-                best, scores if check.mode is None else scores[cells[:, check.mode]], out=best
-            )
-        return best
+_NO_ROWS = np.empty(0, np.int64)
 
 
 class UsualTraffic:
@@ -115,11 +60,15 @@ class UsualTraffic:
         self.half_life = float(np.clip(_HALF_LIFE / calendar.length, *_HALF_LIVES))
         self._accept_after = ANOMALY_SETTINGS.get(state, AnomaliesConfig()).accept_windows(calendar)
         # With one mode besides time, a cell is an id.
-        self._has_cells = self._modes > 1
-        self.checks = 1.0 + self.rated + (2 * self._modes + 2 if self._has_cells else 1)
+        modes = self._modes
+        self.checks = 1.0 + self.rated + (2 * modes + 2 if modes > 1 else 1)
         """How many a window is put through, those of its total included."""
-        self._profiles = [ID_PROFILES.at(mode=n) for n in range(self._modes)]
-        self._watched = [WATCHED.at(mode=n) for n in range(self._modes)]
+        self.has_cells = modes > 1 and not self.rated
+        """Whether cells, and the ids' partners, have profiles."""
+        self._of_ids = [(n, (1 + self.has_cells) * modes, modes) for n in range(modes)]
+        self._of_cells = 2 * modes, 2 * modes + 1, 1
+        self._profiles = [ID_PROFILES.at(mode=n) for n in range(modes)]
+        self._watched = [WATCHED.at(mode=n) for n in range(modes)]
         self._no_profiles = np.zeros((0, 2 * profiles.FIELDS), np.float32)
 
     @property
@@ -155,290 +104,204 @@ class UsualTraffic:
         run = self.accepted_run(position, course) if position > course.newest else math.inf
         weight = max(0.5 ** ((now - position) / self.half_life), 1e-6)
         rules = Rules(float(now), self.half_life, float(run), self.noise_floor, self.checks, weight)
-        forecast = forecast if forecast > 0 else seen.total
-        total, modes = seen.total, range(self._modes)
-        ids = [
-            _with_watched(seen.cells.rows[n], seen.sums[n], self._watched_rows(n)) for n in modes
-        ]
-
-        def judge_amounts(level: float) -> list[Check]:
-            low, high = min(level, forecast) * with_falls, max(level, forecast)
-            return [
-                self._judge(n, "amount", rows, sums[AMOUNTS], records, (low, high, forecast), rules)
-                for n, (rows, sums) in enumerate(ids)
-            ]
-
-        # A flood swells the total, so the other ids are judged again by the total without it.
-        checks, level = judge_amounts(total), total
-        if any(check.tally.marked for check in checks):
-            levels = (max(total - check.tally.marked, 1e-3 * forecast) for check in checks)
-            level = min(levels, key=lambda level: abs(level - forecast)) or total
-            checks = judge_amounts(level)
-        pairs = _NONE
+        found = self._recall(seen, records, rules)
         if self.rated:
-            checks += self._judge_values(seen, records, rules)
-        elif self._has_cells:
-            checks += self._judge_partners(seen, ids, forecast, records, rules)
-            totals = 0.0, max(level, forecast), forecast
-            check, pairs = self._judge_cells(seen, checks, totals, records, rules)
-            checks.append(check)
-        return Assessment(seen, checks, pairs, level, records, self._calibrations(), rules)
+            self._judge_values(found)
+        elif seen.modelled is not None or (self.has_cells and seen.nnz > MOST_CELLS):
+            self._judge_pairs(found)
+        self.judge(found, forecast, with_falls)
+        return found
 
-    def against_forecast(self, assessment: Assessment, forecast: float) -> Assessment:
+    def judge(self, found: Assessment, forecast: float, with_falls: bool) -> None:
+        """Also to judge it again, by another forecast."""
+        total, count, modes = found.observation.total, float(found.observation.nnz), self._modes
+        forecast = forecast if forecast > 0 else total
+        usual_count = count * forecast / total if total else 0.0
+
+        def judge_by(level: float, cells: float) -> None:
+            low, high = min(level, forecast) * with_falls, max(level, forecast)
+            # An id's partners are its cells. Of those, and of cells, only rises count.
+            of_partners = 0.0, max(cells, usual_count), min(count, usual_count)
+            found.level = level
+            self._judge(found, (low, high, forecast), of_partners, (0.0, high, forecast))
+
+        # A flood swells the total, so the others are judged again by the total without it.
+        judge_by(total, count)
+        marked = found.tallies[:-1, MARKED].tolist()
+        if any(marked):
+            levels = [max(total - excess, 1e-3 * forecast) for excess in marked[:modes]]
+            level = min(levels, key=lambda level: abs(level - forecast)) or total
+            judge_by(level, count - max(marked[modes:]))
+
+    def against_forecast(self, found: Assessment, forecast: float) -> Assessment:
         """With no allowance for the window's own total, to explain that total."""
-        seen, checks, _, _, records, _, rules = assessment
-        totals = forecast, forecast, forecast
-        again = [
-            self._judge(mode, "amount", check.rows, check.amounts, records, totals, rules)
-            for mode, check in enumerate(checks[: self._modes])
-        ]
-        rest = [check for check in checks[self._modes :] if check.measure != "value"]
-        if rest and rest[-1].mode is None:
-            rest[-1], _ = self._judge_cells(seen, again, totals, records, rules)
-        return assessment._replace(checks=again + rest, level=forecast)
+        again = replace(found, findings=found.findings.copy(), tallies=found.tallies.copy())
+        again.level, levels = forecast, (forecast, forecast, forecast)
+        # The partners are not judged again.
+        self._judge(again, levels, (0.0, 0.0, 0.0), levels)
+        second = slice(self._modes, 2 * self._modes)
+        again.tallies[second] = found.tallies[second]
+        if found.rated:
+            again.findings[DEVIANCE, found.bounds[self._modes] :] = 0
+        return again
 
-    def usual_cells(self, assessment: Assessment, ids: list[tuple[int, int]]) -> Check | None:
-        """The remembered cells of some ids, by mode and row, whether the window has them or not."""
-        seen, checks, _, level, records, calibrations, rules = assessment
-        if checks[-1].mode is not None or self.rated or seen.nnz > MOST_CELLS:
+    def usual_cells(self, found: Assessment, ids: list[tuple[int, int]]) -> Assessment | None:
+        """Of the remembered cells of some ids, by mode and row, whether the window has them or not.
+
+        Its observation has their coordinates.
+        """
+        seen = found.observation
+        if not self.has_cells or seen.nnz > MOST_CELLS:
             return None
         keys, table = cell_memory.remembered(self._state, self._modes)
         is_theirs = np.zeros(len(keys), bool)
         for mode, row in ids:
             is_theirs |= keys[:, mode] == row
-        rows, observed = is_theirs.nonzero()[0], np.zeros(len(keys) + 1)
-        observed[cell_memory.find(keys, checks[-1].rows)] = checks[-1].amounts
-        totals, amounts = (level, level, level), observed[rows]
-        judged = profiles.judge(
-            table, 0, rows, amounts, _NONE, records[-1], calibrations[0], totals, rules
-        )
-        return Check(None, "amount", len(records) - 1, keys[rows], amounts, *judged)
+        rows, observed, own = is_theirs.nonzero()[0], np.zeros((len(keys) + 1, 1)), found.bounds[-2]
+        observed[found.rows[own:], 0] = found.findings[OBSERVED, own:]
+        sizes = [0] * 2 * self._modes + [len(rows)]
+        usual = self._blank(seen._replace(coords=keys[rows]), found.records, found.rules, sizes)
+        self._recall_table(usual, table, self._of_cells, rows, observed[rows], _NO_ROWS)
+        usual.level, levels = found.level, (found.level, found.level, found.level)
+        self._judge(usual, levels, levels, levels)
+        return usual
 
-    def learn(self, assessment: Assessment) -> None:
-        """The state must have the window's ids."""
-        state, (seen, checks, _, level, records, calibrations, rules) = self._state, assessment
+    def learn(self, found: Assessment) -> None:
+        """The state must have the window's ids. It takes over the assessment's records."""
+        state, seen, rules, modes = self._state, found.observation, found.rules, self._modes
         if not seen.total:
             return
-        records, calibrations = records.copy(), calibrations.copy()
-        if records[0, MASS] and rules.weight > 0.5:
-            for of_values, calibration in enumerate(calibrations):
-                if tallies := [c.tally for c in checks if (c.measure == "value") == of_values]:
-                    is_flagged = max(tally.score for tally in tallies) >= FLAG_SCORE
-                    calibrate(calibration, max(tally.deviance for tally in tallies), is_flagged)
-            CALIBRATIONS.set(state, calibrations)
-        for mode, measure, number, rows, amounts, verdict, tally in checks:
-            record, total, column, used = records[number], level, 0, rules
-            if measure == "value":
-                continue
-            if mode is None:
-                rows, table = cell_memory.remember(state, rows, rules), CELL_PROFILES.get(state)
-            else:
-                table = self._profiles[mode].open(state, 2 * profiles.FIELDS, np.float32)
-                table.grow(len(state.ids[mode]))
-            if measure == "partners":
-                total, column = max(seen.nnz - tally.marked, 1.0), profiles.FIELDS
-                used = rules._replace(noise_floor=1.0)
-            written = profiles.learn(
-                table.data, column, rows, amounts, verdict, tally, record, total, used
-            )
-            if measure == "amount":
-                table.mark(written)
-                if mode is not None:
-                    self._watched[mode].set(state, _heaviest(table.data, rows, rules))
+        records, bounds, tallies = found.records, found.bounds.tolist(), found.tallies.tolist()
+        if records.item(0, MASS) and rules.weight > 0.5:
+            calibrations = found.calibrations.tolist()
+            for kind, own in enumerate([tallies[: found.profiled], tallies[found.profiled :]]):
+                if own and (not kind or seen.residuals):
+                    best = list(map(max, *own)) if len(own) > 1 else own[0]
+                    is_flagged = best[SCORE] >= FLAG_SCORE
+                    calibrations[kind] = calibrated(calibrations[kind], best[LARGEST], is_flagged)
+            CALIBRATIONS.set(state, np.array(calibrations))
+        shared = records, rules, found.bounds, found.rows, found.findings
+        for mode, checks in enumerate(self._of_ids):
+            table = self._profiles[mode].open(state, 2 * profiles.FIELDS, np.float32)
+            table.grow(len(state.ids[mode]))
+            rows = found.rows[bounds[mode] : bounds[mode + 1]]
+            totals = found.level, max(seen.nnz - tallies[modes + mode][MARKED], 1.0)
+            written = np.empty(len(rows), np.int64)
+            table.mark(written[: profiles.learn(table.data, checks, totals, *shared, written)])
+            self._watched[mode].set(state, profiles.heaviest(table.data, rows, rules))
+        if self.has_cells:
+            rows = found.rows[bounds[-2] :]
+            cell_memory.remember(state, seen.coords, rows, rules)
+            table, written = CELL_PROFILES.get(state), np.empty(len(rows), np.int64)
+            count = profiles.learn(table.data, self._of_cells, totals, *shared, written)
+            table.mark(written[:count])
         if seen.residuals:
             records[-1, :2] += seen.residuals.spread, 1
         CHECK_RECORDS.set(state, records)
 
     def _records(self) -> np.ndarray:
-        """Amounts by mode, partners or values by mode, then cells."""
         records = CHECK_RECORDS.find(self._state)
         shape = 2 * self._modes + 1, profiles.RECORD_FIELDS
         return np.zeros(shape) if records is None else records
-
-    def _calibrations(self) -> np.ndarray:
-        calibrations = CALIBRATIONS.find(self._state)
-        return np.zeros((2, CALIBRATION_FIELDS)) if calibrations is None else calibrations
 
     def _table(self, mode: int) -> np.ndarray:
         table = self._profiles[mode].find(self._state)
         return self._no_profiles if table is None else table.data
 
-    def _watched_rows(self, mode: int) -> np.ndarray:
-        watched = self._watched[mode].find(self._state)
-        return np.empty(0, np.int64) if watched is None else watched
-
-    def _judge(
-        self,
-        mode: int,
-        measure: Measure,
-        rows: np.ndarray,
-        amounts: np.ndarray,
-        records: np.ndarray,
-        totals: tuple[float, float, float],
-        rules: Rules,
-    ) -> Check:
-        is_second = measure == "partners"
-        number, column = mode + is_second * self._modes, is_second * profiles.FIELDS
-        judged = profiles.judge(
-            self._table(mode),
-            column,
-            rows,
-            amounts,
-            _NONE,
-            records[number],
-            self._calibrations()[0],
-            totals,
+    def _blank(
+        self, seen: WindowSummary, records: np.ndarray, rules: Rules, sizes: list[int]
+    ) -> Assessment:
+        bounds, calibrations = [0, *accumulate(sizes)], CALIBRATIONS.find(self._state)
+        return Assessment(
+            seen,
             rules,
+            self.rated,
+            records,
+            np.zeros((2, CALIBRATION_FIELDS)) if calibrations is None else calibrations,
+            np.array(bounds),
+            np.empty(bounds[-1], np.int64),
+            np.zeros((profiles.FINDINGS, bounds[-1])),
+            np.zeros((len(sizes), profiles.TALLY_FIELDS)),
         )
-        return Check(mode, measure, number, rows, amounts, *judged)
 
-    def _judge_partners(
-        self,
-        seen: WindowSummary,
-        ids: list[tuple[np.ndarray, np.ndarray]],
-        forecast: float,
-        records: np.ndarray,
-        rules: Rules,
-    ) -> list[Check]:
-        """An id's partners are its cells. Only rises count."""
-        rules, count = rules._replace(noise_floor=1.0), float(seen.nnz)
-        expected = count * forecast / seen.total if seen.total else 0.0
+    def _recall(self, seen: WindowSummary, records: np.ndarray, rules: Rules) -> Assessment:
+        state, touched, modes = self._state, seen.cells.rows, self._modes
+        watched = [_NO_ROWS if (rows := key.find(state)) is None else rows for key in self._watched]
+        sizes = [len(touched[mode]) + len(rows) for mode, rows in enumerate(watched)]
+        has_more = self.has_cells or seen.residuals is not None
+        sizes += sizes if has_more and modes > 1 else [0] * modes
+        found = self._blank(seen, records, rules, [*sizes, seen.cells.nnz * has_more])
+        for mode, checks in enumerate(self._of_ids):
+            table = self._table(mode)
+            self._recall_table(found, table, checks, touched[mode], seen.sums[mode], watched[mode])
+        if self.has_cells:
+            keys, table = cell_memory.remembered(state, modes)
+            rows, amounts = cell_memory.find(keys, seen.coords), np.abs(seen.cells.values, dtype="d")
+            self._recall_table(found, table, self._of_cells, rows, amounts[:, None], _NO_ROWS)
+        return found
 
-        def judge(mode: int, level: float) -> Check:
-            (rows, sums), totals = ids[mode], (0.0, max(level, expected), min(count, expected))
-            return self._judge(mode, "partners", rows, sums[CELLS], records, totals, rules)
+    @staticmethod
+    def _recall_table(
+        found: Assessment, table: np.ndarray, checks: tuple[int, int, int], *window: np.ndarray
+    ) -> None:
+        touched, amounts, watched = window
+        shared = found.records, found.rules, found.bounds, found.rows, found.findings
+        profiles.recall(table, checks, touched, amounts, watched, *shared)
 
-        checks = [judge(mode, count) for mode in range(self._modes)]
-        if swell := max(check.tally.marked for check in checks):
-            checks = [judge(mode, count - swell) for mode in range(self._modes)]
-        return checks
+    def _judge(self, found: Assessment, amounts: Levels, partners: Levels, cells: Levels) -> None:
+        profiles.judge(
+            found.findings,
+            found.bounds[: found.profiled + 1],
+            self._modes,
+            (amounts, partners, cells),
+            found.records,
+            found.calibrations[0],
+            found.rules,
+            found.tallies,
+        )
 
-    def _judge_cells(
-        self,
-        seen: WindowSummary,
-        checks: list[Check],
-        totals: tuple[float, float, float],
-        records: np.ndarray,
-        rules: Rules,
-    ) -> tuple[Check, np.ndarray]:
-        entries, number = seen.cells, len(records) - 1
-        coords = np.empty((entries.nnz, self._modes), np.int64)
-        # The share that a cell would have if its ids met at random, and their least evidence.
-        random, evidence = np.ones(entries.nnz), np.full(entries.nnz, np.inf)
-        for n, check in enumerate(checks[: self._modes]):
-            _gather(entries.cells, n, check.rows, check.verdict[SHARE], coords, random, evidence)
-        keys, table = cell_memory.remembered(self._state, self._modes)
-        rows, amounts = cell_memory.find(keys, coords), np.abs(entries.values, dtype=np.float64)
+    def _judge_pairs(self, found: Assessment) -> None:
+        """For new cells: how much less the model expects them than chance would.
+
+        An id with so many events, its evidence, may still do something new once in as many.
+        """
+        seen, rules, findings, own = found.observation, found.rules, found.findings, found.bounds[-2]
+        shares = findings[SHARE].take(seen.cells.cells[:, :-1] + found.bounds[: self._modes])
+        random, tests = shares.prod(axis=1), 0
         modelled = random if seen.modelled is None else seen.modelled
-        # A large window's cells are remembered only when they stand out.
-        least = np.maximum(modelled, random) if seen.nnz > MOST_CELLS else _NONE
-        verdict, tally = profiles.judge(
-            table, 0, rows, amounts, least, records[number], self._calibrations()[0], totals, rules
-        )
         if seen.nnz > MOST_CELLS:
-            tally = tally._replace(tests=max(tally.tests, seen.nnz))
-        clump = rules.noise_floor or seen.total / max(seen.nnz, 1) or 1.0
-        evidence *= rules.weight * records[0, MASS] / clump
-        tests = seen.nnz if seen.nnz > MOST_CELLS else 0
-        pairs = _pair_scores(verdict[SHARE], modelled, random, evidence, tests, rules.checks)
-        return Check(None, "amount", number, coords, amounts, verdict, tally), pairs
+            # A large window's cells are remembered only when they stand out.
+            np.fmax(findings[CEILING, own:], np.fmax(modelled, random), out=findings[CEILING, own:])
+            found.tallies[-1, TESTS] = tests = seen.nnz
+        is_new = findings[SHARE, own:] == 0
+        new = (is_new & (modelled < random)).nonzero()[0]
+        if len(new):
+            clump = rules.noise_floor or seen.total / seen.nnz or 1.0
+            evidence = shares[new].min(axis=1) * (rules.weight * found.records.item(0, MASS) / clump)
+            lifts = modelled[new] / random[new] + 1 / (1 + evidence)
+            tests = max(tests, np.count_nonzero(is_new))
+            found.pairs = np.zeros(len(random))
+            found.pairs[new] = [
+                as_score(math.log((1 - lift) / lift / tests), rules.checks) if lift < 1 else 0.0
+                for lift in lifts.tolist()
+            ]
 
-    def _judge_values(self, seen: WindowSummary, records: np.ndarray, rules: Rules) -> list[Check]:
+    def _judge_values(self, found: Assessment) -> None:
         """Each value, and each id's values together, against the model's."""
+        seen, rules, modes = found.observation, found.rules, self._modes
         if seen.residuals is None or seen.modelled is None:
-            return []
+            return
         centre, spread, sums = seen.residuals
-        values, expected = seen.cells.values.astype(np.float64), seen.modelled + centre
-        found: list[tuple[Any, ...]] = [
-            (None, seen.cells.coords()[:, :-1], values, expected, (values - expected) / spread)
-        ]
-        for mode in range(self._modes if self._has_cells else 0):
-            counts = np.maximum(seen.sums[mode][:, CELLS], 1)
-            means, offsets = seen.sums[mode][:, -1] / counts, sums[mode][:, 1] / np.sqrt(counts)
-            found.insert(
-                -1, (mode, seen.cells.rows[mode], means, sums[mode][:, 0] / counts, offsets)
-            )
-        checks = []
-        for mode, rows, observed, usual, spreads in found:
-            number = len(records) - 1 if mode is None else self._modes + mode
-            verdict = np.zeros((4, len(rows)))
-            verdict[SHARE], verdict[DEVIANCE] = usual, rules.weight * spreads * np.abs(spreads) / 2
-            tests = 1.0 + (seen.nnz if mode is None else len(rows))
-            most = np.abs(verdict[DEVIANCE]).max(keepdims=True)
-            score = scores_of(most, tests * rules.checks, self._calibrations()[1]).item()
-            tally = Tally(score, most.item(), tests, 0.0, 0.0)
-            checks.append(Check(mode, "value", number, rows, observed, verdict, tally))
-        return checks
-
-
-@kernel
-def _with_watched(
-    touched: np.ndarray, sums: np.ndarray, watched: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The touched rows and then the other watched ones, with their amounts and cells (2, rows)."""
-    rows, count = np.empty(len(touched) + len(watched), np.int64), len(touched)
-    for i in range(count):
-        rows[i] = touched[i]
-    for row in watched:
-        place = np.searchsorted(touched, row)
-        if place == len(touched) or touched[place] != row:
-            rows[count] = row
-            count += 1
-    padded = np.zeros((2, count))
-    for i in range(len(touched)):
-        padded[AMOUNTS, i], padded[CELLS, i] = sums[i, AMOUNTS], sums[i, CELLS]
-    return rows[:count], padded
-
-
-@kernel
-def _heaviest(table: np.ndarray, rows: np.ndarray, rules: Rules) -> np.ndarray:
-    amounts, found, count = np.zeros(_WATCHED + 1), np.zeros(_WATCHED + 1, np.int64), 0
-    for row in rows:
-        amount, place = float(table[row, profiles.AMOUNT]), count
-        if amount > amounts[_WATCHED - 1]:
-            amount *= profiles.fading(table[row], rules)
-            while place and amount > amounts[place - 1]:
-                amounts[place], found[place] = amounts[place - 1], found[place - 1]
-                place -= 1
-            amounts[place], found[place], count = amount, row, min(count + 1, _WATCHED)
-    return found[:count]
-
-
-@kernel
-def _gather(
-    cells: np.ndarray,
-    mode: int,
-    rows: np.ndarray,
-    shares: np.ndarray,
-    coords: np.ndarray,
-    products: np.ndarray,
-    least: np.ndarray,
-) -> None:
-    for i in range(len(cells)):
-        share, coords[i, mode] = shares[cells[i, mode]], rows[cells[i, mode]]
-        products[i] *= share
-        least[i] = min(least[i], share)
-
-
-@kernel
-def _pair_scores(
-    shares: np.ndarray,
-    modelled: np.ndarray,
-    random: np.ndarray,
-    evidence: np.ndarray,
-    tests: int,
-    checks: float,
-) -> np.ndarray:
-    """For new cells: how much less the model expects them than chance would.
-
-    An id with `evidence` events may still do something new once in as many.
-    """
-    scores, new = np.zeros(len(shares)), 0
-    for share in shares:
-        new += share == 0
-    for i, share in enumerate(shares):
-        if share == 0 and random[i] > 0:
-            lift = max(modelled[i], 0.0) / random[i] + 1 / (1 + evidence[i])
-            if lift < 1:
-                scores[i] = as_score(math.log((1 - lift) / lift / max(tests, new)), checks)
-    return scores
+        values, expected = seen.cells.values, seen.modelled + centre
+        checks = {2 * modes: (values, expected, (values - expected) / spread, seen.nnz)}
+        for mode in range(modes if modes > 1 else 0):
+            counts, (usual, offsets) = np.maximum(seen.sums[mode][:, CELLS], 1), sums[mode].T
+            means = seen.sums[mode][:, VALUES] / counts
+            checks[modes + mode] = means, usual / counts, offsets / np.sqrt(counts), len(counts)
+        for check, (observed, usual, spreads, tests) in checks.items():
+            own = found.findings[:, found.bounds[check] :][:, : len(observed)]
+            own[OBSERVED], own[SHARE] = observed, usual
+            own[DEVIANCE] = rules.weight / 2 * spreads * np.abs(spreads)
+            largest, tally = np.abs(own[DEVIANCE]).max().item(), found.tallies[check]
+            tally[SCORE] = score_of(largest, (1 + tests) * rules.checks, found.calibrations[1])
+            tally[LARGEST], tally[TESTS] = largest, 1 + tests

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensortide.anomalies.baselines import Assessment, Check, UsualTraffic
+from tensortide.anomalies.assessment import Assessment
+from tensortide.anomalies.baselines import UsualTraffic
 from tensortide.anomalies.layout import ANY, FLAG_SCORE, MEASURES
-from tensortide.anomalies.profiles import DEVIANCE, SHARE
-from tensortide.core.selection import largest
+from tensortide.anomalies.profiles import MARKED, OBSERVED, SHARE
 
 _MOST_IDS = 10
 _MOST_CELLS = 5
@@ -25,46 +25,47 @@ class Cause(NamedTuple):
     measure: int
 
 
-def name_causes(baselines: UsualTraffic, assessment: Assessment, direction: int) -> list[Cause]:
+def name_causes(baselines: UsualTraffic, found: Assessment, direction: int) -> list[Cause]:
     """Ids and then cells, strongest first. `direction` is 1 or -1 for only rises or falls, or 0."""
-    checks, modes = assessment.checks, len(assessment.observation.sums)
-    scores = [assessment.scores(c) * (direction * c.verdict[DEVIANCE] >= 0) for c in checks]
-    if len(assessment.pairs) and direction >= 0:
-        scores[-1] = np.maximum(scores[-1], assessment.pairs)
-    least = min(FLAG_SCORE, _NEAR_THE_TOP * max(part.max(initial=0) for part in scores)) or 1.0
+    seen, modes, bounds, signed = found.observation, found.modes, found.bounds.tolist(), found.scores()
+    scores = np.maximum(direction * signed, 0) if direction else np.abs(signed)
+    of_cells = scores[bounds[-2] :]
+    if found.pairs is not None and direction >= 0:
+        np.maximum(of_cells, found.pairs, out=of_cells)
+    least = min(FLAG_SCORE, _NEAR_THE_TOP * scores.max().item()) or 1.0
     named: dict[tuple[int, int], Cause] = {}
 
-    def name(check: Check, place: int, score: float) -> None:
-        mode, row = check.mode or 0, check.rows[place].item()
+    def name(check: int, place: int, score: float) -> None:
+        mode = check % modes
+        row = found.rows.item(bounds[mode] + place) if check < 2 * modes else seen.coords.item(place)
         if (mode, row) not in named or named[mode, row].score < score:
             ids = [row if other == mode else ANY for other in range(modes)]
-            named[mode, row] = _cause(assessment, check, place, ids, score)
+            named[mode, row] = _cause(found, check, place, ids, score)
 
     # With one mode besides time, a cell is an id.
-    for check, part in zip(checks, scores, strict=True):
-        if check.mode is not None or modes == 1:
-            for place in _strongest(part, least, _MOST_IDS):
-                name(check, place, part[place])
+    for check in range(2 * modes + (modes == 1)):
+        own = scores[bounds[check] : bounds[check + 1]]
+        for place in _strongest(own, least, _MOST_IDS):
+            name(check, place, own.item(place))
 
     cells: list[Cause] = []
-    if modes > 1 and checks[-1].mode is None:
-        check, own, slices = checks[-1], scores[-1], assessment.observation.cells.cells
-        of_events = np.maximum(own, assessment.cell_scores())
-        ranks = own * (of_events >= least)
-        bar = min(least, _NEAR_THE_TOP * ranks.max(initial=0))
-        for place in _strongest(ranks, bar, _MOST_CELLS):
-            ids = check.rows[place].tolist()
-            cells.append(_cause(assessment, check, place, ids, of_events[place]))
+    if modes > 1 and len(of_cells):
+        of_events = np.maximum(of_cells, found.cell_scores(signed))
+        ranks = of_cells * (of_events >= least)
+        for place in _strongest(ranks, min(least, _NEAR_THE_TOP * ranks.max().item()), _MOST_CELLS):
+            ids, own_score = seen.coords[place].tolist(), of_cells.item(place)
+            cells.append(_cause(found, 2 * modes, place, ids, of_events.item(place)))
             # A cell that stands out by itself brings its ids along.
-            if own[place] >= least and not named.keys() & set(enumerate(ids)):
-                for of_ids in [c for c in checks[:-1] if c.measure == check.measure]:
-                    name(of_ids, slices.item(place, of_ids.mode or 0), own[place])
+            if own_score >= least and not named.keys() & set(enumerate(ids)):
+                for mode in range(modes):
+                    name(mode + found.rated * modes, seen.cells.cells.item(place, mode), own_score)
 
     fallen = [key for key, cause in named.items() if cause.observed < cause.expected]
-    if fallen and direction <= 0 and (usual := baselines.usual_cells(assessment, fallen)):
-        falls = assessment.scores(usual) * (usual.verdict[DEVIANCE] < 0)
+    if fallen and direction <= 0 and (usual := baselines.usual_cells(found, fallen)):
+        falls = -usual.scores()
         for place in _strongest(falls, _NEAR_THE_TOP * falls.max(initial=0), _MOST_CELLS):
-            cells.append(_cause(assessment, usual, place, usual.rows[place].tolist(), falls[place]))
+            ids = usual.observation.coords[place].tolist()
+            cells.append(_cause(usual, 2 * modes, place, ids, falls.item(place)))
         cells.sort(key=lambda cause: -cause.score)
 
     chosen, counts = [], [0] * modes
@@ -76,11 +77,15 @@ def name_causes(baselines: UsualTraffic, assessment: Assessment, direction: int)
 
 def _strongest(scores: np.ndarray, least: float, most: int) -> list[int]:
     strong = (scores >= max(least, 1e-300)).nonzero()[0]
-    return (strong[largest(scores[strong], most)] if len(strong) > 1 else strong).tolist()
+    if len(strong) > 1:
+        strong = strong.take((-scores.take(strong)).argsort(kind="stable")[:most])
+    return strong.tolist()
 
 
-def _cause(assessment: Assessment, check: Check, place: int, ids: list[int], score: float) -> Cause:
-    seen, level = assessment.observation, assessment.level
-    unit = {"amount": level, "partners": seen.nnz - check.tally.marked, "value": 1.0}
-    expected = check.verdict[SHARE, place] * unit[check.measure]
-    return Cause(ids, check.amounts[place], expected, score, MEASURES.index(check.measure))
+def _cause(found: Assessment, check: int, place: int, ids: list[int], score: float) -> Cause:
+    measure, column = found.measure(check), found.bounds.item(check) + place
+    unit = 1.0 if measure == "value" else found.level
+    if measure == "partners":
+        unit = found.observation.nnz - found.tallies.item(check, MARKED)
+    observed, share = found.findings.item(OBSERVED, column), found.findings.item(SHARE, column)
+    return Cause(ids, observed, share * unit, score, MEASURES.index(measure))

@@ -6,7 +6,7 @@ A cell can only be in the one set of rows that its hash picks, so a state needs 
 import numpy as np
 
 from tensortide.anomalies.layout import ANY
-from tensortide.anomalies.profiles import AMOUNT, FIELDS, Rules, fading, is_in_run
+from tensortide.anomalies.profiles import AMOUNT, FIELDS, Rules, aged
 from tensortide.kernels.jit import inlined, kernel
 from tensortide.state import State
 from tensortide.state.schema.anomalies import CELL_COUNT, CELL_KEYS, CELL_PROFILES
@@ -23,26 +23,31 @@ def remembered(state: State, modes: int) -> tuple[np.ndarray, np.ndarray]:
     return keys.data, CELL_PROFILES.get(state).data
 
 
-def remember(state: State, coords: np.ndarray, rules: Rules) -> np.ndarray:
-    """A row for each of some distinct cells. The caller must write and mark its profile."""
-    keys, profiles = remembered(state, coords.shape[1])
-    rows, count = find(keys, coords), CELL_COUNT.get(state, 0)
-    if not (missing := np.count_nonzero(rows < 0)):
-        return rows
-    size = min(1 << (2 * (count + int(missing)) - 1).bit_length(), _MOST_CELLS)
+def remember(state: State, coords: np.ndarray, rows: np.ndarray, rules: Rules) -> None:
+    """Fill in the `rows` that `find` gave as -1. The caller must write and mark their profiles."""
+    if not len(new := (rows < 0).nonzero()[0]):
+        return
+    (keys, profiles), count = remembered(state, coords.shape[1]), CELL_COUNT.get(state, 0)
+    size = min(1 << (2 * (count + len(new)) - 1).bit_length(), _MOST_CELLS)
     if size > len(keys) or not count:
         used = keys[:, 0] != ANY
         held = keys[used].astype(np.int64), profiles[used]
         keys, profiles = _empty(max(size, len(keys)), coords.shape[1])
         moved = np.full(len(held[0]), -1)
-        _insert(keys, profiles, held[0], moved, rules)
+        _insert(keys, profiles, held[0], moved, rules, np.zeros(len(keys), bool))
         profiles[moved] = held[1]
         CELL_KEYS.set(state, Table.of(keys))
         CELL_PROFILES.set(state, Table.of(profiles))
-        rows = find(keys, coords)
-    new = rows < 0
-    CELL_COUNT.set(state, count + _insert(keys, profiles, coords, rows, rules))
-    CELL_KEYS.get(state).mark(rows[new])
+        rows[:] = find(keys, coords)
+    count += _insert(keys, profiles, coords, rows, rules, np.zeros(len(keys), bool))
+    CELL_COUNT.set(state, count)
+    CELL_KEYS.get(state).mark(rows.take(new))
+
+
+def find(keys: np.ndarray, coords: np.ndarray) -> np.ndarray:
+    """Each cell's row, or -1."""
+    rows = np.empty(len(coords), np.int64)
+    _find(keys, coords, rows)
     return rows
 
 
@@ -51,19 +56,18 @@ def _empty(size: int, modes: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @inlined
-def _first_row(cell: np.ndarray, size: int) -> int:
+def _first_row(coords: np.ndarray, i: int, size: int) -> int:
     mixed = np.uint64(0)
-    for row in cell:
-        mixed = (mixed ^ (mixed >> np.uint64(29)) ^ np.uint64(row)) * np.uint64(0x9E3779B97F4A7C15)
+    for mode in range(coords.shape[1]):
+        mixed ^= (mixed >> np.uint64(29)) ^ np.uint64(coords[i, mode])
+        mixed *= np.uint64(0x9E3779B97F4A7C15)
     return np.int64(mixed >> np.uint64(32)) * _SET & (size - 1)  # type: ignore[return-value]
 
 
 @kernel
-def find(keys: np.ndarray, coords: np.ndarray) -> np.ndarray:
-    """Each cell's row, or -1."""
-    rows = np.full(len(coords), -1)
+def _find(keys: np.ndarray, coords: np.ndarray, rows: np.ndarray) -> None:
     for i in range(len(coords)):
-        first = _first_row(coords[i], len(keys))
+        first, rows[i] = _first_row(coords, i, len(keys)), -1
         for row in range(first, first + _SET):
             mode = 0
             while mode < keys.shape[1] and keys[row, mode] == coords[i, mode]:
@@ -71,32 +75,40 @@ def find(keys: np.ndarray, coords: np.ndarray) -> np.ndarray:
             if mode == keys.shape[1]:
                 rows[i] = row
                 break
-    return rows
 
 
 @kernel
 def _insert(
-    keys: np.ndarray, profiles: np.ndarray, coords: np.ndarray, rows: np.ndarray, rules: Rules
+    keys: np.ndarray,
+    profiles: np.ndarray,
+    coords: np.ndarray,
+    rows: np.ndarray,
+    rules: Rules,
+    taken: np.ndarray,
 ) -> int:
     """Fill in the rows that are -1. Returns how many free ones that took."""
-    taken, filled = np.zeros(len(keys), np.bool_), 0
+    filled = 0
     for row in rows:
         if row >= 0:
             taken[row] = True
     for i in range(len(coords)):
         if rows[i] >= 0:
             continue
-        first = _first_row(coords[i], len(keys))
-        chosen, least = first, np.inf
-        for row in range(first, first + _SET):
-            if keys[row, 0] == ANY:
-                chosen, filled = row, filled + 1
-                break
-            if not taken[row] and not is_in_run(profiles[row], rules):
-                weight = fading(profiles[row], rules) * profiles[row, AMOUNT]
-                if weight < least:
-                    chosen, least = row, weight
+        first = _first_row(coords, i, len(keys))
+        chosen, least = -1, np.inf
+        for row in range(first + _SET - 1, first - 1, -1):
+            chosen = row if keys[row, 0] == ANY else chosen
+        if chosen >= 0:
+            filled += 1
+        else:
+            chosen = first
+            for row in range(first, first + _SET):
+                kept, run = aged(profiles, row, 0, rules)
+                if not (taken[row] or run) and kept * profiles[row, AMOUNT] < least:
+                    chosen, least = row, kept * profiles[row, AMOUNT]
         for mode in range(keys.shape[1]):
             keys[chosen, mode] = coords[i, mode]
-        profiles[chosen], rows[i], taken[chosen] = 0, chosen, True
+        for field in range(FIELDS):
+            profiles[chosen, field] = 0
+        rows[i], taken[chosen] = chosen, True
     return filled

@@ -72,7 +72,7 @@ class EventScorer:
         forecast = totals.expect(position, course).values[TOTAL]
         # Whenever the events were, they are held to what is usual now.
         assessment = self._baselines.assess(seen, course.newest + 1, forecast, course, False)
-        return _of_events(seen.cells.coords(), assessment.cell_scores(), coords)
+        return _of_events(seen.coords, assessment.cell_scores(assessment.scores()), coords)
 
 
 @kernel

@@ -4,6 +4,7 @@ Only this module passes over the entries, wherever they are. In each function, `
 slices whose entries do not count: those of muted ids and of other windows.
 """
 
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -48,8 +49,11 @@ class WindowSummary(NamedTuple):
     mean: float
     cells: Entries
     """All, or the most unusual, with the batch's `rows`."""
+    coords: np.ndarray
+    """Their rows in each mode but time."""
     modelled: np.ndarray | None
-    """What the model expects of each: a share of the window or, for ratings, a value."""
+    """What the model expects of each: a value for ratings, and else a share of the window. That is
+    NaN where it is not needed."""
     residuals: Residuals | None
 
 
@@ -94,7 +98,10 @@ def residuals_of(
 
 
 def modelled_values(entries: Entries, rows: list[np.ndarray], loss: Loss) -> np.ndarray:
-    sums = model_values(entries.cells, tuple(rows), lanes_of(rows[0]))
+    return finite_expected(loss, model_values(entries.cells, tuple(rows), lanes_of(rows[0])))
+
+
+def finite_expected(loss: Loss, sums: np.ndarray) -> np.ndarray:
     # One product that overflows must not spoil the records that later windows are held to.
     sums[~np.isfinite(sums)] = 0
     return expected_values(loss, sums)
@@ -109,20 +116,23 @@ def _kept(entries: Entries, left_out: list[BySlice]) -> Entries:
 @entry_function
 def _slice_sums(entries: Entries, left_out: list[BySlice], rated: bool) -> list[BySlice]:
     rows, cells, values = _kept(entries, left_out)
-    return by_mode(_add_up(cells, values, n, len(rows[n]), rated) for n in range(len(rows)))
+    bounds = [0, *accumulate(map(len, rows))]
+    sums = np.zeros((bounds[-1], 3))
+    _add_up(cells, values, np.array(bounds), rated, sums)
+    return by_mode([sums[start:stop] for start, stop in pairwise(bounds)])
 
 
 @kernel
 def _add_up(
-    cells: np.ndarray, values: np.ndarray, mode: int, slices: int, rated: bool
-) -> np.ndarray:
-    sums = np.zeros((slices, 3))
-    for entry, value in enumerate(values):
-        place = cells[entry, mode]
-        sums[place, AMOUNTS] += 1.0 if rated else abs(value)
-        sums[place, CELLS] += rated or value != 0
-        sums[place, VALUES] += value
-    return sums
+    cells: np.ndarray, values: np.ndarray, bounds: np.ndarray, rated: bool, sums: np.ndarray
+) -> None:
+    for entry in range(len(values)):
+        value = values[entry]
+        for mode in range(cells.shape[1]):
+            place = bounds[mode] + cells[entry, mode]
+            sums[place, AMOUNTS] += 1.0 if rated else abs(value)
+            sums[place, CELLS] += 1.0 if rated or value else 0.0
+            sums[place, VALUES] += value
 
 
 @entry_function
@@ -161,9 +171,9 @@ def _heaviest(
 
 @kernel
 def _rises(values: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    for i, value in enumerate(values):
-        usual = max(expected[i], 1e-200)
-        expected[i] = poisson_deviance(abs(value), usual) if abs(value) > usual else 0.0
+    for i in range(len(values)):
+        amount, usual = np.float64(abs(values[i])), max(expected[i], 1e-200)
+        expected[i] = poisson_deviance(amount, usual) if amount > usual else 0.0
     return expected
 
 

@@ -1,13 +1,14 @@
 """Taking an observation of a window, with the model as it is before it learns that window."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 import numpy as np
 
-from tensortide.anomalies import layout, observation
+from tensortide.anomalies import cell_memory, layout, observation
 from tensortide.anomalies.baselines import UsualTraffic
 from tensortide.anomalies.observation import MOST_CELLS, WindowSummary
-from tensortide.anomalies.profiles import TOLERANCE
+from tensortide.anomalies.profiles import AMOUNT, TOLERANCE
 from tensortide.backends.batch import Batch
 from tensortide.solvers.lazy_factor import LazyFactor
 from tensortide.state import State
@@ -26,7 +27,6 @@ class Observer:
 
     def __init__(self, state: State, baselines: UsualTraffic) -> None:
         self._state, self._baselines, self._settings = state, baselines, SETTINGS.get(state)
-        self._factors: list[LazyFactor] = []
         mute = ANOMALY_SETTINGS.get(state).mute if ANOMALY_SETTINGS.exists(state) else {}
         self._muted_ids = {
             n: set(map(str, mute[mode]))
@@ -59,11 +59,12 @@ class Observer:
         """Of the one time slice that is not left out. `sums` are its `slice_sums`, if at hand."""
         rated, loss = self._baselines.rated, self._settings.loss
         sums = sums or observation.slice_sums(batch, left_out, rated)
-        total, count, value_sum = sums[-1].sum(axis=0).tolist()
-        mean = value_sum / count if count else np.nan
-        rows, unit = self._usual_rows(batch) if count else ([], 1.0)
-        residuals = None
-        if rated and rows:
+        total, count, value_sum = map(sum, sums[-1].T.tolist())
+        scores, rows, residuals = SCORES.find(self._state), [], None
+        has_model = bool(count and scores and len(scores.data))
+        if rated and has_model:
+            rows = self._id_rows(batch.rows[:-1])
+            rows.append(self._usual_time_row()[0][None].repeat(len(batch.rows[-1]), axis=0))
             least = max(self._baselines.usual_spread, 1e-30)
             residuals = observation.residuals_of(batch, left_out, rows, loss, least)
         if every_cell or batch.nnz <= MOST_CELLS:
@@ -73,37 +74,59 @@ class Observer:
         else:
             shares = self._baselines.usual_shares(batch.rows[:-1])
             cells = observation.heaviest_cells(batch, left_out, shares, total)
-        modelled = observation.modelled_values(cells, rows, loss) / unit if rows else None
-        if residuals and modelled is not None:
+        coords, modelled = np.empty((cells.nnz, len(sums) - 1), np.int64), None
+        for mode, touched in enumerate(cells.rows[:-1]):
+            coords[:, mode] = touched.take(cells.cells[:, mode])
+        if residuals:
+            modelled = observation.modelled_values(cells, rows, loss)
             least = TOLERANCE**2 * float(np.abs(modelled).max())
             residuals = residuals._replace(spread=max(residuals.spread, least))
-        return WindowSummary(sums[:-1], total, int(count), mean, cells, modelled, residuals)
+        elif has_model and self._baselines.has_cells:
+            modelled = self._modelled_shares(coords, count > MOST_CELLS)
+        mean = value_sum / count if count else np.nan
+        return WindowSummary(sums[:-1], total, int(count), mean, cells, coords, modelled, residuals)
 
-    def _usual_rows(self, batch: Batch) -> tuple[list[np.ndarray], float]:
-        """Factor rows for the batch's slices with a usual time row, and that row's total.
+    def _modelled_shares(self, coords: np.ndarray, of_all: bool) -> np.ndarray | None:
+        """Of all cells, or of the new pairs of known ids. Most small windows have none."""
+        wanted: np.ndarray | slice = slice(None)
+        if not of_all:
+            keys, profiles = cell_memory.remembered(self._state, coords.shape[1])
+            rows = cell_memory.find(keys, coords)
+            wanted = ((rows < 0) | (profiles[rows, AMOUNT] == 0)).nonzero()[0]
+            if len(wanted):
+                wanted = wanted[(coords[wanted] < list(map(len, self._state.ids))).all(axis=1)]
+            if not len(wanted):
+                return None
+        product, total = self._usual_time_row()
+        product = product.astype(np.float64)
+        for rows in self._id_rows(coords[wanted].T.copy()):
+            product = product * rows
+        expected = observation.finite_expected(self._settings.loss, product.sum(axis=1))
+        shares = np.full(len(coords), np.nan)
+        shares[wanted] = np.maximum(expected / total, 0)
+        return shares
 
-        Ratings are held to the last few windows, and pairs to a spread of windows. There are no
-        rows before the first window, or where the model has nothing to add.
-        """
-        state, settings, rated = self._state, self._settings, self._baselines.rated
-        scores = SCORES.find(state)
-        if scores is None or not len(scores.data) or not (rated or len(state.ids) > 1):
-            return [], 1.0
+    @cached_property
+    def _factors(self) -> list[LazyFactor]:
+        state, rank, dtype = self._state, self._settings.rank, self._settings.dtype
+        return [LazyFactor(state, mode, rank, dtype) for mode in range(len(state.ids) + 1)]
+
+    def _id_rows(self, wanted: Iterable[np.ndarray]) -> list[np.ndarray]:
+        rows = []
+        for factor, touched in zip(self._factors, wanted, strict=False):
+            rows.append(read := factor.read(touched))
+            if factor.fallback is not None:
+                read[~read.any(axis=1), : factor.rank] = factor.fallback
+        return rows
+
+    def _usual_time_row(self) -> tuple[np.ndarray, float]:
+        """With its total. Ratings are held to the last few windows, and pairs to a spread of them."""
+        scores = SCORES.get(self._state)
         held = len(scores.data)
-        reach = min(held, layout.LULL if rated else int(self._baselines.half_life))
+        reach = min(held, layout.LULL if self._baselines.rated else int(self._baselines.half_life))
         # An odd stride keeps clear of the stream's cycles.
         places = np.arange(held - 1, held - 1 - reach, -(reach // _TIME_ROWS | 1))
         calm = places[scores.data[places, layout.SCORE] < layout.ALERT_SCORE]
         places = calm if len(calm) else places
-        if not self._factors:
-            order = len(batch.rows)
-            self._factors = [LazyFactor(state, n, settings.rank, batch.dtype) for n in range(order)]
-        rows = []
-        for factor, touched in zip(self._factors[:-1], batch.rows, strict=False):
-            rows.append(read := factor.read(touched))
-            if factor.fallback is not None:
-                read[~read.any(axis=1), : factor.rank] = factor.fallback
-        time_row = self._factors[-1].read(places + scores.first).sum(axis=0) / len(places)
-        rows.append(time_row[None].repeat(len(batch.rows[-1]), axis=0))
-        total = scores.data[places, layout.TOTAL].sum() / len(places)
-        return rows, 1.0 if rated else float(total) or 1.0
+        row = np.add.reduce(self._factors[-1].read(places + scores.first)) / len(places)
+        return row, sum(scores.data[places, layout.TOTAL].tolist()) / len(places) or 1.0

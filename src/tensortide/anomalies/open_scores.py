@@ -57,7 +57,7 @@ class OpenWindowScorer:
         if total > expected.values[TOTAL]:
             observed = [total, seen.mean][: len(expected.values)]
             expected = totals.reconsider(position, observed, expected, course)
-            assessment = baselines.assess(seen, position, expected.values[TOTAL], course, False)
+            baselines.judge(assessment, expected.values[TOTAL], False)
             of_total = totals.score(TOTAL, total, expected) * (total > expected.values[TOTAL])
         usual = so_far if math.isnan(expected.values[TOTAL]) else max(expected.values[TOTAL], 0)
         # The ids and cells that are still to come will each have their chance to stand out too.
@@ -70,7 +70,7 @@ class OpenWindowScorer:
         if of_total >= ALERT_SCORE:
             kind = "surge"
             assessment = baselines.against_forecast(assessment, usual * seen.total / so_far)
-        elif max(assessment.checks, key=lambda check: check.tally.score).measure == "value":
+        elif assessment.is_of_values:
             mean = expected.values[-1]
             kind, direction = "values", 0
             amounts = seen.mean, seen.mean if math.isnan(mean) else mean

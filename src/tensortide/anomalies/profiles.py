@@ -3,6 +3,10 @@
 A profile is a few sums that fade. An id's amounts are taken to be Poisson counts of clumps, whose
 size is its dispersion, so the unit of the values does not matter. Windows that lack an id count
 without a write, and a check's record holds the sums over all of its profiles.
+
+The kernels work on a window's `findings`, which have a column for each id or cell of each check.
+Check i has the columns from `bounds[i]` to `bounds[i + 1]`. A table has the profiles of one check or
+of two side by side, whose numbers are given as the arguments of a `range`.
 """
 
 import math
@@ -27,9 +31,27 @@ from tensortide.kernels.jit import inlined, kernel
 # A check's record has sums that fade, of which the last two are over first appearances.
 MASS, _EXPOSURE, _WINDOWS, _NEW_IDS, _NEW_LOGS = range(RECORD_FIELDS := 5)
 
-SHARE, DISPERSION, DEVIANCE, MARK = range(4)
-"""The rows of a verdict. The deviance is negative for a fall."""
+# The rows of the findings. `judge` sets the last two.
+(
+    OBSERVED,
+    SHARE,
+    CEILING,  # The share from which a rise is measured.
+    _DISPERSION,
+    _RUN_SO_FAR,
+    _HABITUAL_EXCESS,  # The largest that a habit excuses, or -1.
+    DEVIANCE,  # Negative for a fall.
+    MARK,
+) = range(FINDINGS := 8)
 USUAL, FLAGGED, HABITUAL, ACCEPTED = range(4)
+
+# A check's tally.
+(
+    SCORE,
+    LARGEST,  # Of the deviances that are not excused.
+    TESTS,
+    MARKED,  # By how much the amounts that are not usual exceed their shares of the forecast.
+    EXCUSED,  # The same for the habitual ones.
+) = range(TALLY_FIELDS := 5)
 
 TOLERANCE = 0.005
 """However steady it has been, an amount may stray by this share."""
@@ -42,6 +64,11 @@ _FEW_WINDOWS = 5.0
 _MOST_LEARNT = 5.0
 # After so many recent bursts, one of up to so many times their size is a habit.
 _HABIT, _HABIT_GROWTH = 2.0, 2.0
+# So many of a mode's heaviest ids are checked even when a window lacks them.
+_WATCHED = 32
+
+Levels = tuple[float, float, float]
+"""A fall is measured from the first, a rise from the second, and an excess from the third."""
 
 
 class Rules(NamedTuple):
@@ -58,35 +85,15 @@ class Rules(NamedTuple):
     """Below 1 for a window that is older than the newest."""
 
 
-class Tally(NamedTuple):
-    """What `judge` found over all the profiles."""
-
-    score: float
-    deviance: float
-    tests: float
-    marked: float
-    """By how much the amounts that are not usual exceed their shares of the forecast."""
-    excused: float
-    """The same for the habitual ones."""
-
-
 @inlined
-def _age(profile: np.ndarray, rules: Rules) -> float:
-    return (int(rules.position) - int(profile[_STAMP])) & (_STAMPS - 1)
-
-
-@inlined
-def fading(profile: np.ndarray, rules: Rules) -> float:
-    return math.exp2(-_age(profile, rules) / rules.half_life)
-
-
-@inlined
-def _run(profile: np.ndarray, rules: Rules) -> float:
-    """As it would be with this window flagged too; 0 if that would begin a run."""
-    age = _age(profile, rules)
-    if profile[_RUN] == 0 or age > LULL:
-        return 0.0
-    return profile[_RUN] + math.copysign(max(age, 1), profile[_RUN])
+def aged(table: np.ndarray, row: int, first: int, rules: Rules) -> tuple[float, float]:
+    """Of the profile from column `first` on: the share that has not faded, and its run as it would
+    be with this window flagged too, or 0 if that would begin one."""
+    age = (int(rules.position) - int(table[row, first + _STAMP])) & (_STAMPS - 1)
+    run = np.float64(table[row, first + _RUN]) if age <= LULL else 0.0
+    if run:
+        run += math.copysign(age if age else 1.0, run)
+    return math.exp2(-age / rules.half_life), run
 
 
 @inlined
@@ -94,161 +101,229 @@ def poisson_deviance(amount: float, expected: float) -> float:
     return expected - amount + (amount * math.log(amount / expected) if amount > 0 else 0.0)
 
 
-@inlined
-def _contrast(amount: float, usual: float, windows: float) -> float:
-    """The deviance of an amount from one that is itself only a mean over some windows."""
-    pooled = (amount + windows * usual) / (1 + windows)
-    return max(poisson_deviance(amount, pooled) + windows * poisson_deviance(usual, pooled), 0.0)
+@kernel
+def recall(
+    table: np.ndarray,
+    checks: tuple[int, int, int],
+    touched: np.ndarray,
+    amounts: np.ndarray,
+    watched: np.ndarray,
+    records: np.ndarray,
+    rules: Rules,
+    bounds: np.ndarray,
+    rows: np.ndarray,
+    findings: np.ndarray,
+) -> None:
+    """Fill in `rows`, and the findings up to what is usual. `amounts` has a column for each check.
 
-
-@inlined
-def _dispersion(profile: np.ndarray, kept: float, record: np.ndarray) -> float:
-    """Pearson's statistic per window, drawn toward the clumps in which new ids come."""
-    prior, own = math.exp(record[_NEW_LOGS] / record[_NEW_IDS]), 0.0
-    if profile[AMOUNT] > 0:
-        own = profile[_SQUARES] / profile[AMOUNT] * record[_EXPOSURE] - kept * profile[AMOUNT]
-    trust = (kept * profile[_ACTIVE] / _FEW_WINDOWS) ** 2
-    return (trust * max(own, 0.0) / record[_WINDOWS] + prior) / (trust + 1)
-
-
-@inlined
-def _mark(profile: np.ndarray, kept: float, excess: float, rules: Rules) -> int:
-    run = _run(profile, rules)
-    if max(abs(run), 1) >= rules.accepted_run:
-        return ACCEPTED
-    bursts = kept * (profile[_BURSTS] + (profile[_RUN] != 0))
-    is_habit = run < 0 or (run == 0 and bursts >= _HABIT)
-    return HABITUAL if is_habit and abs(excess) <= _HABIT_GROWTH * profile[_PEAK] else FLAGGED
+    The `touched` rows may lie outside the table, and ascend if any are `watched`. Those follow
+    them, as row -1 if they are among them.
+    """
+    column = 0
+    for check in range(checks[0], checks[1], checks[2]):
+        first, start = column * FIELDS, bounds[check]
+        mass, windows = records[check, MASS], records[check, _WINDOWS]
+        prior = math.exp(records[check, _NEW_LOGS] / records[check, _NEW_IDS])
+        floor = 1.0 if column else rules.noise_floor
+        for i in range(bounds[check + 1] - start):
+            if i < len(touched):
+                row, findings[OBSERVED, start + i] = touched[i], amounts[i, column]
+            else:
+                row, low, high = watched[i - len(touched)], 0, len(touched) - 1
+                while low < high:
+                    middle = (low + high) >> 1
+                    low, high = (middle + 1, high) if touched[middle] < row else (low, middle)
+                row = -1 if touched[low] == row else row
+            rows[start + i] = row
+            if windows < 1e-9:
+                continue
+            amount, dispersion, run, habitual = 0.0, prior, 0.0, -1.0
+            if 0 <= row < len(table):
+                kept, run = aged(table, row, first, rules)
+                amount, own = kept * table[row, first + AMOUNT], 0.0
+                # Pearson's statistic per window, drawn toward the clumps in which new ids come.
+                if amount > 0:
+                    squares = table[row, first + _SQUARES] / table[row, first + AMOUNT]
+                    own = max(squares * records[check, _EXPOSURE] - amount, 0.0) / windows
+                trust = kept * table[row, first + _ACTIVE] / _FEW_WINDOWS
+                dispersion = (trust * trust * own + prior) / (trust * trust + 1)
+                bursts = table[row, first + _BURSTS] + (1.0 if table[row, first + _RUN] else 0.0)
+                if run < 0 or (run == 0 and kept * bursts >= _HABIT):
+                    habitual = _HABIT_GROWTH * table[row, first + _PEAK]
+            findings[_DISPERSION, start + i] = dispersion = max(dispersion, floor)
+            findings[SHARE, start + i] = amount / mass
+            findings[CEILING, start + i] = (amount + dispersion) / mass
+            findings[_RUN_SO_FAR, start + i] = abs(run)
+            findings[_HABITUAL_EXCESS, start + i] = habitual
+        column += 1
 
 
 @kernel
 def judge(
-    table: np.ndarray,
-    column: int,
-    rows: np.ndarray,
-    amounts: np.ndarray,
-    least_shares: np.ndarray,
-    record: np.ndarray,
+    findings: np.ndarray,
+    bounds: np.ndarray,
+    modes: int,
+    totals: tuple[Levels, Levels, Levels],
+    records: np.ndarray,
     calibration: np.ndarray,
-    totals: tuple[float, float, float],
     rules: Rules,
-) -> tuple[np.ndarray, Tally]:
-    """Compare amounts with the profiles that begin at `column`. A row may be outside the table.
+    tallies: np.ndarray,
+) -> None:
+    """Fill in the rest of the findings, and the tallies, whose tests may only grow.
 
-    Of `totals`, a fall is measured from the first and a rise from the second; the third is the
-    forecast. `least_shares` is empty, or what each may have whatever its profile says.
+    `totals` are those of the amounts of the `modes`, of their partners, and of the cells.
     """
-    verdict, unknown = np.zeros((4, len(rows))), np.zeros(FIELDS, table.dtype)
-    low, high, forecast = totals
-    tests, best, largest, largest_excused, marked, spared = 1.0, 0.0, 0.0, 0.0, 0.0, 0.0
-    for amount in amounts:
-        tests += amount > 0
-    for i in range(len(rows) if record[_WINDOWS] >= 1e-9 and high > 0 else 0):
-        is_known, amount = 0 <= rows[i] < len(table), amounts[i]
-        profile = table[rows[i], column : column + FIELDS] if is_known else unknown
-        kept = fading(profile, rules)
-        share = kept * profile[AMOUNT] / record[MASS]
-        dispersion = max(
-            _dispersion(profile, kept, record), rules.noise_floor, TOLERANCE**2 * share * high
+    for check in range(len(bounds) - 1):
+        (low, high, forecast), mass = totals[check // modes], records[check, MASS]
+        tests, largest, largest_excused, marked, spared = 1.0, 0.0, 0.0, 0.0, 0.0
+        for i in range(bounds[check], bounds[check + 1]):
+            tests += findings[OBSERVED, i] > 0
+        tests = max(tests, tallies[check, TESTS])
+        is_judged = records[check, _WINDOWS] >= 1e-9 and high > 0
+        for i in range(bounds[check], bounds[check + 1] if is_judged else 0):
+            amount, share = findings[OBSERVED, i], findings[SHARE, i]
+            is_rise, deviance, mark = amount > findings[CEILING, i] * high, 0.0, USUAL
+            if is_rise or amount < share * low:
+                usual = findings[CEILING, i] * high if is_rise else share * low
+                # What is usual is itself only a mean over so many windows.
+                windows = mass / (high if is_rise else low)
+                pooled = (amount + windows * usual) / (1 + windows)
+                deviance = poisson_deviance(amount, pooled)
+                deviance = max(deviance + windows * poisson_deviance(usual, pooled), 0.0)
+                dispersion = max(findings[_DISPERSION, i], TOLERANCE * TOLERANCE * share * high)
+                deviance *= rules.weight / dispersion
+            if deviance > FLAG_SCORE * math.log(10) / 2:
+                run = findings[_RUN_SO_FAR, i]
+                # A run goes on more easily than it begins.
+                least = FLAG_SCORE / 2 if run else FLAG_SCORE
+                if score_of(deviance, tests * rules.checks, calibration) >= least:
+                    excess, mark = amount - share * forecast, FLAGGED
+                    marked += excess
+                    if max(run, 1.0) >= rules.accepted_run:
+                        mark = ACCEPTED
+                    elif abs(excess) <= findings[_HABITUAL_EXCESS, i]:
+                        mark, spared = HABITUAL, spared + excess
+            if mark > FLAGGED:
+                largest_excused = max(largest_excused, deviance)
+            else:
+                largest = max(largest, deviance)
+            findings[DEVIANCE, i], findings[MARK, i] = deviance if is_rise else -deviance, mark
+        tallies[check, SCORE] = max(
+            score_of(largest, tests * rules.checks, calibration),
+            excused(score_of(largest_excused, tests * rules.checks, calibration)),
         )
-        most = (share + dispersion / record[MASS]) * high
-        if len(least_shares):
-            most = max(most, least_shares[i] * high)
-        deviance = 0.0
-        if amount > most:
-            deviance = _contrast(amount, most, record[MASS] / high)
-        elif amount < share * low:
-            deviance = _contrast(amount, share * low, record[MASS] / low)
-        deviance *= rules.weight / dispersion
-        mark = USUAL
-        if deviance > FLAG_SCORE * math.log(10) / 2:
-            # A run goes on more easily than it begins.
-            least = FLAG_SCORE / 2 if _run(profile, rules) else FLAG_SCORE
-            if score_of(deviance, tests * rules.checks, calibration) >= least:
-                excess = amount - share * forecast
-                mark = _mark(profile, kept, excess, rules)
-                marked += excess
-                spared += excess * (mark == HABITUAL)
-        if mark > FLAGGED:
-            largest_excused = max(largest_excused, deviance)
-        else:
-            largest = max(largest, deviance)
-        verdict[SHARE, i], verdict[DISPERSION, i], verdict[MARK, i] = share, dispersion, mark
-        verdict[DEVIANCE, i] = deviance if amount > most else -deviance
-    if largest:
-        best = score_of(largest, tests * rules.checks, calibration)
-    if largest_excused:
-        best = max(best, excused(score_of(largest_excused, tests * rules.checks, calibration)))
-    return verdict, Tally(best, largest, tests, marked, spared)
+        tallies[check, LARGEST], tallies[check, TESTS] = largest, tests
+        tallies[check, MARKED], tallies[check, EXCUSED] = marked, spared
+
+
+@kernel
+def score_each(
+    findings: np.ndarray,
+    bounds: np.ndarray,
+    tallies: np.ndarray,
+    checks: float,
+    calibration: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    """A fall's score is negative."""
+    for check in range(len(bounds) - 1):
+        for i in range(bounds[check], bounds[check + 1]):
+            deviance = findings[DEVIANCE, i]
+            score = score_of(abs(deviance), tallies[check, TESTS] * checks, calibration)
+            score = excused(score) if findings[MARK, i] > FLAGGED else score
+            scores[i] = math.copysign(score, deviance)
 
 
 @kernel
 def learn(
     table: np.ndarray,
-    column: int,
-    rows: np.ndarray,
-    amounts: np.ndarray,
-    verdict: np.ndarray,
-    tally: Tally,
-    record: np.ndarray,
-    total: float,
+    checks: tuple[int, int, int],
+    totals: tuple[float, float],
+    records: np.ndarray,
     rules: Rules,
-) -> np.ndarray:
-    """Add a window whose usual traffic came to `total`. Returns the rows written.
+    bounds: np.ndarray,
+    rows: np.ndarray,
+    findings: np.ndarray,
+    written: np.ndarray,
+) -> int:
+    """Add a window whose usual traffic came to a total for each check.
 
-    What is not usual counts as its usual share.
+    What is not usual counts as its usual share. Returns how many rows it has listed in `written`.
     """
-    weight, is_first = rules.weight, record[_WINDOWS] < 1e-9
-    exposure = total if is_first else total * record[_EXPOSURE] / record[MASS]
-    record[MASS] += weight * total
-    record[_EXPOSURE] += weight * exposure
-    record[_WINDOWS] += weight
-    written, count, gained = np.empty(len(rows), np.int64), 0, 0.0
-    for i, row in enumerate(rows):
-        amount, mark = amounts[i], verdict[MARK, i]
-        if amount == 0 and mark == USUAL:
-            continue
-        profile, usual = table[row, column : column + FIELDS], verdict[SHARE, i] * total
-        kept, run = fading(profile, rules), _run(profile, rules)
-        if profile[_RUN] and (mark == USUAL or not run):
-            profile[_BURSTS] += 1
-        for field in range(_STAMP):
-            profile[field] *= kept
-        profile[_STAMP], profile[_RUN] = int(rules.position) & (_STAMPS - 1), 0
-        if mark == USUAL:
-            if profile[AMOUNT] == 0 and not is_first:
-                record[_NEW_IDS] += weight
-                record[_NEW_LOGS] += weight * math.log(amount)
-            if verdict[DEVIANCE, i] > _MOST_LEARNT:
-                amount = usual + (amount - usual) * _MOST_LEARNT / verdict[DEVIANCE, i]
-            profile[AMOUNT] += weight * amount
-            profile[_SQUARES] += weight * amount**2 / exposure
-            profile[_ACTIVE] += weight
-        elif mark == ACCEPTED:
-            whole = amount / total * record[MASS]
-            gained += whole - profile[AMOUNT] - weight * usual
-            variation = verdict[DISPERSION, i] * record[_WINDOWS]
-            profile[AMOUNT] = whole
-            profile[_SQUARES] = (variation + whole) * whole / record[_EXPOSURE]
-            profile[_ACTIVE], profile[_BURSTS], profile[_PEAK] = record[_WINDOWS], 0, 0
-        else:
-            profile[AMOUNT] += weight * usual
-            profile[_SQUARES] += weight * usual * (usual + verdict[DISPERSION, i]) / exposure
-            profile[_RUN] = max(abs(run), 1) * (1 if mark == FLAGGED else -1)
-            excess, peak = abs(amount - usual), float(profile[_PEAK])
-            if not run:
-                profile[_PEAK] = math.sqrt(peak * excess) if peak else excess
-            elif mark == FLAGGED:
-                profile[_PEAK] = max(peak, excess)
-        written[count] = row
-        count += 1
-    record[MASS] = max(record[MASS] + gained, weight * total)
-    if record[_NEW_IDS] < 1e-6:
-        # One clump of a usual size, until there are new ids to go by.
-        record[_NEW_IDS], record[_NEW_LOGS] = 1, math.log(rules.noise_floor or total / tally.tests)
-    return written[:count]
+    weight, column, count = rules.weight, 0, 0
+    for check in range(checks[0], checks[1], checks[2]):
+        first, total, is_first = column * FIELDS, totals[column], records[check, _WINDOWS] < 1e-9
+        exposure = total if is_first else total * records[check, _EXPOSURE] / records[check, MASS]
+        records[check, MASS] += weight * total
+        records[check, _EXPOSURE] += weight * exposure
+        records[check, _WINDOWS] += weight
+        present, gained = 1, 0.0
+        for i in range(bounds[check], bounds[check + 1]):
+            row, amount, mark = rows[i], findings[OBSERVED, i], findings[MARK, i]
+            if amount == 0 and mark == USUAL:
+                continue
+            usual, dispersion = findings[SHARE, i] * total, findings[_DISPERSION, i]
+            kept, run = aged(table, row, first, rules)
+            if table[row, first + _RUN] and (mark == USUAL or not run):
+                table[row, first + _BURSTS] += 1
+            for field in range(first, first + _STAMP):
+                table[row, field] *= kept
+            table[row, first + _STAMP] = int(rules.position) & (_STAMPS - 1)
+            table[row, first + _RUN] = 0
+            if mark == USUAL:
+                if table[row, first + AMOUNT] == 0 and not is_first:
+                    records[check, _NEW_IDS] += weight
+                    records[check, _NEW_LOGS] += weight * math.log(amount)
+                if findings[DEVIANCE, i] > _MOST_LEARNT:
+                    amount = usual + (amount - usual) * _MOST_LEARNT / findings[DEVIANCE, i]
+                table[row, first + AMOUNT] += weight * amount
+                table[row, first + _SQUARES] += weight * amount * amount / exposure
+                table[row, first + _ACTIVE] += weight
+            elif mark == ACCEPTED:
+                whole, windows = amount / total * records[check, MASS], records[check, _WINDOWS]
+                gained += whole - table[row, first + AMOUNT] - weight * usual
+                squares = (dispersion * windows + whole) * whole / records[check, _EXPOSURE]
+                table[row, first + AMOUNT], table[row, first + _SQUARES] = whole, squares
+                table[row, first + _ACTIVE] = windows
+                table[row, first + _BURSTS] = table[row, first + _PEAK] = 0
+            else:
+                table[row, first + AMOUNT] += weight * usual
+                table[row, first + _SQUARES] += weight * usual * (usual + dispersion) / exposure
+                table[row, first + _RUN] = max(abs(run), 1.0) * (1 if mark == FLAGGED else -1)
+                excess, peak = abs(amount - usual), np.float64(table[row, first + _PEAK])
+                if not run:
+                    table[row, first + _PEAK] = math.sqrt(peak * excess) if peak else excess
+                elif mark == FLAGGED:
+                    table[row, first + _PEAK] = max(peak, excess)
+            present += amount > 0
+            if not column:
+                written[count], count = row, count + 1
+        records[check, MASS] = max(records[check, MASS] + gained, weight * total)
+        if records[check, _NEW_IDS] < 1e-6:
+            # One clump of a usual size, until there are new ids to go by.
+            clump = 1.0 if column or rules.noise_floor else total / present
+            records[check, _NEW_IDS], records[check, _NEW_LOGS] = 1, math.log(clump)
+        column += 1
+    return count
 
 
-@inlined
-def is_in_run(profile: np.ndarray, rules: Rules) -> bool:
-    return _run(profile, rules) != 0
+def heaviest(table: np.ndarray, rows: np.ndarray, rules: Rules) -> np.ndarray:
+    """Those of the rows, -1 aside, that are to be watched."""
+    found = np.empty(_WATCHED + 1, np.int64)
+    return found[: _rank(table, rows, rules, np.zeros(_WATCHED + 1), found)]
+
+
+@kernel
+def _rank(
+    table: np.ndarray, rows: np.ndarray, rules: Rules, amounts: np.ndarray, found: np.ndarray
+) -> int:
+    count = 0
+    for row in rows:
+        if row >= 0 and table[row, AMOUNT] > amounts[_WATCHED - 1]:
+            amount, place = table[row, AMOUNT] * aged(table, row, 0, rules)[0], count
+            while place and amount > amounts[place - 1]:
+                amounts[place], found[place] = amounts[place - 1], found[place - 1]
+                place -= 1
+            amounts[place], found[place] = amount, row
+            count += count < _WATCHED
+    return count

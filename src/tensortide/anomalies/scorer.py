@@ -7,7 +7,8 @@ import numpy as np
 
 from tensortide.anomalies import layout
 from tensortide.anomalies.acceptance import accept_changes
-from tensortide.anomalies.baselines import Assessment, UsualTraffic
+from tensortide.anomalies.assessment import Assessment
+from tensortide.anomalies.baselines import UsualTraffic
 from tensortide.anomalies.causes import Cause, name_causes
 from tensortide.anomalies.layout import ALERT_SCORE, FLAG_SCORE, UNSET, Kind
 from tensortide.anomalies.observation import AMOUNTS, WindowSummary, slice_sums
@@ -152,7 +153,7 @@ class Scorer:
             scores = self._total_scores(observed, expected, has_falls)
             if expected.values[TOTAL] != forecast:
                 forecast = expected.values[TOTAL]
-                assessment = self._baselines.assess(seen, position, forecast, course, has_falls)
+                self._baselines.judge(assessment, forecast, has_falls)
         else:
             course.is_catching_up = False
         if not math.isnan(forecast + expected.spreads[TOTAL]):
@@ -217,8 +218,7 @@ class Scorer:
         """A change in the whole upsets its parts too, so it leads once it is beyond doubt."""
         seen, best = assessment.observation, max(*scores, assessment.score)
         lead = next((n for n, s in enumerate(scores) if s >= min(best, ALERT_SCORE) > 0), None)
-        strongest = max(assessment.checks, key=lambda check: check.tally.score)
-        of_values = lead == MEAN or (lead is None and strongest.measure == "value")
+        of_values = lead == MEAN or (lead is None and assessment.is_of_values)
         observed, usual = seen.mean if of_values else seen.total, expected.values[of_values]
         usual = observed if math.isnan(usual) else usual
         direction = 0 if lead is None else 1 if observed > usual else -1

@@ -1,12 +1,12 @@
 """Turning a deviation into a score: -log10 of the chance that a usual window goes as far."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numba.extending import register_jitable
 
 from tensortide.anomalies.layout import ALERT_SCORE, FLAG_SCORE
-from tensortide.kernels.jit import inlined, kernel
 
 # A calibration has the mean and variance, over so many windows, of the logarithm of a window's
 # largest deviance, and whether the last one was flagged.
@@ -29,7 +29,7 @@ def log_odds(spreads: float, windows: float) -> float:
     """Against straying so far upward, under Student's t. Few windows make its tails heavy."""
     freedom = min(max(windows, 2.0) / 2, _MOST_FREEDOM)
     # Wallace's approximation gives the normal deviate with the same tail.
-    normal = math.sqrt((freedom - 0.5) * math.log1p(min(abs(spreads), 1e100) ** 2 / freedom))
+    normal = math.sqrt((freedom - 0.5) * math.log1p(min(abs(spreads), 1e100) ** 2.0 / freedom))
     tail = max(math.erfc(normal / math.sqrt(2)) / 2, 1e-300)
     return math.copysign(math.log((1 - tail) / tail), spreads)
 
@@ -49,45 +49,33 @@ def excused(score: float) -> float:
     return ALERT_SCORE - (ALERT_SCORE - FLAG_SCORE) * FLAG_SCORE / score
 
 
-@inlined
-def _spread(calibration: np.ndarray) -> float:
-    return min(max(math.sqrt(calibration[VARIANCE]), _SPREADS[0]), _SPREADS[1])
+@register_jitable
+def _spread(variance: float) -> float:
+    return min(max(math.sqrt(variance), _SPREADS[0]), _SPREADS[1])
 
 
-@inlined
+@register_jitable
 def score_of(deviance: float, tests: float, calibration: np.ndarray) -> float:
     """The score of a window whose strongest of `tests` ids or cells has this deviance.
 
     It must be rare both by chance and among the stream's own windows.
     """
-    spread = _spread(calibration)
-    usual = log_odds((math.log1p(deviance) - calibration[CENTRE]) / spread, calibration[WINDOWS])
-    return as_score(min(deviance - math.log(tests), usual), 1.0)
+    if not deviance:
+        return 0.0
+    spreads = (math.log1p(deviance) - calibration[CENTRE]) / _spread(calibration[VARIANCE])
+    return as_score(min(deviance - math.log(tests), log_odds(spreads, calibration[WINDOWS])), 1.0)
 
 
-@kernel
-def scores_of(deviances: np.ndarray, tests: float, calibration: np.ndarray) -> np.ndarray:
-    scores = np.zeros(len(deviances))
-    for i, deviance in enumerate(deviances):
-        if deviance:
-            scores[i] = score_of(abs(deviance), tests, calibration)
-    return scores
-
-
-@kernel
-def calibrate(calibration: np.ndarray, deviance: float, is_flagged: bool) -> None:
-    """Add a window's largest deviance. Of a run of flagged windows only the first counts."""
-    goes_on = is_flagged and calibration[FLAGGED] > 0
-    calibration[FLAGGED] = is_flagged
-    if goes_on:
-        return
-    calibration[WINDOWS] += 1
+def calibrated(calibration: Sequence[float], deviance: float, is_flagged: bool) -> list[float]:
+    """With a window's largest deviance. Of a run of flagged windows only the first counts."""
+    windows, centre, variance, was_flagged = calibration
+    if is_flagged and was_flagged:
+        return list(calibration)
     # A stream's first windows are unlike the rest, so they fade faster than in a plain mean.
-    rate = max(2 / (calibration[WINDOWS] + 1), 1 / HISTORY)
-    offset = math.log1p(deviance) - calibration[CENTRE]
+    rate, offset = max(2 / (windows + 2), 1 / HISTORY), math.log1p(deviance) - centre
     if is_flagged:
-        offset = min(offset, CLIP * _spread(calibration))
+        offset = min(offset, CLIP * _spread(variance))
     # Once it has settled, the centre is nearly a median.
-    step = _spread(calibration) / 2 if rate < 1 / CLIP**2 else np.inf
-    calibration[CENTRE] += rate * min(max(offset, -step), step)
-    calibration[VARIANCE] = (1 - rate) * (calibration[VARIANCE] + rate * offset**2)
+    step = _spread(variance) / 2 if rate < 1 / CLIP**2 else math.inf
+    centre += rate * min(max(offset, -step), step)
+    return [windows + 1, centre, (1 - rate) * (variance + rate * offset**2), is_flagged]

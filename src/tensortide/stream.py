@@ -92,11 +92,11 @@ class Stream:
         indexer = self._indexer or Indexer(self._config, self.state, self._keep_all)
         # If a window fails, the indexer is ahead of the state and must not be used again.
         self._indexer = None
-        left, scorer = len(events), EventScorer(self.state)
+        left, scorer = len(events), None if scores is None else EventScorer(self.state)
         with closing(CoverageRecorder(self.state, indexer.find)) as coverage:
             for start, part in events.by_window():
                 window, left = indexer.index(part), left - len(part)
-                if scores is not None and window.coords is not None:
+                if scorer and scores is not None and window.coords is not None:
                     found = scorer.score_window(start, window.coords, part.values, window.new_ids)
                     np.fmax.at(scores, part.sources, found)
                 # The last of several windows may have been cut off.
@@ -173,17 +173,18 @@ class Stream:
         change, positions = window.time_change, TIME_POSITIONS.get(self.state)
         entries, times = window.entries, window.times
         readings = self._readings if entries.nnz <= MAX_READINGS else None
-        latest = entries
+        latest, fetched = entries, None
         if readings and times:
-            latest = entries.beside(readings.latest(entries.fetch(), times.fetch()))
+            fetched = entries.fetch(), times.fetch()
+            latest = entries.beside(readings.latest(*fetched))
         with positions.restored_on_error():
             if change.positions:
                 positions.append(np.array(change.positions))
             # However large a count of events is, no single event made it so.
             progress = self.model.fit_entries(latest, self._config.events.value is None)
         WINDOW_CLOCK.set(self.state, change.clock)
-        if readings and times:
-            readings.record(entries.fetch(), times.fetch(), positions.size)
+        if readings and fetched:
+            readings.record(*fetched, positions.size)
         return progress
 
     def _expire(self, window: Window) -> None:

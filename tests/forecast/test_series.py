@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tensortide.core.calendar import Calendar, microseconds
-from tensortide.forecast.series import Series
+from tensortide.forecast.running import RunningForecast
 from tensortide.state import State
 from tensortide.state.schema.forecast import series_keys
 
@@ -12,10 +12,14 @@ KEYS = series_keys("test")
 
 
 def series_of(values, window="1h", timezone="UTC", first=0, empty=0.0):
-    series = Series(State(), KEYS, Calendar(window, timezone), [empty])
+    series = RunningForecast(State(), KEYS, Calendar(window, timezone), [empty])
     for position, value in enumerate(values, first):
         series.write(position, [value])
     return series
+
+
+def expected(series, position):
+    return series.expect(position)[0][0][0]
 
 
 def wave(positions, cycle=24):
@@ -28,13 +32,13 @@ def test_a_constant_is_expected_from_the_second_window_on(window):
     assert np.isnan(series.expect(7)).all()
     for position in range(7, 30):
         series.write(position, [5])
-        assert series.expect(position + 1)[0] == pytest.approx(5)
+        assert expected(series, position + 1) == pytest.approx(5)
 
 
 def test_windows_without_weight_leave_the_forecast_alone():
     series = series_of(wave(np.arange(200)))
     series.ignore(200, 260)
-    assert series.expect(260)[0] == pytest.approx(wave(260), rel=0.01)
+    assert expected(series, 260) == pytest.approx(wave(260), rel=0.01)
 
 
 def test_a_cycle_follows_the_wall_clock_into_summer_time():
@@ -43,13 +47,13 @@ def test_a_cycle_follows_the_wall_clock_into_summer_time():
     hours = [calendar.local(calendar.start_at(first + n)).hour for n in range(500)]
     values = 100.0 * np.equal(hours, 9)
     series = series_of(values[:450], "1h", "America/New_York", first)
-    found = series.forecast(first + np.arange(450, 500)).values[:, 0]
+    found = series.forecaster(first + 450).forecast(first + np.arange(450, 500)).values[:, 0]
     assert found == pytest.approx(values[450:], abs=1)
 
 
 @pytest.mark.parametrize(("window", "cycle"), [("1", 12), ("1", 7), ("1mo", 12), ("10m", 6)])
 def test_cycles_of_steps_months_and_minutes(window, cycle):
-    found = series_of(wave(np.arange(60), cycle), window).forecast(np.arange(60, 80))
+    found = series_of(wave(np.arange(60), cycle), window).forecaster(60).forecast(np.arange(60, 80))
     assert found.values[:, 0] == pytest.approx(wave(np.arange(60, 80), cycle), rel=0.02)
 
 
@@ -58,8 +62,8 @@ def test_expect_is_about_as_good_as_a_fresh_forecast():
     values = wave(np.arange(500)) + 20 * rng.normal(size=500).cumsum() + rng.normal(0, 10, 500)
     series, errors = series_of(values[:400]), []
     for position in range(400, 500):
-        fresh = series.forecast(np.array([position])).values[0]
-        errors.append(np.r_[series.expect(position)[0], fresh] - values[position])
+        fresh = series.forecaster(position).forecast(np.array([position])).values[0]
+        errors.append(np.r_[expected(series, position), fresh] - values[position])
         series.write(position, [values[position]])
     quick, fresh = np.abs(errors).mean(axis=0)
     assert quick < 1.15 * fresh < 30
@@ -69,4 +73,4 @@ def test_a_window_far_ahead_costs_the_history_one_window():
     series = series_of(wave(np.arange(200)))
     series.write(10**6, [1])
     series.write(200, [wave(200)])
-    assert series.expect(201)[0] == pytest.approx(wave(201), rel=0.01)
+    assert expected(series, 201) == pytest.approx(wave(201), rel=0.01)

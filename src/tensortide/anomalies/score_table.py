@@ -1,5 +1,7 @@
 """Writing each window's score, causes and incident."""
 
+from bisect import bisect_left
+
 import numpy as np
 
 from tensortide.anomalies import layout
@@ -7,8 +9,11 @@ from tensortide.anomalies.causes import Cause
 from tensortide.anomalies.layout import ALERT_SCORE, ANY, CAUSE_FIELDS, LULL, UNSET, Kind
 from tensortide.state import State
 from tensortide.state.schema.anomalies import CAUSES, SCORES
-from tensortide.state.schema.events import WINDOWS, calendar_of
-from tensortide.state.schema.model import BATCHES
+from tensortide.state.schema.events import WINDOW_CLOCK, WINDOWS, calendar_of
+from tensortide.state.schema.model import BATCHES, TIME_POSITIONS
+
+_NEW_RECORD = np.full(layout.COLUMNS, UNSET)
+_NEW_RECORD[[layout.FIRST_CAUSE, layout.CAUSE_COUNT]] = 0
 
 
 class ScoreTable:
@@ -22,8 +27,7 @@ class ScoreTable:
         scores = self.scores
         if time_row == scores.size:
             scores.grow(time_row + 1)
-            scores.data[-1] = UNSET
-            scores.data[-1, layout.FIRST_CAUSE] = scores.data[-1, layout.CAUSE_COUNT] = 0
+            scores.data[-1] = _NEW_RECORD
         scores.mark(np.array([time_row]))
         return scores.data[time_row - scores.first]
 
@@ -57,18 +61,19 @@ class ScoreTable:
         names none."""
         starts, records = WINDOWS.get(self._state).data[:, 0], self.scores.data
         place, calendar = time_row - self.scores.first, self._calendar
-        earliest = calendar.start_at(calendar.position(starts[place]) - LULL)
-        near = np.flatnonzero((starts >= earliest) & (starts < starts[place]))
-        near = near[near < len(records)]
-        own = self._named(records[place])
-        for other in records[near[np.argsort(-starts[near])]]:
-            if other[layout.SCORE] >= ALERT_SCORE:
-                named, is_alike = (
-                    self._named(other),
-                    other[layout.KIND] == records[place, layout.KIND],
-                )
-                if own & named or (is_alike and not (own and named)):
-                    return other[layout.INCIDENT]
+        position = calendar.position(starts.item(place)) - LULL
+        earliest = calendar.start_at(position)
+        # The stream's clock never goes back, and no row is newer than the clock was when it came.
+        clocks = TIME_POSITIONS.get(self._state).data[:, 1]
+        first = bisect_left(clocks, position - WINDOW_CLOCK.get(self._state).origin)
+        recent = starts[first : len(records)]
+        near = first + ((recent >= earliest) & (recent < starts[place])).nonzero()[0]
+        own, kind = self._named(records[place]), records[place, layout.KIND]
+        for other in sorted(near.tolist(), key=starts.item, reverse=True):
+            if records[other, layout.SCORE] >= ALERT_SCORE:
+                named = self._named(records[other])
+                if own & named or (records[other, layout.KIND] == kind and not (own and named)):
+                    return records[other, layout.INCIDENT]
         return starts[place]
 
     def _named(self, record: np.ndarray) -> set[tuple[int, float]]:

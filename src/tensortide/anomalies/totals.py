@@ -11,6 +11,7 @@ from tensortide.anomalies.observation import SPREADS_PER_MISS
 from tensortide.anomalies.profiles import TOLERANCE
 from tensortide.anomalies.surprise import CLIP, as_score, log_odds
 from tensortide.core.calendar import DAY
+from tensortide.forecast.running import RunningForecast
 from tensortide.forecast.series import Series
 from tensortide.state import State
 from tensortide.state.schema.anomalies import OBSERVED_TOTALS, USUAL_TOTALS, Course
@@ -19,8 +20,8 @@ TOTAL, MEAN = range(2)
 
 # Workdays say as little of a first weekend as this many windows would.
 _FEW_WINDOWS = 4
-# A long run of empty windows is forecast at so many points.
-_GAP_POINTS = 64
+# A run of empty windows that is not short is forecast afresh, at so many points.
+_SHORT_GAP, _GAP_POINTS = 16, 64
 # How many windows tell whether the stream is harder to forecast than usual.
 _SPELL = 48
 
@@ -39,7 +40,7 @@ class Totals:
 
     def __init__(self, state: State, baselines: UsualTraffic) -> None:
         self._calendar, empty = baselines.calendar, [0.0, np.nan][: 1 + baselines.rated]
-        self._usual = Series(state, USUAL_TOTALS, self._calendar, empty)
+        self._usual = RunningForecast(state, USUAL_TOTALS, self._calendar, empty)
         self._observed = Series(state, OBSERVED_TOTALS, self._calendar, empty)
         self._noise_floor, self._checks = baselines.noise_floor, baselines.checks
         self._state = state
@@ -48,12 +49,12 @@ class Totals:
         """How many windows the forecaster looks back on."""
 
     def expect(self, position: int, course: Course) -> Expectation:
-        values, misses = self._usual.expect(position)
-        spreads = [SPREADS_PER_MISS * miss for miss in misses.tolist()]
+        values, spreads = [], []
+        for value, miss in self._usual.expect(position)[0]:
+            values.append(value)
+            spreads.append(SPREADS_PER_MISS * miss)
         spreads[TOTAL] *= math.sqrt(course.unrest)
-        return Expectation(
-            values.tolist(), spreads, [self._windows(position, course), course.windows]
-        )
+        return Expectation(values, spreads, [self._windows(position, course), course.windows])
 
     def score(self, column: int, observed: float, expected: Expectation, size: float = 1) -> float:
         """`size` is the window's total over its forecast: a mean of fewer values strays further."""
@@ -104,20 +105,23 @@ class Totals:
         """The score and usual total of the empty windows after the newest and before `stop`."""
         first, length = course.newest + 1, stop - course.newest - 1
         reach = min(length, self._cycles.span)
-        positions = first + np.arange(0, reach, -(-reach // _GAP_POINTS))
-        if length <= LULL:
-            usual, misses = (np.full(length, part[TOTAL]) for part in self._usual.expect(first))
+        positions = np.arange(first, first + reach, -(-reach // _GAP_POINTS))
+        if length <= _SHORT_GAP:
+            usual, misses = np.array(self._usual.expect(first, length))[:, TOTAL].T
         else:
-            usual, misses = (part[:, TOTAL] for part in self._usual.forecast(positions)[:2])
-        usual, windows = np.nan_to_num(usual).clip(0), self._windows(first + length // 2, course)
+            found = self._usual.forecaster(first).forecast(positions)
+            usual, misses = found.values[:, TOTAL], found.spread[:, TOTAL]
+        usual, windows = np.fmax(usual, 0), self._windows(first + length // 2, course)
         if is_over:
             # A pause that is long beside the stream so far may be its first night.
             windows = min(windows, _FEW_WINDOWS * (first - course.first) / length)
 
+        weight = length / len(usual)
+
         def judged(usual: np.ndarray) -> tuple[float, float]:
-            total, variances = float(usual.mean()) * length, (SPREADS_PER_MISS * misses) ** 2
+            total, variances = usual.sum().item() * weight, (SPREADS_PER_MISS * misses) ** 2
             # Beyond Poisson noise, the errors of neighbouring windows partly go together.
-            beyond = float(((variances - self._noise_floor * usual) * (usual > 0)).mean())
+            beyond = float((variances - self._noise_floor * usual) @ (usual > 0)) / len(usual)
             spread = math.sqrt(self._noise_floor * total + max(beyond, 0) * length**1.5)
             return self.score(TOTAL, 0.0, Expectation([total], [spread], [windows])), total
 

@@ -1,11 +1,13 @@
 """The forecaster: a mix of simple rules, weighted by how they would have done on each series."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from tensortide.forecast.cycles import Cycles
 from tensortide.forecast.rules import Read, apply_rules
+
+_Amounts = TypeVar("_Amounts", float, np.ndarray)
 
 _TRIALS = 384
 _ROUNDS_TRIED = 4
@@ -145,9 +147,9 @@ def thinned(trials: int, stride: int) -> np.ndarray:
     return np.linspace(0, trials - 1, min(trials, _TRIALS // stride)).astype(np.int64)
 
 
-def error_units(values: np.ndarray, size: np.ndarray) -> np.ndarray:
+def error_units(values: _Amounts, size: _Amounts) -> _Amounts:
     """Errors grow as the root of a value, as those of counts do."""
-    return np.sqrt(np.abs(values) + size / 16) + 1e-100
+    return (abs(values) + size / 16) ** 0.5 + 1e-100
 
 
 def known_mean(values: np.ndarray) -> np.ndarray:

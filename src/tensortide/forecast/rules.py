@@ -5,6 +5,7 @@ series on their last axis, and NaN marks a value that is unknown or has no weigh
 """
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
@@ -65,11 +66,16 @@ def apply_rules(
     return np.where(np.isnan(offers), shorter[2], offers)
 
 
-def responses(cycles: Cycles) -> np.ndarray:
-    """About how much each rule's offer moves with each recent window, (rules, ages)."""
-    memories = _memories(cycles)
-    shares = np.vstack([memories / memories.sum(axis=1, keepdims=True), 0 * memories[0]])
-    return shares[[0, 1, 2, 2, 2, *[3, 3, 3, *[0, 1, 2] * 3, 2] * len(cycles.lengths)]]
+@cache
+def memories_of_rules(cycles: Cycles) -> np.ndarray:
+    """A mask, (memories, rules), of the one by which each rule follows recent windows, if any."""
+    own = [0, 1, 2, 2, 2, *[-1, -1, -1, *[0, 1, 2] * 3, 2] * len(cycles.lengths)]
+    return np.equal.outer(range(len(_FADING)), own)
+
+
+def memory_rates(cycles: Cycles) -> list[float]:
+    """The weight of the latest window in each."""
+    return (1 / _memories(cycles).sum(axis=1)).tolist()
 
 
 def _memories(cycles: Cycles) -> np.ndarray:

@@ -21,7 +21,7 @@ class SeriesKeys(NamedTuple):
     """float32. A ring with a row for each window: a number for its lap, and each series' value."""
     span: ValueKey[Span]
     weights: ArrayKey
-    """What `Series.expect` has worked out ahead."""
+    """What a `RunningForecast` has worked out ahead."""
 
 
 def series_keys(name: str) -> SeriesKeys:

@@ -236,7 +236,10 @@ class UsualTraffic:
             self._recall_table(found, table, checks, touched[mode], seen.sums[mode], watched[mode])
         if self.has_cells:
             keys, table = cell_memory.remembered(state, modes)
-            rows, amounts = cell_memory.find(keys, seen.coords), np.abs(seen.cells.values, dtype="d")
+            rows, amounts = (
+                cell_memory.find(keys, seen.coords),
+                np.abs(seen.cells.values, dtype="d"),
+            )
             self._recall_table(found, table, self._of_cells, rows, amounts[:, None], _NO_ROWS)
         return found
 
@@ -265,7 +268,12 @@ class UsualTraffic:
 
         An id with so many events, its evidence, may still do something new once in as many.
         """
-        seen, rules, findings, own = found.observation, found.rules, found.findings, found.bounds[-2]
+        seen, rules, findings, own = (
+            found.observation,
+            found.rules,
+            found.findings,
+            found.bounds[-2],
+        )
         shares = findings[SHARE].take(seen.cells.cells[:, :-1] + found.bounds[: self._modes])
         random, tests = shares.prod(axis=1), 0
         modelled = random if seen.modelled is None else seen.modelled
@@ -277,7 +285,9 @@ class UsualTraffic:
         new = (is_new & (modelled < random)).nonzero()[0]
         if len(new):
             clump = rules.noise_floor or seen.total / seen.nnz or 1.0
-            evidence = shares[new].min(axis=1) * (rules.weight * found.records.item(0, MASS) / clump)
+            evidence = shares[new].min(axis=1) * (
+                rules.weight * found.records.item(0, MASS) / clump
+            )
             lifts = modelled[new] / random[new] + 1 / (1 + evidence)
             tests = max(tests, np.count_nonzero(is_new))
             found.pairs = np.zeros(len(random))

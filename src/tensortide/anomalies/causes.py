@@ -27,7 +27,12 @@ class Cause(NamedTuple):
 
 def name_causes(baselines: UsualTraffic, found: Assessment, direction: int) -> list[Cause]:
     """Ids and then cells, strongest first. `direction` is 1 or -1 for only rises or falls, or 0."""
-    seen, modes, bounds, signed = found.observation, found.modes, found.bounds.tolist(), found.scores()
+    seen, modes, bounds, signed = (
+        found.observation,
+        found.modes,
+        found.bounds.tolist(),
+        found.scores(),
+    )
     scores = np.maximum(direction * signed, 0) if direction else np.abs(signed)
     of_cells = scores[bounds[-2] :]
     if found.pairs is not None and direction >= 0:
@@ -37,7 +42,9 @@ def name_causes(baselines: UsualTraffic, found: Assessment, direction: int) -> l
 
     def name(check: int, place: int, score: float) -> None:
         mode = check % modes
-        row = found.rows.item(bounds[mode] + place) if check < 2 * modes else seen.coords.item(place)
+        row = (
+            found.rows.item(bounds[mode] + place) if check < 2 * modes else seen.coords.item(place)
+        )
         if (mode, row) not in named or named[mode, row].score < score:
             ids = [row if other == mode else ANY for other in range(modes)]
             named[mode, row] = _cause(found, check, place, ids, score)

@@ -115,8 +115,10 @@ def test_an_outage_is_published_while_it_lasts_and_no_id_is_in_the_metrics(deplo
 
     deployment.wait(lambda: len(ends()) >= 2)
     with Client(deployment.config.redis, deployment.name) as client:
-        outage, flood = deployment.wait(lambda: (found := client.incidents())[0].open and found)
-        assert (outage.kind, outage.start, flood.kind) == ("empty", 42_000_000, "surge")
+        # The topic has it before Redis does.
+        outage, flood = deployment.wait(lambda: len(found := client.incidents()) > 1 and found)
+        assert (outage.kind, outage.open, outage.start) == ("empty", True, 42_000_000)
+        assert flood.kind == "surge"
         scores = client.score(
             {"user": ["mallory"] * 300 + ["u1"], "item": [3] * 300 + [1], "t": [50] * 301}
         )

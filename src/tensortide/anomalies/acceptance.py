@@ -4,16 +4,14 @@ from tensortide.state import State
 from tensortide.state.schema.anomalies import COURSE
 
 
-def accept_changes(state: State, position: int | None = None) -> bool:
+def accept_changes(state: State, position: int | None = None) -> None:
     """What alerted by the window at `position`, or begins to in the next, is usual from now on.
 
-    By default that is the newest window. Returns whether the state has changed.
+    By default that is the newest window.
     """
     if (course := COURSE.get(state, None)) is None:
-        return False
+        return
     position = course.newest if position is None else position
-    if position > course.newest or (course.accepted is not None and course.accepted >= position):
-        return False
-    course.accepted = position
-    COURSE.set(state, course)
-    return True
+    if position <= course.newest and (course.accepted is None or course.accepted < position):
+        course.accepted = position
+        COURSE.set(state, course)

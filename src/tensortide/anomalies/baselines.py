@@ -289,7 +289,7 @@ class UsualTraffic:
                 rules.weight * found.records.item(0, MASS) / clump
             )
             lifts = modelled[new] / random[new] + 1 / (1 + evidence)
-            tests = max(tests, np.count_nonzero(is_new))
+            tests = max(tests, int(np.count_nonzero(is_new)))
             found.pairs = np.zeros(len(random))
             found.pairs[new] = [
                 as_score(math.log((1 - lift) / lift / tests), rules.checks) if lift < 1 else 0.0

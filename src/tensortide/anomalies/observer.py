@@ -120,7 +120,7 @@ class Observer:
         return rows
 
     def _usual_time_row(self) -> tuple[np.ndarray, float]:
-        """With its total. Ratings are held to the last few windows, and pairs to a spread of them."""
+        """With its total. Ratings are held to the last few windows, and pairs to many."""
         scores = SCORES.get(self._state)
         held = len(scores.data)
         reach = min(held, layout.LULL if self._baselines.rated else int(self._baselines.half_life))

@@ -5,8 +5,8 @@ size is its dispersion, so the unit of the values does not matter. Windows that 
 without a write, and a check's record holds the sums over all of its profiles.
 
 The kernels work on a window's `findings`, which have a column for each id or cell of each check.
-Check i has the columns from `bounds[i]` to `bounds[i + 1]`. A table has the profiles of one check or
-of two side by side, whose numbers are given as the arguments of a `range`.
+Check i has the columns from `bounds[i]` to `bounds[i + 1]`. A table has the profiles of one check
+or of two side by side, whose numbers are given as the arguments of a `range`.
 """
 
 import math

@@ -109,8 +109,8 @@ class Totals:
         if length <= _SHORT_GAP:
             usual, misses = np.array(self._usual.expect(first, length))[:, TOTAL].T
         else:
-            found = self._usual.forecaster(first).forecast(positions)
-            usual, misses = found.values[:, TOTAL], found.spread[:, TOTAL]
+            ahead = self._usual.forecaster(first).forecast(positions)
+            usual, misses = ahead.values[:, TOTAL], ahead.spread[:, TOTAL]
         usual, windows = np.fmax(usual, 0), self._windows(first + length // 2, course)
         if is_over:
             # A pause that is long beside the stream so far may be its first night.

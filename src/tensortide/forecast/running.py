@@ -1,7 +1,7 @@
 """Forecasts of each next window of a series, at a small part of the forecaster's cost.
 
-The forecaster plans a stretch of windows at once. Most of its rules move with the latest windows, by
-one of three memories, so each planned value is moved by what those memories hold of the misses since.
+The forecaster plans a stretch of windows at once. Most of its rules follow the latest windows by
+one of three memories, so each planned value is moved by what those hold of the misses since.
 """
 
 import math

@@ -24,7 +24,12 @@ class ResizeRequest(msgspec.Struct, tag="resize"):
     rank: int
 
 
-Request = EraseRequest | ResizeRequest
+class AcceptRequest(msgspec.Struct, tag="accept"):
+    position: int
+    """Of the newest window when it was asked."""
+
+
+Request = EraseRequest | ResizeRequest | AcceptRequest
 
 
 class Outcome(msgspec.Struct):

@@ -8,12 +8,10 @@ from contextlib import ExitStack, closing
 import numpy as np
 from msgspec.structs import replace
 
-from tensortide.anomalies.acceptance import accept_changes
 from tensortide.erasure.tombstones import drop_passed
 from tensortide.state import State
 from tensortide.state.schema.erasure import HAS_NEW_TOMBSTONES
 from tensortide.state.schema.pipeline import CHECKPOINT, WAITING, Checkpoint
-from tensortide.store.acceptance import requested_acceptance
 from tensortide.store.redis_store import RedisStore
 from tensortide.stream import Stream
 from tensortide_services.aggregator.epoch import Epoch
@@ -245,8 +243,6 @@ class Aggregator:
             raise Restart("the source topics have changed")
         self._service.metrics(Metric.OPEN_EVENTS).set(epoch.waiting_events)
         self._reporter.lateness = epoch.trigger.lateness
-        if (position := requested_acceptance(self._store.connection)) is not None:
-            self._reporter.has_news |= accept_changes(self._stream.state, position)
         self._reporter.refresh()
         self._waiting_log.note(self._committed.waiting, time.monotonic())
         is_settled = self._has_replayed or epoch.trigger.is_replaying

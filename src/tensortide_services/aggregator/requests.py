@@ -1,4 +1,4 @@
-"""Carrying out what `tensortide erase` and `tensortide resize` ask of a served model."""
+"""Carrying out what `tensortide erase`, `resize` and `accept` ask of a served model."""
 
 import logging
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from contextlib import suppress
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
+from tensortide.anomalies.acceptance import accept_changes
 from tensortide.config.root import Config
 from tensortide.erasure.tombstones import Offsets
 from tensortide.errors import InputError
@@ -16,7 +17,7 @@ from tensortide.store.connection import Connection
 from tensortide.store.copies import prune_copies
 from tensortide.store.open_log import clear_open_log
 from tensortide.store.redis_store import RedisStore
-from tensortide.store.requests import EraseRequest, Outcome, Request, answer, pending
+from tensortide.store.requests import AcceptRequest, EraseRequest, Outcome, Request, answer, pending
 from tensortide.stream import Stream
 from tensortide_services.aggregator.erasure_log import ErasureLog
 from tensortide_services.kafka.brokers import ADMIN_SECONDS
@@ -71,8 +72,11 @@ class RequestHandler:
                 log.info("erased %d ids of %s", len(erased), request.mode)
                 found = [name in erased for name in request.ids]
                 return Outcome(found=found, is_unlogged=self._erasures is None)
-            self._stream.resize(request.rank)
-            log.info("changed the rank to %d", request.rank)
+            if isinstance(request, AcceptRequest):
+                accept_changes(self._stream.state, request.position)
+            else:
+                self._stream.resize(request.rank)
+                log.info("changed the rank to %d", request.rank)
             return Outcome()
         except InputError as error:
             return Outcome(error=str(error))

@@ -16,19 +16,17 @@ def accept(
     from tensortide.anomalies.acceptance import accept_changes
     from tensortide.anomalies.incidents import find_incidents
     from tensortide.anomalies.reading import PARTS
-    from tensortide.config.root import load_config
     from tensortide.state.schema.anomalies import COURSE
-    from tensortide.store.acceptance import request_acceptance
-    from tensortide.store.connection import Connection
     from tensortide.store.model_file import save_model
+    from tensortide.store.requests import AcceptRequest
+    from tensortide_services.cli.changing import change_served
     from tensortide_services.cli.opening import open_state
 
     state = open_state(config, model, ("ids:", *PARTS))
     if not COURSE.exists(state):
         raise InputError("this model has no window yet that a change could be accepted in")
     if config:
-        served = load_config(config)
-        request_acceptance(Connection(served.redis, served.name), COURSE.get(state).newest)
+        change_served(config, AcceptRequest(COURSE.get(state).newest))
     elif model:
         accept_changes(state)
         save_model(state, model)

@@ -25,7 +25,7 @@ _SURPRISE = 6
 _FITTED_AT, _STARTS_AT, _LEAST, _SIZE, _MISS, _WEIGHTS = range(6)
 
 
-class _Progress:
+class _Misses:
     """How far one column has come in a plan, which the plan and the values since decide."""
 
     def __init__(self, plan: np.ndarray, memories: np.ndarray, rates: list[float]) -> None:
@@ -59,7 +59,7 @@ class RunningForecast(Series):
     ) -> None:
         super().__init__(state, keys, calendar, empty)
         self._plan: np.ndarray | None = None
-        self._columns: list[_Progress] = []
+        self._columns: list[_Misses] = []
         self._start = self._stop = self._reached = 0
 
     def expect(self, position: int, windows: int = 1) -> list[list[tuple[float, float]]]:
@@ -92,7 +92,7 @@ class RunningForecast(Series):
 
     def _follow(self, plan: np.ndarray) -> None:
         memories, rates = memories_of_rules(self.cycles), memory_rates(self.cycles)
-        self._plan, self._columns = plan, [_Progress(column, memories, rates) for column in plan.T]
+        self._plan, self._columns = plan, [_Misses(column, memories, rates) for column in plan.T]
         self._start = self._reached = int(plan[_STARTS_AT, 0])
         self._stop = self._start + (len(plan) - _WEIGHTS - memories.shape[1]) // (1 + len(rates))
 

@@ -1,5 +1,6 @@
 """Which log a model's offsets belong to, and which history it has."""
 
+import signal
 from contextlib import closing
 
 import pytest
@@ -188,3 +189,27 @@ def test_a_dead_letter_is_not_applied_after_redis_has_gone_back(deploy, start_re
     deployment.wait_for_events(4, rejected=1)
     assert "u2" not in deployment.store.load().ids[0]
     assert len(deployment.dead_letters()) == 1
+
+
+def test_an_event_that_a_replaced_aggregator_is_about_to_dead_letter_is_not_applied(deploy):
+    deployment = deploy(partitions=1, events=EVENTS | {"retention": 2})
+    deployment.send(messages([1, 11, 21, 31]))
+    deployment.start("partitioner")
+    deployment.module = "tests.services.pausing_services"
+    old = deployment.start("aggregator")
+    deployment.wait_for_events(4)
+    deployment.send(messages([2]))
+    old.wait_for_log("pausing")
+
+    # By itself, the successor would take the event.
+    deployment.module = "tensortide_services"
+    deployment.configure(events={"retention": 100})
+    deployment.forget(deployment.running["partitioner"][0]).stop()
+    deployment.start("aggregator"), deployment.start("partitioner")
+    deployment.wait(lambda: deployment.counts().events + deployment.counts().rejected == 5)
+    old.signal(signal.SIGCONT)
+    old.wait_for_log("another aggregator")
+    deployment.wait_for_events(4, rejected=1)
+    assert {(each["key"], each["value"]) for each in deployment.dead_letters()} == {
+        ("0:4", *messages([2]))
+    }

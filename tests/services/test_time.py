@@ -4,11 +4,12 @@ import json
 import time
 
 import pytest
-from confluent_kafka import Producer
+from confluent_kafka import Producer, TopicPartition
 
 from tensortide.client import Client
 from tensortide.state.schema.events import WINDOWS
 from tensortide_services.dev.mock_cluster import MockCluster
+from tensortide_services.kafka.clients import new_admin
 
 DAY, YEAR_2013, YEAR_2019 = 86_400, 1_356_998_400, 1_546_300_800
 
@@ -38,6 +39,32 @@ def test_a_stray_waits_by_itself_and_is_shown(deploy, cli):
     report = json.loads(cli("check", "--config", deployment.path, "--json", check=False).stdout)
     assert any("far ahead" in finding["text"] for finding in report["findings"])
     assert "far ahead" in cli("query", "status", "--config", deployment.path).stdout
+
+
+def test_a_waiting_stray_that_kafka_has_removed_is_no_gap(deploy, kafka):
+    deployment = deploy(partitions=1, events={"window": "1m"}, pipeline={"idle_timeout": 600})
+    times = [YEAR_2013 + 3 * n for n in range(140)]
+    deployment.send(events([*times[:20], YEAR_2019, YEAR_2019, *times[20:30]]))
+    deployment.start_all()
+    # The test cluster keeps 5 MiB of a partition.
+    for window in range(1, 6):
+        later = events(times[20 * window + 10 : 20 * window + 30])
+        deployment.send(event | {"padding": "x" * 75_000} for event in later)
+        deployment.wait_for_events(20 * window + 20)
+    if not isinstance(kafka, MockCluster):
+        admin = new_admin(deployment.config)
+        [deleted] = admin.delete_records(
+            [TopicPartition(f"{deployment.name}.events", 0, 60)]
+        ).values()
+        deleted.result()
+    deployment.forget(deployment.running["aggregator"][0]).kill()
+    deployment.start("aggregator")
+    deployment.send(events([*times[130:], *[times[-1] + 60] * 5]))
+
+    deployment.wait_for_events(140, rejected=2)
+    [letter] = deployment.dead_letters()
+    assert (letter["key"], letter["events"], letter["value"]) == ("0:20", "2", None)
+    assert "far ahead" in letter["reason"]
 
 
 def test_a_backfill_is_learnt_while_todays_window_is_open(deploy):

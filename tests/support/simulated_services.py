@@ -20,7 +20,7 @@ NOW = 1_800_000_000  # At 08:00 UTC.
 class Simulation:
     """Each message is one event, of which only the time counts. Times are in seconds, or steps."""
 
-    def __init__(self, partitions=2, window="1m", config=None, **pipeline):
+    def __init__(self, partitions=2, window="1m", config=None, retention=np.inf, **pipeline):
         events = {"modes": ["u"], "time": "t", "window": window}
         self.config = config or parse_config({"name": "s", "events": events, "pipeline": pipeline})
         self._rules = TimeRules.of(self.config)
@@ -32,7 +32,7 @@ class Simulation:
         self.batches, self.closed, self.strays, self.rejected = [], [], [], 0
         """Each batch as a set of (partition, offset), and as the trigger gave it."""
         self.checkpoint, self.waited, self._learnt = Checkpoint("origin"), [], set()
-        self._topic_id = 0
+        self._topic_id, self._retention = 0, retention
         self.restart()
 
     def send(self, times, partition=None):
@@ -57,7 +57,9 @@ class Simulation:
         ]
         resumption = resume(self.checkpoint.cursors, self.waited, logs)
         assert skip_gap or not resumption.gaps
-        self.epoch = Epoch(self.config, self.checkpoint, resumption, self.is_learnt)
+        self.epoch = Epoch(
+            self.config, self.checkpoint, resumption, self.is_learnt, self._retention
+        )
         self._offsets, self.messages_read = {}, 0
         self._splitters = [
             Splitter(

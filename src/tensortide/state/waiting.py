@@ -13,7 +13,7 @@ from tensortide.state.state import State
 def covered(ranges: Iterable[Sequence[int]], offsets: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """A mask of one source's events, given in the order of their offsets, that a range names."""
     mask = np.zeros(len(offsets), bool)
-    for _, first, last, oldest, newest, _ in ranges if len(offsets) else ():
+    for _, first, last, oldest, newest, *_ in ranges if len(offsets) else ():
         if first <= offsets[-1] and last >= offsets[0]:
             inside = slice(offsets.searchsorted(first), offsets.searchsorted(last, "right"))
             mask[inside] |= (starts[inside] >= oldest) & (starts[inside] <= newest)

@@ -1,5 +1,6 @@
 """One replay from a commit: the partitioners' reports, and the checkpoint that they lead to."""
 
+import math
 import secrets
 from collections.abc import Callable
 
@@ -24,12 +25,19 @@ class Epoch:
         start: Checkpoint,
         resumption: Resumption,
         is_learnt: Callable[[int], bool],
+        retention: float = math.inf,
     ) -> None:
         self.id, self._start, self._rules = secrets.token_hex(8), start, TimeRules.of(config)
         self.cursors = [replace(cursor, loss=None) for cursor in resumption.cursors]
         positions = {source: self.cursors[source].position for source in resumption.sources}
         self.trigger = Trigger(
-            self._rules, config.pipeline, is_learnt, positions, start.closing, resumption.waiting
+            self._rules,
+            config.pipeline,
+            is_learnt,
+            positions,
+            start.closing,
+            resumption.waiting,
+            retention,
         )
         self.ended: str | None = None
         """Why it cannot go on. What has been taken in may still be committed."""
@@ -90,6 +98,7 @@ class Epoch:
             closing=self.trigger.closing,
             to_replay=self.trigger.open.events,
             waiting=self.waiting(),
+            horizon=self.trigger.horizon,
         )
 
     def waiting(self) -> Waiting | None:

@@ -9,7 +9,7 @@ from tensortide.sharding.packets import unpack
 from tensortide.stream import Stream
 from tensortide_services.aggregator.exchange import Exchange
 from tensortide_services.aggregator.open_windows import OpenWindow
-from tensortide_services.aggregator.rejector import Rejector
+from tensortide_services.aggregator.rejector import EXPIRED, STRAY, Rejector
 from tensortide_services.aggregator.remote_batch import RemoteBatch
 from tensortide_services.aggregator.reporter import Reporter
 from tensortide_services.aggregator.router import Router
@@ -17,9 +17,6 @@ from tensortide_services.aggregator.trigger import ClosedBatch
 from tensortide_services.protocol.reports import Pane
 from tensortide_services.runtime.metrics import Metric
 from tensortide_services.runtime.service import Restart, Service
-
-_EXPIRED = "its window is older than the time rows that the model retains"
-_STRAY = "its time is far ahead of the other events, which have not followed it"
 
 
 class BatchLearner:
@@ -44,15 +41,15 @@ class BatchLearner:
         return self.indexer.has_row(start)
 
     def learn(self, batch: ClosedBatch, epoch: str) -> None:
-        """Afterwards each of its events is counted, as applied or as rejected."""
+        """Afterwards each of its events is counted, or the rejector has it."""
         starts, kept = [window.start for window in batch.windows], []
         for window, is_expired in zip(
             batch.windows, self.indexer.expired(np.array(starts)), strict=True
         ):
             if batch.is_stray:
-                self._reject(window, _STRAY, "stray")
+                self._rejector.add(window.ranges, *STRAY)
             elif is_expired:
-                self._reject(window, _EXPIRED, "expired")
+                self._rejector.add(window.ranges, *EXPIRED)
             else:
                 kept.append(window)
         try:
@@ -61,7 +58,7 @@ class BatchLearner:
             # The indexer may have numbered ids that the model has not taken.
             self.indexer = Indexer(self._config, self._stream.state)
             for window in kept:
-                self._reject(window, str(error), "refused")
+                self._rejector.add(window.ranges, "refused", str(error))
         except ShardLost as error:
             raise Restart(str(error)) from None
         if self.router.workers:
@@ -90,10 +87,6 @@ class BatchLearner:
 
     def _remote(self, panes: list[Pane], epoch: str) -> RemoteBatch:
         return RemoteBatch(self._exchange, epoch, self.router.workers, panes)
-
-    def _reject(self, window: OpenWindow, reason: str, kind: str) -> None:
-        self._rejector.add(window, reason, kind)
-        self._stream.count_rejected(window.events)
 
 
 def _panes(windows: list[OpenWindow]) -> list[Pane]:

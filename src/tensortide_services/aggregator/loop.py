@@ -4,6 +4,7 @@ import logging
 import secrets
 import time
 from contextlib import ExitStack, closing
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -19,10 +20,15 @@ from tensortide_services.aggregator.erasure_log import ErasureLog
 from tensortide_services.aggregator.exchange import Exchange, FromPartitioner
 from tensortide_services.aggregator.learner import BatchLearner
 from tensortide_services.aggregator.open_log_keeper import OpenLogKeeper
-from tensortide_services.aggregator.rejector import Rejector
+from tensortide_services.aggregator.rejector import STRAY, Rejector
 from tensortide_services.aggregator.reporter import Reporter
 from tensortide_services.aggregator.requests import RequestHandler
-from tensortide_services.aggregator.resume import gap_message, has_the_topics, rewritten
+from tensortide_services.aggregator.resume import (
+    gap_message,
+    has_the_topics,
+    removed_strays,
+    rewritten,
+)
 from tensortide_services.aggregator.source_topics import SourceTopics
 from tensortide_services.aggregator.waiting_log import WaitingLog
 from tensortide_services.kafka.cluster import Cluster
@@ -140,11 +146,13 @@ class Aggregator:
         if self._store.version:
             self._requests.reconcile(self._commit_requested)
         self._rejector.begin_epoch(self._store)
+        self._write_letters()
+        self._reject_removed_strays()
         resumption = self._sources.resume(self._committed, self._waited(), self._store.version > 0)
         losses = {n: cursor for n, cursor in enumerate(resumption.cursors) if cursor.loss}
         if any(self._committed.cursors[n].loss != cursor.loss for n, cursor in losses.items()):
             cursors = [losses.get(n, cursor) for n, cursor in enumerate(self._committed.cursors)]
-            self._commit(replace(self._committed, commit=secrets.token_hex(8), cursors=cursors))
+            self._amend(cursors=cursors)
         if resumption.gaps and not self._is_skipping:
             self._stop_at_gap(resumption.gaps)
             return None
@@ -157,7 +165,8 @@ class Aggregator:
         config, router = self._service.config, self._learner.router
         is_inherited = self._committed.is_inherited or bool(resumption.gaps)
         start = replace(self._committed, cluster=self._cluster.id, is_inherited=is_inherited)
-        self._epoch = epoch = Epoch(config, start, resumption, self._learner.is_learnt)
+        retention = self._sources.retention()
+        self._epoch = epoch = Epoch(config, start, resumption, self._learner.is_learnt, retention)
         self._reporter.cursors = epoch.cursors
         workers = self._exchange.registry.workers
         router.begin_epoch(workers, last.panes if last else list)
@@ -255,7 +264,7 @@ class Aggregator:
         if epoch and self._has_replayed:
             self._commit_epoch(epoch)
         else:
-            self._commit(replace(self._committed, commit=secrets.token_hex(8)))
+            self._amend()
         if epoch and has_erased:
             epoch.ended = "ids have been erased"
         self._reporter.note_change()
@@ -297,8 +306,27 @@ class Aggregator:
             cursors = list(self._committed.cursors)
             for source, offset in self._rewritten.items():
                 cursors[source] = rewritten(cursors[source], offset)
-            self._commit(replace(self._committed, commit=secrets.token_hex(8), cursors=cursors))
+            self._amend(cursors=cursors)
             self._rewritten.clear()
+
+    def _reject_removed_strays(self) -> None:
+        if not (waited := self._waited()):
+            return
+        if removed := set(removed_strays(self._committed, waited, self._sources.logs())):
+            self._rejector.add(sorted(removed), *STRAY)
+            self._set_waiting([each for each in waited if each not in removed])
+            left = self._committed.to_replay - sum(each.events for each in removed)
+            self._amend(to_replay=left, rejections=self._rejector.take())
+            self._write_letters()
+
+    def _write_letters(self) -> None:
+        if rejections := self._committed.rejections:
+            self._rejector.write_letters(self._committed, self._sources.logs())
+            self._stream.count_rejected(sum(each.events for each in rejections))
+            self._amend(rejections=[])
+
+    def _set_waiting(self, ranges: list[Range]) -> None:
+        WAITING.set(self._stream.state, np.array(ranges, np.int64).reshape(-1, len(Range._fields)))
 
     def _waited(self) -> list[Range]:
         rows = WAITING.find(self._stream.state)
@@ -308,13 +336,15 @@ class Aggregator:
         # A partitioner would read a topic that was made anew at the offsets of the old one.
         if self._sources.have_changed():
             raise Restart("the source topics have changed")
-        self._rejector.flush(epoch.cursors)
         self._stream.count_rejected(epoch.trigger.rejected)
         epoch.trigger.rejected = 0
-        rows = np.array(epoch.trigger.open.ranges, np.int64).reshape(-1, len(Range._fields))
-        WAITING.set(self._stream.state, rows)
+        self._set_waiting(epoch.trigger.open.ranges)
         drop_passed(self._stream.state, epoch.first_needed, self._learner.newest)
-        self._commit(epoch.checkpoint())
+        self._commit(replace(epoch.checkpoint(), rejections=self._rejector.take()))
+        self._write_letters()
+
+    def _amend(self, **changes: Any) -> None:
+        self._commit(replace(self._committed, commit=secrets.token_hex(8), **changes))
 
     def _commit(self, checkpoint: Checkpoint) -> None:
         CHECKPOINT.set(self._stream.state, checkpoint)

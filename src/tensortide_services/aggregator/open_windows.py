@@ -19,12 +19,15 @@ class OpenWindow:
 
     def add(self, source: int, pane: Pane, arrival: float) -> None:
         self.panes.append((source, pane))
-        self.events += pane.events + pane.dead
+        events = pane.events + pane.dead
+        self.events += events
         self.last_arrival = max(self.last_arrival, arrival)
         ranges, first = self._ranges.setdefault(source, []), pane.first
         if ranges and first <= ranges[-1].last + NEAR_OFFSETS:
-            first = ranges.pop().first
-        ranges.append(Range(source, first, pane.last, self.start, self.start, int(self.since)))
+            joined = ranges.pop()
+            first, events = joined.first, joined.events + events
+        start = self.start
+        ranges.append(Range(source, first, pane.last, start, start, int(self.since), events))
 
     @property
     def ranges(self) -> list[Range]:

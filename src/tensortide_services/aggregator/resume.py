@@ -48,6 +48,22 @@ def gaps_without_a_model(logs: list[Log], origins: Collection[str]) -> list[str]
     return []
 
 
+def removed_strays(checkpoint: Checkpoint, waiting: list[Range], logs: list[Log]) -> list[Range]:
+    """They are no gap, since a stray may cost only itself."""
+    return [
+        each
+        for each in waiting
+        if each.oldest > checkpoint.horizon
+        and each.first < held_of(checkpoint.cursors[each.source], logs).start
+    ]
+
+
+def held_of(cursor: Cursor, logs: list[Log]) -> range:
+    """The offsets that Kafka still has of the cursor's log."""
+    place = cursor.topic_id, cursor.partition
+    return next((log.held for log in logs if (log.topic_id, log.partition) == place), range(0))
+
+
 def resume(cursors: list[Cursor], waiting: list[Range], logs: list[Log]) -> Resumption:
     by_place = {(log.topic, log.partition): log for log in logs}
     topic_ids = {log.topic: log.topic_id for log in logs}

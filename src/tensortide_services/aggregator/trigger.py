@@ -21,7 +21,7 @@ from tensortide_services.protocol.reports import MicroBatch
 from tensortide_services.protocol.watermark import TimeRules
 
 STRAY_SECONDS = 3 * 86_400
-"""How long a stray waits for time to reach it, well inside Kafka's usual retention."""
+"""How long a stray waits for time to reach it, unless Kafka keeps it for less."""
 # After so many idle timeouts, a lone jump that nothing has followed is believed.
 _TIMEOUTS_FOR_A_JUMP = 60
 
@@ -34,7 +34,10 @@ class ClosedBatch(NamedTuple):
 
 
 class Trigger:
-    """Goes on from a checkpoint's positions, by source. `is_learnt` takes a window's start."""
+    """Goes on from a checkpoint's positions, by source. `is_learnt` takes a window's start.
+
+    `retention` is for how many seconds the sources keep a message.
+    """
 
     def __init__(
         self,
@@ -44,8 +47,10 @@ class Trigger:
         positions: dict[int, Position],
         closing: Closing,
         waited: list[Range],
+        retention: float,
     ) -> None:
         self._rules, self._is_learnt = rules, is_learnt
+        self._patience = min(STRAY_SECONDS, retention / 2)
         self._timeout, self._most = config.idle_timeout, config.max_open_events
         self.sources = {number: SourcePartition(rules, at) for number, at in positions.items()}
         self.open = OpenWindows(waited)
@@ -230,7 +235,8 @@ class Trigger:
         if not calendar.counts_steps:
             now = min(source.all_read_at for source in self.sources.values())
             limit = min(limit, calendar.start(int(now * SECOND) - self.lateness))
-        if self._close_before(limit):
+        # Without a bulk to compare them with, these events may be strays themselves.
+        if self._close_before(limit) and any(s.watermark.has_bulk for s in self.sources.values()):
             self._highest = max(self._highest, self._groups[-1][-1])
         return bool(self._groups)
 
@@ -268,12 +274,12 @@ class Trigger:
             return ClosedBatch([self.open.take(oldest)])
         # If its clock has stopped, its own windows would outlast Kafka's retention.
         for start, window in self.open.by_start.items():
-            if start <= far and window.since < min(behind) - STRAY_SECONDS:
+            if start <= far and window.since < min(behind) - self._patience:
                 return ClosedBatch([self.open.take(start)], is_unfinished=True)
         return None
 
     def _overdue_stray(self) -> ClosedBatch | None:
-        long_ago = min(source.all_read_at for source in self.sources.values()) - STRAY_SECONDS
+        long_ago = min(source.all_read_at for source in self.sources.values()) - self._patience
         overdue = [start for start, window in self.open.by_start.items() if window.since < long_ago]
         if overdue and max(overdue) > self.horizon:
             return ClosedBatch([self.open.take(max(overdue))], is_stray=True)

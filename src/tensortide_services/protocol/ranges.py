@@ -16,6 +16,7 @@ class Range(NamedTuple):
     oldest: int
     newest: int
     since: int = 0
+    events: int = 0
 
 
 def spans(ranges: Iterable[tuple[int, int]]) -> list[range]:

@@ -63,6 +63,22 @@ def test_a_stray_costs_only_itself(partitions, place, window, length, start, str
     assert run.epoch.waiting() is None
 
 
+def test_a_stray_is_given_up_while_kafka_still_has_it():
+    run = Simulation(retention=4 * HOUR)
+    run.send([*steady(YEAR_2013, 2), YEAR_2019, *steady(YEAR_2013 + 120, 2)])
+    run.wait(3 * HOUR, step=HOUR)
+    assert [len(events) for events in run.strays] == [1]
+
+
+def test_a_stray_that_came_first_makes_no_later_one_believable():
+    run = Simulation(1)
+    run.send([NOW - DAY])
+    run.wait(10)
+    run.send([*steady(YEAR_2013, 2), YEAR_2019, *steady(YEAR_2013 + 120, 2)])
+    run.wait(10)
+    assert run.windows() == [{NOW - DAY: 1}, *whole(YEAR_2013, 4)]
+
+
 def test_a_stray_alone_in_its_partition_or_long_ago_harms_nothing():
     run = Simulation(3)
     run.send([YEAR_2019], 2)

@@ -17,12 +17,12 @@ def list_waiting_events(state: State) -> None:
     for source, cursor in enumerate(old["cursors"]):
         replay, read = cursor["replay"], cursor["read"]
         cut = min(max(cursor["cut"], replay), read)
-        rows.append([source, replay, cut - 1, old["closed"] + 1, _FOREVER, now])
-        rows.append([source, cut, read - 1, _NEVER, _FOREVER, now])
+        rows.append([source, replay, cut - 1, old["closed"] + 1, _FOREVER, now, 0])
+        rows.append([source, cut, read - 1, _NEVER, _FOREVER, now, 0])
         position: list = [read, None, []]
         cursors.append({"topic": "", "topic_id": "", "partition": source, "position": position})
     filled = [row for row in rows if row[1] <= row[2]]
-    state.arrays["pipeline/waiting"] = np.array(filled, np.int64).reshape(-1, 6)
+    state.arrays["pipeline/waiting"] = np.array(filled, np.int64).reshape(-1, 7)
     state.meta["pipeline"] = {
         "commit": old["commit"],
         "cluster": old["cluster"],

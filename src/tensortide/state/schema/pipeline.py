@@ -11,7 +11,7 @@ class Position(msgspec.Struct, frozen=True, array_like=True):
     """A place in one partition."""
 
     offset: int = 0
-    """Before it, an event is applied, counted as rejected, or listed in WAITING."""
+    """Before it, an event is applied, rejected, or listed in WAITING."""
     last_message: tuple[int, int, int] | None = None
     """The offset, leader epoch and timestamp by which the log is known to be the same."""
     watermark: list[int] = []
@@ -56,6 +56,19 @@ class Waiting(msgspec.Struct, frozen=True):
         )
 
 
+class Rejection(msgspec.Struct, frozen=True, array_like=True):
+    """Events of one window that will not be learnt."""
+
+    source: int
+    first: int
+    last: int
+    """Offsets."""
+    window: int
+    events: int
+    kind: str
+    reason: str
+
+
 class Checkpoint(msgspec.Struct, frozen=True):
     commit: str
     """Names the whole history up to here."""
@@ -68,6 +81,10 @@ class Checkpoint(msgspec.Struct, frozen=True):
     waiting: Waiting | None = None
     is_inherited: bool = False
     """Whether the model has history that the topics could not give again."""
+    horizon: int = FOREVER
+    """The waiting events of later windows are strays."""
+    rejections: list[Rejection] = []
+    """Those that may lack their letters, and are not counted yet."""
 
     @property
     def loss(self) -> str | None:
@@ -78,6 +95,6 @@ CHECKPOINT = ValueKey("pipeline", Checkpoint)
 """Absent from a model that no service has written."""
 WAITING = ArrayKey("pipeline/waiting", Rows.OTHER)
 """Which events wait. An int64 row holds a source, its first and last offset, the first and last
-window start, and the Unix second since which they have waited."""
+window start, the Unix second since which they have waited, and how many they are, if known."""
 APPLIED_AT = ValueKey("applied_at", float)
 """When the aggregator last learnt a window, in Unix seconds."""

@@ -1,7 +1,8 @@
 """The `tensortide` command for the benchmark of scaling.
 
-A partitioner reads no further than the offset in the file `gate`, for as long as that exists, so
-that every deployment can read one topic. A worker notes the CPU time of each round.
+A partitioner reads no further than the offset in the file `gate`, so that every deployment can read
+one topic a window at a time. A worker notes the CPU time of each round. The file `flow` may name
+another flow control than the default.
 """
 
 import os
@@ -10,34 +11,57 @@ import time
 from pathlib import Path
 
 from tensortide_services.cli.app import main as command
+from tensortide_services.kafka.brokers import Brokers
+from tensortide_services.kafka.mock_brokers import MockBrokers
 from tensortide_services.partitioner.reader import Reader
 from tensortide_services.partitioner.splitter import Splitter
 from tensortide_services.worker.shards import HeldShards
 
+_LONGEST_READ = 70_000
 
-def instrument(folder: Path) -> None:
-    gate = folder / "gate"
-    limit = int(gate.read_text())
-    fetch, has_room, answer = Reader._fetch, Splitter.has_room, HeldShards.answer
+
+def gate_reading(gate: Path) -> None:
+    fetch, has_room, limit = Reader._fetch, Splitter.has_room, 0
 
     def gated_fetch(reader):
         messages = fetch(reader)
-        return [m for m in messages if m.offset() < limit] if gate.exists() else messages
+        if any(0 < limit - each.offset < _LONGEST_READ for each in reader.splitters.values()):
+            return [message for message in messages if message.offset() < limit]
+        return messages
 
     def gated_room(splitter, *arguments):
-        return has_room(splitter, *arguments) and (splitter.offset < limit or not gate.exists())
+        nonlocal limit
+        if splitter.offset >= limit:
+            limit = int(gate.read_text() or limit)
+        return has_room(splitter, *arguments) and splitter.offset < limit
+
+    Reader._fetch, Splitter.has_room = gated_fetch, gated_room
+
+
+def note_rounds(folder: Path) -> None:
+    answer = HeldShards.answer
 
     def timed_answer(shards, partition, request, shared):
         began = time.thread_time()
         result = answer(shards, partition, request, shared)
-        if not gate.exists():
-            with (folder / f"rounds-{os.getpid()}").open("a") as rounds:
-                print(request.id, time.thread_time() - began, file=rounds)
+        with (folder / f"rounds-{os.getpid()}").open("a") as rounds:
+            print(request.id, time.thread_time() - began, file=rounds)
         return result
 
-    Reader._fetch, Splitter.has_room, HeldShards.answer = gated_fetch, gated_room, timed_answer
+    HeldShards.answer = timed_answer
+
+
+def control_flow(kind: str) -> None:
+    """`credit` adds what the test cluster needs, and `none` lets partitioners read far ahead."""
+    if kind == "credit":
+        Brokers.credit, Brokers.needs_credit = MockBrokers.credit, True
+    elif kind == "none":
+        Splitter.has_room = lambda *_: True
 
 
 if __name__ == "__main__":
-    instrument(Path(sys.argv[3]).parent)
+    folder = Path(sys.argv[3]).parent
+    control_flow((folder / "flow").read_text())
+    gate_reading(folder / "gate")
+    note_rounds(folder)
     command()

@@ -9,8 +9,9 @@ import secrets
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import accumulate, chain, product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,56 +21,68 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from redis import Redis
 from tests.support.deployment import DEFAULTS, ROLES, Deployment, ServiceProcess
 
-from benchmarks.services import arrow_batches, by_role, zipf_events
-from benchmarks.timing import print_table
+from benchmarks.services import ROWS_PER_BATCH, arrow_batches, zipf_events
+from benchmarks.timing import print_table, seconds
 from benchmarks.workloads import NETFLIX_SHAPE
 from tensortide.errors import StoreUnavailableError
 from tensortide_services.dev.redis_server import RedisServer
 
-_PARTITIONS, _WARM_WINDOWS, _CLOSERS = 16, 2, 4
-_IDLE_SECONDS = 5
+_PARTITIONS, _CLOSERS = 16, 4
+# Two small windows load the kernels. The first large one brings most ids, and Poisson's searches.
+_SHARES = 8, 8, 1, 1
+_WARM_WINDOWS, _IDLE_SECONDS = 2, 3
 _DTD = {"loss": "gaussian", "solver": "dtd", "max_iters": 10, "tol": 0.0}
 _MODELS = {"poisson": {}, "dtd": _DTD, "dtd-50": _DTD | {"rank": 50}}
 
 
+class Stage(NamedTuple):
+    """The end of a window."""
+
+    gate: int
+    """The offset, in every partition, up to which reading closes it."""
+    events: int
+
+
 class Source(NamedTuple):
     topic: str
-    gate: int
-    """The offset, in every partition, at which the warm-up ends."""
-    warm_events: int
-    events: int
+    stages: list[Stage]
 
 
 @contextmanager
 def source_topic(options: argparse.Namespace) -> Iterator[Source]:
-    """Two small windows to warm up on, the one to measure, and a few events that close it."""
-    admin, topic = AdminClient({"bootstrap.servers": options.kafka}), f"zipf-{secrets.token_hex(4)}"
-    admin.create_topics([NewTopic(topic, _PARTITIONS)])[topic].result()
+    """Each window ends with a few events of the next, which close it."""
+    admin = AdminClient({"bootstrap.servers": options.kafka})
+    kind = "arrow" if options.arrow else "json"
+    topic = f"zipf-{kind}-{options.window_events}-{options.ids[0]}-{options.ids[1]}"
+    sizes = [options.window_events // _PARTITIONS // share for share in _SHARES]
+    runs = [
+        ((window, size - _CLOSERS * bool(window)), (window + 1, _CLOSERS))
+        for window, size in enumerate(sizes)
+    ]
+    per_message = ROWS_PER_BATCH if options.arrow else 1
+    gates = accumulate(sum(-(-count // per_message) for _, count in pair) for pair in runs)
+    stages = [Stage(g, _PARTITIONS * n) for g, n in zip(gates, accumulate(sizes), strict=True)]
+    try:
+        if topic not in admin.list_topics(timeout=60).topics:
+            admin.create_topics([NewTopic(topic, _PARTITIONS)])[topic].result()
+            fill(topic, chain(*runs), options)
+        yield Source(topic, stages)
+    finally:
+        if not options.keep_topic:
+            admin.delete_topics([topic])[topic].result()
+
+
+def fill(topic: str, runs: Iterable[tuple[int, int]], options: argparse.Namespace) -> None:
+    """`runs` are a window and how many of its events each partition gets."""
     settings = {"queue.buffering.max.messages": 0, "linger.ms": 50, "enable.idempotence": True}
     producer = Producer({"bootstrap.servers": options.kafka, **settings})
-    rng, each = np.random.default_rng(0), options.window_events // _PARTITIONS
-
-    def send(window: int, count: int) -> int:
-        for partition in range(_PARTITIONS):
-            frame = zipf_events(rng, options.ids, np.full(count, window))
-            lines = (
-                arrow_batches(frame)
-                if options.arrow
-                else frame.write_ndjson().encode().splitlines()
-            )
-            for line in lines:
-                producer.produce(topic, line, partition=partition)
-            producer.flush()
-        return len(lines)
-
-    try:
-        warm = [send(window, each // 8) for window in range(_WARM_WINDOWS)]
-        gate = sum(warm) + send(_WARM_WINDOWS, _CLOSERS)
-        send(_WARM_WINDOWS, each - _CLOSERS)
-        send(_WARM_WINDOWS + 1, _CLOSERS)
-        yield Source(topic, gate, _WARM_WINDOWS * _PARTITIONS * (each // 8), _PARTITIONS * each)
-    finally:
-        admin.delete_topics([topic])[topic].result()
+    rng = np.random.default_rng(0)
+    for (window, count), partition in product(runs, range(_PARTITIONS)):
+        frame = zipf_events(rng, options.ids, np.full(count, window))
+        lines = arrow_batches(frame) if options.arrow else frame.write_ndjson().encode().split()
+        for line in lines:
+            producer.produce(topic, line, None, partition)
+        producer.flush()
 
 
 def cpu_seconds(pid: int | None) -> float:
@@ -82,66 +95,79 @@ def peak_megabytes(pid: int) -> int:
     return int(status.partition("VmHWM:")[2].split()[0]) // 1000
 
 
-def slowest_rounds(folder: Path) -> tuple[int, float, float]:
+def take_rounds(folder: Path) -> tuple[int, float, float]:
     """Their number, the sum of each round's slowest worker, and the mean worker's sum."""
     by_round, files = defaultdict(list), list(folder.glob("rounds-*"))
     for file in files:
         for name, seconds in map(str.split, file.read_text().splitlines()):
             by_round[name].append(float(seconds))
+        file.unlink()
     total = sum(map(sum, by_round.values()))
     return len(by_round), sum(map(max, by_round.values())), total / max(1, len(files))
 
 
-def measure(services: Deployment, source: Source, servers: list[int | None]) -> tuple:
-    def reading() -> dict[str, np.ndarray]:
-        pids = {role: [each.pid for each in services.running[role]] for role in ROLES}
-        return {k: np.array(list(map(cpu_seconds, v))) for k, v in (pids | {"": servers}).items()}
+def spent(services: Deployment, servers: list[int | None], work: Callable[[], None]) -> tuple:
+    """The wall time, and CPU seconds by role. The servers' have an empty name."""
+    pids = {role: [each.pid for each in services.running[role]] for role in ROLES} | {"": servers}
 
-    def has_applied(events: int) -> bool:
+    def reading() -> dict[str, np.ndarray]:
+        return {role: np.array(list(map(cpu_seconds, own))) for role, own in pids.items()}
+
+    before, wall = reading(), seconds(work)
+    return wall, {role: now - before[role] for role, now in reading().items()}
+
+
+def learn(services: Deployment, stage: Stage) -> None:
+    def has_applied() -> bool:
         time.sleep(0.1)
         # A large commit keeps Redis busy.
         with suppress(StoreUnavailableError):
-            return services.counts().events == events
+            return services.counts().events == stage.events
         return False
 
-    def wait_for(events: int) -> None:
-        services.wait(lambda: has_applied(events), 3600)
+    (services.folder / "gate").write_text(str(stage.gate))
+    services.wait(has_applied, 3600)
 
-    wait_for(source.warm_events)
-    epochs = by_role(services, "epochs_total")["aggregator"]
-    sent = by_role(services, "sent_bytes_total")["aggregator"]
-    before, began = reading(), time.monotonic()
-    (services.folder / "gate").unlink()
-    wait_for(source.warm_events + source.events)
-    wall, cpu = time.monotonic() - began, {k: now - before[k] for k, now in reading().items()}
-    assert by_role(services, "epochs_total")["aggregator"] == epochs, "the window was replayed"
-    sent = by_role(services, "sent_bytes_total")["aggregator"] - sent
 
-    # Polling costs by the second, and a window takes many when the processes share few cores.
-    before, began = reading(), time.monotonic()
-    time.sleep(_IDLE_SECONDS)
-    after, share = reading(), wall / (time.monotonic() - began)
-    idle = {k: share * (now - before[k]) for k, now in after.items()}
+def measure(services: Deployment, stage: Stage, servers: list[int | None]) -> dict[str, object]:
+    [aggregator] = services.running["aggregator"]
 
-    rounds, slowest, computing = slowest_rounds(services.folder)
+    def counters() -> np.ndarray:
+        names = "epochs_total", "sent_bytes_total", "received_bytes_total"
+        solving = aggregator.metric("stage_seconds_sum", stage="solve")
+        return np.array([*map(aggregator.metric, names), solving])
+
+    take_rounds(services.folder)
+    before = counters()
+    wall, cpu = spent(services, servers, lambda: learn(services, stage))
+    epochs, sent, received, solving = (counters() - before).tolist()
+    rounds, slowest, computing = take_rounds(services.folder)
     transport = cpu["worker"].mean() - computing if rounds else 0
-    return (
-        *(float(cpu[role].max(initial=0)) for role in ROLES),
-        float(sum(cpu[role].sum() for role in ROLES)),
-        *cpu[""].tolist(),
-        float(cpu["aggregator"][0] + slowest + transport),
-        rounds,
-        round(sent[0] / 1e6),
-        *(max((peak_megabytes(p.pid) for p in services.running[r]), default=0) for r in ROLES),
-        wall,
-        float(idle["aggregator"][0]),
-        float(sum(idle[role].sum() for role in ROLES)),
-        float(idle[""][1]),
-    )
+    peaks = {r: max((peak_megabytes(p.pid) for p in services.running[r]), default=0) for r in ROLES}
+    return {
+        **{role.title(): float(cpu[role].max(initial=0)) for role in ROLES},
+        "All": float(sum(cpu[role].sum() for role in ROLES)),
+        **dict(zip(("Redis", "Broker"), cpu[""].tolist(), strict=True)),
+        "Critical path": float(cpu["aggregator"][0] + slowest + transport),
+        "Rounds": rounds,
+        "MB from the aggregator": round(sent / 1e6),
+        "MB to it": round(received / 1e6),
+        **{f"{role.title()} MB": peak for role, peak in peaks.items()},
+        "Replays": round(epochs),
+        "Wall": wall,
+        "Wall of the solve": solving,
+    }
 
 
-def run(options: argparse.Namespace, source: Source, case: str) -> tuple:
-    model, history, partitioners, workers = case.split(",")
+def idle_cores(services: Deployment, servers: list[int | None]) -> dict[str, float]:
+    time.sleep(_IDLE_SECONDS)
+    wall, cpu = spent(services, servers, lambda: time.sleep(_IDLE_SECONDS))
+    cores = {role: float(cpu[role].sum() / wall) for role in ROLES}
+    return cores | {"Redis": cpu[""][0] / wall, "broker": cpu[""][1] / wall}
+
+
+def run(options: argparse.Namespace, source: Source, case: str) -> Iterator[dict[str, object]]:
+    model, history, partitioners, workers, *flow = case.split(",")
     tables = {
         "events": {"topics": [source.topic], "seen": None if history == "on" else []},
         "model": dict.fromkeys(DEFAULTS["model"]) | _MODELS[model],
@@ -154,7 +180,8 @@ def run(options: argparse.Namespace, source: Source, case: str) -> tuple:
         tempfile.TemporaryDirectory() as temporary,
         RedisServer(folder := Path(temporary)) as redis,
     ):
-        (folder / "gate").write_text(str(source.gate))
+        (folder / "gate").write_text("0")
+        (folder / "flow").write_text("".join(flow))
         with Deployment(folder, name, options.kafka, redis.url, False, **tables) as services:
             services.module = options.module
             # Forked processes start sooner, but share some memory.
@@ -171,25 +198,23 @@ def run(options: argparse.Namespace, source: Source, case: str) -> tuple:
             services.start("aggregator")
             with Redis.from_url(redis.url) as client:
                 servers = [client.info()["process_id"], options.broker_pid]
-            row = (
-                model,
-                history,
-                int(partitioners),
-                int(workers),
-                *measure(services, source, servers),
-            )
+            learn(services, source.stages[_WARM_WINDOWS - 1])
+            for number, stage in enumerate(source.stages[_WARM_WINDOWS:], 1):
+                yield {"Case": case, "Window": number, **measure(services, stage, servers)}
+            if options.idle:
+                print(f"Cores that {case} uses when idle:", idle_cores(services, servers))
         admin = AdminClient({"bootstrap.servers": options.kafka})
         topics = [topic for topic in admin.list_topics().topics if topic.startswith(f"{name}.")]
         for deletion in admin.delete_topics(topics).values():
             deletion.result()
-    return row
 
 
 def default_cases() -> list[str]:
     sizes = "1,0", "4,4", "8,8"
     targets = [f"{m},{h},{n}" for m in ("poisson", "dtd") for h in ("on", "off") for n in sizes]
     nodes = [f"dtd,off,2,{workers}" for workers in (3, 6, 9, 12, 15)]
-    return [*targets, *nodes, "dtd-50,off,2,1", "dtd-50,off,2,2"]
+    flow = ["dtd,off,4,4,credit", "dtd,off,4,4,none"]
+    return [*targets, *nodes, *flow, "dtd-50,off,2,1", "dtd-50,off,2,2"]
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -199,23 +224,21 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--window-events", type=int, default=10_000_000)
     parser.add_argument("--ids", type=int, nargs=2, default=NETFLIX_SHAPE[:2])
     parser.add_argument("--arrow", action="store_true", help="send Arrow batches, not JSON")
-    parser.add_argument("--cases", nargs="+", help="each MODEL,HISTORY,PARTITIONERS,WORKERS")
+    parser.add_argument("--cases", nargs="+", help="MODEL,HISTORY,PARTITIONERS,WORKERS[,FLOW]")
+    parser.add_argument("--keep-topic", action="store_true", help="for the next run to use")
+    parser.add_argument("--idle", action="store_true", help="also measure the idle services")
     parser.set_defaults(module="benchmarks.measured_services", cases=default_cases())
     options, _ = parser.parse_known_args(argv)
     if not options.kafka:
         return print("skipped: it needs --kafka")
     os.environ.update(NUMBA_NUM_THREADS="1", POLARS_MAX_THREADS="1")
     with source_topic(options) as source:
+        rows = chain.from_iterable(run(options, source, case) for case in options.cases)
+        first = next(rows)
         print_table(
-            f"CPU seconds for a window of {source.events:,} events; the busiest of each role",
-            [
-                *("Model", "History", "Partitioners", "Workers"),
-                *("Partitioner", "Worker", "Aggregator", "All", "Redis", "Broker"),
-                *("Critical path", "Rounds", "MB from the aggregator"),
-                *("Partitioner MB", "Worker MB", "Aggregator MB", "Wall"),
-                *("Aggregator if idle", "All if idle", "Broker if idle"),
-            ],
-            (run(options, source, case) for case in options.cases),
+            f"CPU seconds for a window of {options.window_events:,} events; each role's busiest",
+            list(first),
+            (list(row.values()) for row in chain([first], rows)),
         )
 
 

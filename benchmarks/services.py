@@ -15,7 +15,7 @@ from tensortide_services.dev.mock_cluster import MockCluster
 from tensortide_services.dev.redis_server import RedisServer
 
 _DEFAULT_MODEL = dict.fromkeys(DEFAULTS["model"])
-_ROWS_PER_BATCH = 8192
+ROWS_PER_BATCH = 8192
 _CLOSERS = 4
 
 
@@ -87,7 +87,7 @@ def by_role(deployment: Deployment, metric: str) -> dict[str, np.ndarray]:
 
 def arrow_batches(frame: pl.DataFrame) -> list[bytes]:
     batches = []
-    for piece in frame.iter_slices(_ROWS_PER_BATCH):
+    for piece in frame.iter_slices(ROWS_PER_BATCH):
         piece.write_ipc_stream(batch := io.BytesIO(), compat_level=pl.CompatLevel.oldest())
         batches.append(batch.getvalue())
     return batches

@@ -23,8 +23,8 @@ _LONGEST_READ = 70_000
 def gate_reading(gate: Path) -> None:
     fetch, has_room, limit = Reader._fetch, Splitter.has_room, 0
 
-    def gated_fetch(reader):
-        messages = fetch(reader)
+    def gated_fetch(reader, seconds):
+        messages = fetch(reader, seconds)
         if any(0 < limit - each.offset < _LONGEST_READ for each in reader.splitters.values()):
             return [message for message in messages if message.offset() < limit]
         return messages

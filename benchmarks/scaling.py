@@ -99,8 +99,8 @@ def take_rounds(folder: Path) -> tuple[int, float, float]:
     """Their number, the sum of each round's slowest worker, and the mean worker's sum."""
     by_round, files = defaultdict(list), list(folder.glob("rounds-*"))
     for file in files:
-        for name, seconds in map(str.split, file.read_text().splitlines()):
-            by_round[name].append(float(seconds))
+        for name, taken in map(str.split, file.read_text().splitlines()):
+            by_round[name].append(float(taken))
         file.unlink()
     total = sum(map(sum, by_round.values()))
     return len(by_round), sum(map(max, by_round.values())), total / max(1, len(files))

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 import msgspec
 
 from tensortide_services.aggregator.worker_registry import WorkerRegistry
+from tensortide_services.kafka.clients import session_seconds
 from tensortide_services.kafka.cluster import Cluster
 from tensortide_services.protocol.reports import LogChanged, Reports, SkipGap
 from tensortide_services.protocol.work import (
@@ -37,8 +38,7 @@ class Exchange:
         self._inbox.read_new_of(topics.partials)
         self._outbox = keep(closing(Outbox(service, cluster, topics.work, "workers")))
         self._broadcasts = keep(closing(Outbox(service, cluster, topics.windows, "reader")))
-        session_ms = int(service.config.kafka.get("session.timeout.ms", 6000))
-        self.registry = WorkerRegistry(session_ms / 1000)
+        self.registry = WorkerRegistry(session_seconds(service.config))
         self.on_message: Callable[[FromPartitioner], None] = lambda _: None
         self._listened = time.monotonic()
         service.metrics(Metric.WORKERS).set_function(lambda: len(self.registry.workers))

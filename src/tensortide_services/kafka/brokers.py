@@ -25,9 +25,12 @@ class TopicIdentity(NamedTuple):
 class Brokers:
     """Those of Apache Kafka, and of anything that behaves like it."""
 
-    fetch_wait_ms = 100
-    """How long a fetch of internal messages waits for one to arrive."""
-    source_fetch_wait_ms = 100
+    fetch_wait_ms = 1000
+    """How long a fetch of internal messages waits for one, which ends the wait at once."""
+    source_fetch_wait_ms = 500
+    """A partition that is taken up again has to wait for the fetch that is under way."""
+    needs_credit = False
+    """Whether senders wait for their receivers' commits, which then have to be prompt."""
     keeps_messages = True
     """Whether a message stays until its retention time has passed, however many follow it."""
     replayable_events = math.inf
@@ -44,8 +47,10 @@ class Brokers:
         """The flow control that a sender of internal messages needs, if any."""
         return None
 
-    def identify(self, admin: AdminClient, topics: list[str]) -> dict[str, TopicIdentity]:
-        answers = admin.describe_topics(TopicCollection(topics), request_timeout=ADMIN_SECONDS)
+    def identify(
+        self, admin: AdminClient, topics: list[str], seconds: float = ADMIN_SECONDS
+    ) -> dict[str, TopicIdentity]:
+        answers = admin.describe_topics(TopicCollection(topics), request_timeout=seconds)
         found = {topic: answers[topic].result() for topic in topics}
         return {
             name: TopicIdentity(str(t.topic_id), len(t.partitions)) for name, t in found.items()

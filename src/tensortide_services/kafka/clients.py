@@ -20,6 +20,7 @@ REQUEST_SECONDS = 2.0
 _log = logging.getLogger("tensortide.kafka")
 _log.addFilter(ClientLogFilter())
 
+_SESSION_MS = 6000
 _DEFAULTS = {
     "bootstrap.servers": "localhost:9092",
     "reconnect.backoff.max.ms": 1000,
@@ -39,6 +40,11 @@ def client_settings(config: Config) -> dict[str, Any]:
     }
 
 
+def session_seconds(config: Config) -> float:
+    """After how long a silent member of a group counts as lost."""
+    return int(config.kafka.get("session.timeout.ms", _SESSION_MS)) / 1000
+
+
 def new_admin(config: Config) -> AdminClient:
     return _create(AdminClient, client_settings(config))
 
@@ -54,7 +60,7 @@ def new_consumer(config: Config, group: str, needed: dict[str, Any] | None = Non
     defaults: dict[str, Any] = {"fetch.queue.backoff.ms": 10, "fetch.error.backoff.ms": 100}
     # Under the newer group protocol, the broker decides these.
     if config.kafka.get("group.protocol") != "consumer":
-        defaults |= {"session.timeout.ms": 6000, "heartbeat.interval.ms": 500}
+        defaults |= {"session.timeout.ms": _SESSION_MS, "heartbeat.interval.ms": 1000}
     ours = {"group.id": f"{config.name}.{group}", "enable.auto.commit": False, **(needed or {})}
     return _create(Consumer, defaults | client_settings(config) | ours)
 

@@ -49,15 +49,16 @@ def why_missing(source: Topic) -> str:
 
 def changed_topic(admin: AdminClient, cluster: Cluster) -> str | None:
     """What has happened to one of the topics since they were found."""
-    for topic in (*cluster.sources, *cluster.topics[1:]):
-        try:
-            if count_partitions(admin, topic.name) != topic.partitions:
-                return f"the partitions of {topic.name} have changed"
-        except KafkaException as failure:
-            if failure.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
-                raise
-            return f"{topic.name} has been deleted"
-    return None
+    known = {topic.name: topic.partitions for topic in (*cluster.sources, *cluster.topics[1:])}
+    try:
+        found = cluster.brokers.identify(admin, list(known), REQUEST_SECONDS)
+    except KafkaException as failure:
+        if failure.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+            raise
+        gone = known.keys() - admin.list_topics(timeout=REQUEST_SECONDS).topics.keys()
+        return f"{min(gone, default='a topic')} has been deleted"
+    changed = [name for name, partitions in known.items() if found[name].partitions != partitions]
+    return f"the partitions of {changed[0]} have changed" if changed else None
 
 
 def count_partitions(admin: AdminClient, topic: str) -> int:

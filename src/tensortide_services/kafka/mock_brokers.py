@@ -24,7 +24,7 @@ _UNREAD_BYTES_EACH = 1_210_000
 class MockBrokers(Brokers):
     # They sit out the whole wait even when a message arrives.
     fetch_wait_ms, source_fetch_wait_ms = 1, 10
-    keeps_messages = False
+    keeps_messages, needs_credit = False, True
     replayable_events = 50_000
     warning = "librdkafka's test cluster, which is no place for data"
     stall_hint = " (the test cluster needs a running partitioner)"
@@ -35,11 +35,13 @@ class MockBrokers(Brokers):
     def credit(self, config: Config, topic: Topic, receiver: str) -> Credit | None:
         return Credit(new_consumer(config, receiver), topic.name, _UNREAD_BYTES_EACH)
 
-    def identify(self, admin: AdminClient, topics: list[str]) -> dict[str, TopicIdentity]:
+    def identify(
+        self, admin: AdminClient, topics: list[str], seconds: float = ADMIN_SECONDS
+    ) -> dict[str, TopicIdentity]:
         """They tell no topic ids, but cannot delete a topic either."""
         identities = {}
         for name in topics:
-            metadata = admin.list_topics(name, timeout=ADMIN_SECONDS)
+            metadata = admin.list_topics(name, timeout=seconds)
             if (topic := metadata.topics[name]).error:
                 raise KafkaException(topic.error)
             identities[name] = TopicIdentity(f"{metadata.cluster_id}/{name}", len(topic.partitions))

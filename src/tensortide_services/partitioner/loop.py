@@ -30,6 +30,9 @@ from tensortide_services.runtime.throttle import Throttle
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.05
+# An event ends a wait at once, but news from the aggregator does not. So a wait lasts for a part of
+# the time for which nothing has happened, and stays under what the trigger takes for an outage.
+_WAIT_PER_QUIET_SECOND, _LONGEST_WAIT = 0.1, 0.5
 _PREFETCHING = {"queued.max.messages.kbytes": 16_384, "fetch.max.bytes": 2**23}
 _AGGREGATOR = "the aggregator"
 
@@ -75,9 +78,10 @@ class Partitioner:
         wait = {"fetch.wait.max.ms": cluster.brokers.source_fetch_wait_ms}
         reading = EXACT_READING | _PREFETCHING | wait
         self._consumer = keep(closing(new_consumer(config, "reader", reading)))
-        self._membership = keep(closing(Membership(config)))
+        self._membership = keep(closing(Membership(config, cluster.brokers)))
         keep(service.every(0, self._membership.poll))
         self._pace, self._polls, self._skips = Pace(), Throttle(_POLL_SECONDS), Throttle(0.5)
+        self._quiet_since = time.monotonic()
         self._plan: Plan | None = None
         self._reader: Reader | None = None
         self._reading: tuple[str, frozenset[Place]] = "", frozenset()
@@ -90,7 +94,7 @@ class Partitioner:
             self._begin(plan, held)
         if not (plan and held and self._reader and self._reader.splitters):
             self._service.metrics(Metric.LAG_MESSAGES).set(0)
-            time.sleep(_POLL_SECONDS)
+            time.sleep(self._patience)
             return
         try:
             self._read(plan, self._reader)
@@ -99,6 +103,11 @@ class Partitioner:
             # If the aggregator does not hear of it, a new reader ends the epoch all the same.
             self._reading = "", frozenset()
             self._service.sleep(1)
+
+    @property
+    def _patience(self) -> float:
+        quiet = time.monotonic() - self._quiet_since
+        return min(max(_WAIT_PER_QUIET_SECOND * quiet, _POLL_SECONDS), _LONGEST_WAIT)
 
     def _begin(self, plan: Plan, held: frozenset[Place]) -> None:
         if self._reader:
@@ -123,7 +132,7 @@ class Partitioner:
         self._reader = Reader(
             self._service, self._consumer, self._decoder, self._dead_letters, splitters, open_log
         )
-        self._reading = plan.epoch, held
+        self._reading, self._quiet_since = (plan.epoch, held), time.monotonic()
         offsets = {f"{topic}:{n}": each.offset for (topic, n), each in splitters.items()}
         log.info("at work from offsets %s", offsets)
 
@@ -133,8 +142,11 @@ class Partitioner:
         offsets = {p: taken_in[s.source] for p, s in splitters.items() if s.source in taken_in}
         self._membership.commit_soon(offsets, pace.origin)
         most = self._service.config.pipeline.max_open_events // (2 * len(plan.cursors))
-        reader.read({p for p, s in splitters.items() if s.has_room(offsets.get(p, 0), most)})
-        reader.confirm_ends(pace.clock)
+        wanted = {p for p, s in splitters.items() if s.has_room(offsets.get(p, 0), most)}
+        if has_read := reader.read(wanted, self._patience):
+            self._quiet_since = time.monotonic()
+        self._follow_aggregator()
+        reader.confirm_ends(self._pace.clock, 0 if has_read else _POLL_SECONDS)
         if reports := [report for each in splitters.values() if (report := each.report())]:
             with self._service.metrics.timing("ship"):
                 self._dead_letters.flush()
@@ -168,6 +180,8 @@ class Partitioner:
             raise TensortideError(pace.gap)
         if pace.gap and self._skips.is_due():
             self._forwarder.tell(SkipGap(pace.gap))
+        if pace.says_more_than(self._pace):
+            self._quiet_since = time.monotonic()
         self._pace = pace
         self._permit.note(pace)
         if not pace.epoch:

@@ -3,6 +3,7 @@
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from tensortide.config.root import Config
+from tensortide_services.kafka.brokers import Brokers
 from tensortide_services.kafka.clients import new_consumer
 from tensortide_services.runtime.throttle import Throttle
 
@@ -13,7 +14,8 @@ Place = tuple[str, int]
 class Membership:
     """Reads no events: `poll` runs on a thread, so that slow work never costs the membership."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, brokers: Brokers) -> None:
+        self._waiting_seconds = 0.05 if brokers.needs_credit else 0.25
         needed = {"auto.offset.reset": "latest", "topic.metadata.refresh.interval.ms": 5000}
         if config.kafka.get("group.protocol") != "consumer":
             needed["partition.assignment.strategy"] = "roundrobin"
@@ -45,7 +47,7 @@ class Membership:
         self._consumer.close()
 
     def _poll(self) -> None:
-        message = self._consumer.poll(0.05)
+        message = self._consumer.poll(self._waiting_seconds)
         if message is not None and (error := message.error()):
             # After a pause the consumer rejoins by itself.
             self._failure = None if error.code() == KafkaError._MAX_POLL_EXCEEDED else error

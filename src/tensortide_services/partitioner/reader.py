@@ -1,7 +1,7 @@
 """Reading this partitioner's sources during one epoch."""
 
 from collections import defaultdict
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import replace
 from itertools import filterfalse
 
@@ -19,7 +19,7 @@ from tensortide_services.runtime.service import Service
 from tensortide_services.runtime.throttle import Throttle
 
 _MESSAGES_PER_READ = 50_000
-_WAITING_SECONDS, _GATHERING_SECONDS = 0.05, 0.02
+_GATHERING_SECONDS = 0.02
 _LOST_PLACE = KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION
 
 
@@ -51,11 +51,11 @@ class Reader:
         self._asked: tuple[float, list[Future]] = 0.0, []
         self._ends: dict[Place, tuple[int, float]] = {}
 
-    def read(self, wanted: set[Place]) -> None:
-        """Give the splitters what has arrived for these partitions."""
+    def read(self, wanted: set[Place], seconds: float) -> bool:
+        """Give the splitters what has arrived for these partitions. False if nothing came."""
         self._open_log.send_if_due()
         self._assign(wanted)
-        messages, self._left_over = self._left_over or self._fetch(), []
+        messages, self._left_over = self._left_over or self._fetch(seconds), []
         if ends := list(filter(Message.error, messages)):
             messages = list(filterfalse(Message.error, messages))
         if messages:
@@ -65,7 +65,7 @@ class Reader:
                 self._split(messages[: decoded.taken], decoded)
             if decoded.taken < len(messages):
                 self._left_over = messages[decoded.taken :] + ends
-                return
+                return True
         for end in ends:
             place, error = _place(end), end.error()
             if error and error.code() in _LOST_PLACE:
@@ -73,16 +73,21 @@ class Reader:
             if is_end(end):
                 self._fetching[place] = max(self._fetching[place], end.offset() or 0)
                 self.splitters[place].advance(end.offset() or 0)
+        return bool(messages)
 
-    def confirm_ends(self, clock: float) -> None:
-        """Note which partitions have been read to where they ended after `clock` was seen."""
+    def confirm_ends(self, clock: float, seconds: float) -> None:
+        """Note which partitions have been read to where they ended after `clock` was seen.
+
+        An answer that takes longer than `seconds` is left to a later call.
+        """
         asked_at, answers = self._asked
+        if not answers and clock > asked_at and self._probes.is_due():
+            places = [TopicPartition(*place) for place in self.splitters]
+            self._asked = asked_at, answers = clock, ask_for_ends(self._service.admin, places)
+            wait(answers, seconds)
         if answers and all(answer.done() for answer in answers):
             self._note_ends(asked_at, answers)
             self._asked = asked_at, []
-        elif not answers and clock > asked_at and self._probes.is_due():
-            places = [TopicPartition(*place) for place in self.splitters]
-            self._asked = clock, ask_for_ends(self._service.admin, places)
         for place, (end, moment) in list(self._ends.items()):
             splitter = self.splitters[place]
             if splitter.offset >= end and splitter.is_new(splitter.offset):
@@ -105,8 +110,8 @@ class Reader:
         health.found("the source topics")
         self._service.metrics(Metric.LAG_MESSAGES).set(lag)
 
-    def _fetch(self) -> list[Message]:
-        first = self._consumer.poll(_WAITING_SECONDS)
+    def _fetch(self, seconds: float) -> list[Message]:
+        first = self._consumer.poll(seconds)
         if first is None:
             return []
         return [first, *self._consumer.consume(_MESSAGES_PER_READ, _GATHERING_SECONDS)]

@@ -43,6 +43,10 @@ class Pace(msgspec.Struct, frozen=True):
     is_replaying: bool = True
     gap: str | None = None
 
+    def says_more_than(self, earlier: "Pace") -> bool:
+        """Whether anything but the clock has changed."""
+        return msgspec.structs.replace(self, clock=earlier.clock) != earlier
+
 
 class Pane(msgspec.Struct, array_like=True):
     """A micro-batch's events of one window."""

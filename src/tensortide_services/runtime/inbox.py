@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 _FETCH_BYTES = 2**23
 _ACKNOWLEDGE_BYTES = 2**18
-# Acknowledgements are repeated, since a lost one would leave the sender waiting.
+# Under flow control they are repeated, since a lost one would leave the sender waiting.
 _ACKNOWLEDGE_SECONDS = 1.0
 
 
@@ -30,7 +30,7 @@ class Inbox:
 
     def __init__(self, service: Service, cluster: Cluster, group: str, kinds: Any) -> None:
         self._service, self._kinds = service, kinds
-        self._is_flow_controlled = not cluster.brokers.keeps_messages
+        self._is_flow_controlled = cluster.brokers.needs_credit
         wait = service.config.kafka.get("fetch.wait.max.ms", cluster.brokers.fetch_wait_ms)
         needed = {"auto.offset.reset": "earliest", "fetch.wait.max.ms": wait}
         needed["max.partition.fetch.bytes"] = _FETCH_BYTES
@@ -86,7 +86,8 @@ class Inbox:
 
     def _acknowledge(self) -> None:
         is_awaited = self._is_flow_controlled and self._unacknowledged >= _ACKNOWLEDGE_BYTES
-        is_due = is_awaited or self._reminders.is_due()
+        is_worth_it = self._is_flow_controlled or self._unacknowledged
+        is_due = is_awaited or (is_worth_it and self._reminders.is_due())
         if is_due and self._positions:
             offsets = [TopicPartition(*place, offset) for place, offset in self._positions.items()]
             self._consumer.commit(offsets=offsets, asynchronous=True)

@@ -16,12 +16,13 @@ from tensortide.errors import StoreError
 from tensortide.store.connection import Connection
 from tensortide_services.protocol.reports import Pace, Plan
 from tensortide_services.runtime.service import Service
+from tensortide_services.runtime.throttle import Throttle
 
 log = logging.getLogger(__name__)
 
 _Note = TypeVar("_Note", Pace, Plan)
 _LEASE_MS = 3000
-_RENEWAL_SECONDS = 0.1
+_RENEWAL_SECONDS, _QUIET_RENEWAL_SECONDS = 0.1, 0.25
 _HELD_HERE, _HELD_ELSEWHERE, _RENEWED, _TAKEN = range(4)
 _HOLD = f"""
 local token, kafka, may_replace, may_evict, pace, plan = unpack(ARGV)
@@ -56,6 +57,7 @@ class Lease:
         self.pace: Callable[[], Pace] = lambda: Pace(kafka)
         self._plan = self._unsent_plan = b""
         self._lock = threading.Lock()
+        self._last_pace, self._repeats = self.pace(), Throttle(_QUIET_RENEWAL_SECONDS)
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -75,7 +77,7 @@ class Lease:
         service.health.found(_STRANGER)
         service.has_led = True
         try:
-            with service.every(_RENEWAL_SECONDS, self._renew):
+            with service.every(_RENEWAL_SECONDS, self._renew_if_due):
                 yield
         finally:
             with suppress(StoreError), self._connection.explained():
@@ -100,6 +102,11 @@ class Lease:
             self._unsent_plan = b"" if outcome == _RENEWED else self._plan
         self._service.health.found("Redis")
         return outcome
+
+    def _renew_if_due(self) -> None:
+        last, self._last_pace = self._last_pace, self.pace()
+        if self._repeats.is_due() or self._last_pace.says_more_than(last):
+            self._renew()
 
     def _renew(self) -> None:
         # The service's own loop finds out what is wrong with Redis.

@@ -9,6 +9,7 @@ from confluent_kafka import KafkaException
 
 from tensortide.backends.interface import Backend
 from tensortide.errors import BadMessage
+from tensortide_services.kafka.clients import session_seconds
 from tensortide_services.kafka.cluster import Cluster
 from tensortide_services.protocol.work import (
     Answer,
@@ -24,12 +25,13 @@ from tensortide_services.runtime.inbox import Inbox
 from tensortide_services.runtime.metrics import Metric
 from tensortide_services.runtime.outbox import Outbox
 from tensortide_services.runtime.service import Service
+from tensortide_services.runtime.throttle import Throttle
 from tensortide_services.worker.shards import HeldShards
 
 log = logging.getLogger(__name__)
 
 _Work = Packets | Round | Fetch | Reminder | Release
-_HEARTBEAT_SECONDS = 0.25
+_WAITING_SECONDS, _HEARTBEATS_PER_TIMEOUT = 0.25, 6
 _BROADCAST_SECONDS = 30
 
 
@@ -56,12 +58,14 @@ class Worker:
         self._answers, self._heartbeats = (
             keep(closing(Outbox(service, cluster, topics.partials, "aggregator"))) for _ in range(2)
         )
-        self._heartbeat = Heartbeat(secrets.token_hex(8), [])
+        self._heartbeat = self._announced = Heartbeat(secrets.token_hex(8), [])
+        self._repeats = Throttle(min(session_seconds(service.config) / _HEARTBEATS_PER_TIMEOUT, 1))
         # From a thread, since a round may take far longer than the aggregator waits for one.
-        keep(service.every(_HEARTBEAT_SECONDS, self._send_heartbeat))
+        keep(service.every(_WAITING_SECONDS, self._send_heartbeat))
 
     def turn(self) -> None:
-        for partition, message in self._inbox.receive(0.1 if self._answers.pump() else 0.002):
+        seconds = _WAITING_SECONDS if self._answers.pump() else 0.002
+        for partition, message in self._inbox.receive(seconds):
             try:
                 if answer := self._serve(partition, message):
                     self._answers.send(partition, answer)
@@ -114,5 +118,7 @@ class Worker:
     def _send_heartbeat(self) -> None:
         # The loop's own sending finds out what is wrong with Kafka.
         with suppress(KafkaException):
-            if self._heartbeats.pump():
-                self._heartbeats.send(0, self._heartbeat)
+            heartbeat = self._heartbeat
+            if self._heartbeats.pump() and (self._repeats.is_due() or heartbeat != self._announced):
+                self._heartbeats.send(0, heartbeat)
+                self._announced = heartbeat

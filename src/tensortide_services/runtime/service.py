@@ -8,8 +8,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
-from confluent_kafka import KafkaException
+from confluent_kafka import KafkaError, KafkaException
 from msgspec.structs import replace
 
 from tensortide.config.root import Config
@@ -137,11 +138,12 @@ class Service:
             self.sleep(pause)
 
     def _run_once(self, session: Session) -> None:
+        cluster = None
         try:
             with ExitStack() as resources:
                 cluster = ensure_topics(self.admin, self.config)
                 self.health.found("Kafka")
-                watch = self.every(_SECONDS_BETWEEN_PROBES, lambda: self._probe_kafka(cluster))
+                watch = self.every(_SECONDS_BETWEEN_PROBES, partial(self._probe_kafka, cluster))
                 resources.enter_context(watch)
                 session(self, cluster, resources)
         except (Restart, RolledBackError, SupersededError) as reason:
@@ -149,7 +151,11 @@ class Service:
         except StoreUnavailableError as error:
             self.health.wait_for("Redis", str(error))
         except KafkaException as error:
-            self._wait_for_kafka(error)
+            # The next session says which topic it is, unless it can create it.
+            if cluster and error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+                log.warning("beginning again from the last commit: a topic has been deleted")
+            else:
+                self._wait_for_kafka(error)
 
     def _probe_kafka(self, cluster: Cluster) -> None:
         try:

@@ -31,12 +31,19 @@ class ShardedBatch:
         self.number = rounds.new_number(self, placement.shards)
         self.block_solver = partial(solve_on_shards, rounds, placement.shards)
         self._fetched: Entries | None = None
+        self._numbers: dict[Callable, Any] = {}
+        """Those that depend on the entries alone, so that asking again takes no round."""
 
     def open(self, backend: Backend) -> ShardedWorkspace:
         return ShardedWorkspace(self._rounds, self._placement, self.number)
 
     def add_up(self, function: Callable[..., _Result], *args: Any, **kwargs: Any) -> _Result:
-        return self._placement.add(self.collect(function, *args))
+        if function in self._numbers and not args:
+            return self._numbers[function]
+        total = self._placement.add(self.collect(function, *args))
+        if isinstance(total, float) and not args:
+            self._numbers[function] = total
+        return total
 
     def collect(self, function: Callable[..., _Result], *args: Any, **kwargs: Any) -> list[_Result]:
         calls = {shard: self._call(function, args, shard) for shard in self._placement.shards}

@@ -26,6 +26,9 @@ _FAULTS = (
 )
 
 
+Encoded = bytes | memoryview
+
+
 def encode(message: Any) -> bytes:
     pieces: list[Any] = []
     size = 0
@@ -44,7 +47,7 @@ def encode(message: Any) -> bytes:
     return b"".join([_LENGTH.pack(len(header)), header, bytes(-len(header) % 8), *pieces])
 
 
-def decode(data: bytes, kinds: Any, copy: bool = True) -> Any:
+def decode(data: Encoded, kinds: Any, copy: bool = True) -> Any:
     """A message of the type or union `kinds`. Without `copy`, its arrays are read-only views."""
 
     def unpack(code: int, place: memoryview) -> np.ndarray:

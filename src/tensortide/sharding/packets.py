@@ -10,7 +10,7 @@ from tensortide.ingest.events.batch import Events
 from tensortide.ingest.events.ids import Ids, encode_ids
 from tensortide.ingest.events.merging import Merging
 from tensortide.kernels.texts import take_texts
-from tensortide.sharding.codec import all_below, decode, encode, require
+from tensortide.sharding.codec import Encoded, all_below, decode, encode, require
 from tensortide.sharding.routing import Routing
 from tensortide.sharding.texts import Texts, as_texts, coded_buffers, join_texts, narrowed
 
@@ -87,7 +87,7 @@ def pack(events: Events, routing: Routing | None, config: Config) -> dict[int, b
     }
 
 
-def unpack(packets: Sequence[bytes]) -> Events:
+def unpack(packets: Sequence[Encoded]) -> Events:
     """The events of one or more packets. Those whose times were left out are at their start."""
     opened = open_packets(packets)
     sizes = [len(packet.values) for packet in opened]
@@ -103,7 +103,7 @@ def unpack(packets: Sequence[bytes]) -> Events:
     )
 
 
-def open_packets(packets: Sequence[bytes]) -> list[Packet]:
+def open_packets(packets: Sequence[Encoded]) -> list[Packet]:
     opened = [decode(packet, Packet, copy=False) for packet in packets]
     kinds = {(len(packet.ids), packet.times is None) for packet in opened}
     require(len(kinds) <= 1, "packets of different configurations")

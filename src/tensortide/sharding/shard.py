@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,9 +15,10 @@ from tensortide.ingest.events.origins import first_sources
 from tensortide.kernels.texts import stable_hashes
 from tensortide.sharding import messages
 from tensortide.sharding.calls import signature
-from tensortide.sharding.codec import all_below, convert, decode, encode, require
+from tensortide.sharding.codec import Encoded, all_below, convert, decode, encode, require
 from tensortide.sharding.messages import Census, Reply, Request, SharedRows
 from tensortide.sharding.packets import (
+    Packet,
     join_packed_ids,
     join_sources,
     join_times,
@@ -35,7 +37,7 @@ class Shard:
     """Holds these packets' events, and what the coordinator's rounds have made of them."""
 
     def __init__(self, packets: Sequence[bytes], backend: Backend) -> None:
-        self._packets, self._backend = packets, backend
+        self._encoded, self._backend = packets, backend
         self._ids: tuple[Ids, ...] = ()
         self._starts: list[tuple[int, int]] = []
         self._coords = np.empty((0, 0), np.int32)
@@ -44,7 +46,11 @@ class Shard:
         self.entries_computed = 0
         """The entries of all passes so far."""
 
-    def answer(self, shared: bytes, own: bytes) -> bytes:
+    @cached_property
+    def _packets(self) -> list[Packet]:
+        return open_packets(self._encoded)
+
+    def answer(self, shared: Encoded, own: Encoded) -> bytes:
         request: Request = decode(own, Request)
         attempt, number = request.attempt, request.number
         if (attempt, number) == (self._attempt, self._number):
@@ -71,7 +77,7 @@ class Shard:
                 return self._merge(order)
             case messages.FindSources():
                 require(order.cells.shape[1:] == self._coords.shape[1:], "wrong cells")
-                sources = join_sources(open_packets(self._packets))
+                sources = join_sources(self._packets)
                 return first_sources(self._coords, sources, order.cells)
             case messages.Load():
                 self._held[order.batch] = _checked(order.entries)
@@ -108,7 +114,7 @@ class Shard:
         return held
 
     def _census(self) -> Census | None:
-        packets, events = open_packets(self._packets), Counter[tuple[int, int]]()
+        packets, events = self._packets, Counter[tuple[int, int]]()
         if not packets:
             return None
         for packet in packets:
@@ -129,7 +135,7 @@ class Shard:
         sizes = [*(len(ids.names) for ids in self._ids), len(self._starts)]
         require(self._ids and [rows.size for rows in order.rows] == sizes, "rows of other ids")
         require(all(all_below(rows, MAX_IDS_PER_MODE) for rows in order.rows), "wrong rows")
-        packets, (*id_rows, time_rows) = open_packets(self._packets), order.rows
+        packets, (*id_rows, time_rows) = self._packets, order.rows
         values, times = join_values(packets), join_times(packets)
         require(times is not None or not order.merging.needs_times, "packets without times")
         coords = np.empty((len(values), len(sizes)), np.int32)

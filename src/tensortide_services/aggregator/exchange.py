@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 
 import msgspec
+import numpy as np
 
 from tensortide_services.aggregator.worker_registry import WorkerRegistry
 from tensortide_services.kafka.clients import session_seconds
@@ -61,7 +62,7 @@ class Exchange:
     def send(self, partition: int, message: msgspec.Struct) -> None:
         self._outbox.send(partition, message)
 
-    def share(self, request_id: str, shared: bytes, workers: int) -> bytes | None:
+    def share(self, request_id: str, shared: np.ndarray, workers: int) -> np.ndarray | None:
         """Send it once for all if that is cheaper. Otherwise returns it, for each request."""
         if not self._can_broadcast or (workers - 1) * len(shared) < _WORTH_BROADCASTING:
             return shared
@@ -70,7 +71,7 @@ class Exchange:
 
     def ask(
         self, workers: dict[int, str], request_id: str, requests: Mapping[int, Round | Fetch]
-    ) -> dict[int, list[bytes]]:
+    ) -> dict[int, list[np.ndarray]]:
         """Each partition's answer. What a lost worker held is gone, so then the session ends."""
         waiting, answers, reminders = set(requests), {}, Throttle(_REMINDER_SECONDS)
         reminders.postpone()

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from tensortide_services.aggregator.exchange import Exchange
 from tensortide_services.protocol.reports import Pane
-from tensortide_services.protocol.work import Fetch, Release, Round
+from tensortide_services.protocol.work import Fetch, Release, Round, wrapped
 
 
 class RemoteBatch:
@@ -22,19 +22,19 @@ class RemoteBatch:
                 self._panes[shard].append(pane.id)
         self._unopened = dict(enumerate(self._panes))
 
-    def ask(self, shared: bytes, own: Mapping[int, bytes]) -> Mapping[int, bytes]:
+    def ask(self, shared: bytes, own: Mapping[int, bytes]) -> Mapping[int, memoryview]:
         round_id = secrets.token_hex(8)
-        inline = self._exchange.share(round_id, shared, len(own))
+        inline = self._exchange.share(round_id, wrapped(shared), len(own))
         requests = {
             self._partitions[n]: Round(
-                round_id, self._epoch, self._unopened.pop(n, None), own[n], inline
+                round_id, self._epoch, self._unopened.pop(n, None), wrapped(own[n]), inline
             )
             for n in own
         }
         answers = self._exchange.ask(self._workers, round_id, requests)
-        return {shard: answers[self._partitions[shard]][0] for shard in own}
+        return {shard: answers[self._partitions[shard]][0].data for shard in own}
 
-    def fetch(self) -> list[bytes]:
+    def fetch(self) -> list[memoryview]:
         """The packets, for a batch that is too small to be worth rounds."""
         request_id = secrets.token_hex(8)
         requests = {
@@ -43,7 +43,7 @@ class RemoteBatch:
             if panes
         }
         answers = self._exchange.ask(self._workers, request_id, requests)
-        return [packet for packets in answers.values() for packet in packets]
+        return [packet.data for packets in answers.values() for packet in packets]
 
     def release(self) -> None:
         for partition, panes in zip(self._partitions, self._panes, strict=True):

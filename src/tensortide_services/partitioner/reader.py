@@ -97,18 +97,23 @@ class Reader:
     def close(self) -> None:
         self._assign(set())
 
+    @property
+    def _unread(self) -> int:
+        """Messages, in all the partitions of this reader."""
+        ends = self._known_ends.items()
+        return sum(max(0, end - self.splitters[place].offset) for place, end in ends)
+
     def _note_ends(self, moment: float, answers: list[Future]) -> None:
-        lag, health = 0, self._service.health
-        for (place, splitter), answer in zip(self.splitters.items(), answers, strict=True):
+        health = self._service.health
+        for place, answer in zip(self.splitters, answers, strict=True):
             try:
                 end = answer.result().offset
             except KafkaException as error:
                 return health.wait_for("the source topics", error.args[0].str())
             self._ends.setdefault(place, (end, moment))
             self._known_ends[place] = end
-            lag += max(0, end - splitter.offset)
         health.found("the source topics")
-        self._service.metrics(Metric.LAG_MESSAGES).set(lag)
+        self._service.metrics(Metric.LAG_MESSAGES).set(self._unread)
 
     def _fetch(self, seconds: float) -> list[Message]:
         first = self._consumer.poll(seconds)
@@ -161,8 +166,7 @@ class Reader:
             times = decoded.believed_times[chosen]
             part = events[chosen]
             splitter.add(part, times, np.sort(rejected[place]), stop, identify)
-            unread = (self._known_ends.get(place, 0) - stop) * len(part) / len(own)
-            self._open_log.add(splitter.source, part, unread)
+            self._open_log.add(splitter.source, part, self._unread * len(part) / len(own))
             self._fetching[place] = stop
         metrics(Metric.EVENTS_READ_TOTAL).inc(len(events))
         metrics(Metric.EVENTS_FILTERED_TOTAL).inc(decoded.filtered)

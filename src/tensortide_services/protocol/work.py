@@ -1,6 +1,14 @@
-"""What workers are sent and what they answer. The bytes inside are `tensortide.sharding`'s."""
+"""What workers are sent and what they answer. The bytes inside are `tensortide.sharding`'s.
+
+Those of a round are wrapped in arrays, which the codec neither copies into a header nor out of it.
+"""
 
 import msgspec
+import numpy as np
+
+
+def wrapped(data: bytes) -> np.ndarray:
+    return np.frombuffer(data, np.uint8)
 
 
 class Packets(msgspec.Struct, tag=True):
@@ -15,14 +23,14 @@ class Round(msgspec.Struct, tag=True):
     epoch: str
     panes: list[int] | None
     """In a batch's first round, what it consists of."""
-    own: bytes
-    shared: bytes | None
+    own: np.ndarray
+    shared: np.ndarray | None
     """None if it comes as a Broadcast."""
 
 
 class Broadcast(msgspec.Struct, tag=True):
     id: str
-    shared: bytes
+    shared: np.ndarray
 
 
 class Fetch(msgspec.Struct, tag=True):
@@ -49,7 +57,7 @@ class Release(msgspec.Struct, tag=True):
 class Answer(msgspec.Struct, tag=True):
     id: str
     partition: int
-    parts: list[bytes] | None = None
+    parts: list[np.ndarray] | None = None
     """A round's one reply, or the packets. None if the worker has nothing to give."""
 
 

@@ -70,7 +70,7 @@ class Inbox:
             self._received_bytes.inc(len(record))
             try:
                 if data := self._reassemblers[place].add(record.value() or b""):
-                    messages.append((partition, decode(data, self._kinds)))
+                    messages.append((partition, decode(data, self._kinds, copy=False)))
             except BadMessage as fault:
                 self.refuse(fault)
         self._acknowledge()

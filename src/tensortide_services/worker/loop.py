@@ -5,6 +5,7 @@ import secrets
 import time
 from contextlib import ExitStack, closing, suppress
 
+import numpy as np
 from confluent_kafka import KafkaException
 
 from tensortide.backends.interface import Backend
@@ -102,7 +103,7 @@ class Worker:
         metrics(Metric.ENTRIES_COMPUTED_TOTAL).inc(self._shards.entries_computed - before)
         return answer
 
-    def _shared_part(self, request: Round) -> bytes | None:
+    def _shared_part(self, request: Round) -> np.ndarray | None:
         deadline = time.monotonic() + _BROADCAST_SECONDS
         while request.shared is None and time.monotonic() < deadline:
             if self._broadcast and self._broadcast.id == request.id:

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 
+import numpy as np
+
 from tensortide.backends.interface import Backend
 from tensortide.sharding.shard import Shard
-from tensortide_services.protocol.work import Answer, Fetch, Packets, Release, Round
+from tensortide_services.protocol.work import Answer, Fetch, Packets, Release, Round, wrapped
 
 
 class HeldShards:
@@ -24,9 +26,11 @@ class HeldShards:
 
     def fetch(self, partition: int, request: Fetch) -> Answer:
         packets = self._find(partition, request.epoch, request.panes)
-        return Answer(request.id, partition, packets)
+        return Answer(
+            request.id, partition, None if packets is None else list(map(wrapped, packets))
+        )
 
-    def answer(self, partition: int, request: Round, shared: bytes) -> Answer:
+    def answer(self, partition: int, request: Round, shared: np.ndarray) -> Answer:
         if request.panes is not None:
             self._shards.pop(partition, None)
             if (packets := self._find(partition, request.epoch, request.panes)) is not None:
@@ -34,9 +38,9 @@ class HeldShards:
         if (shard := self._shards.get(partition)) is None:
             return Answer(request.id, partition)
         before = shard.entries_computed
-        reply = shard.answer(shared, request.own)
+        reply = shard.answer(shared.data, request.own.data)
         self.entries_computed += shard.entries_computed - before
-        return Answer(request.id, partition, [reply])
+        return Answer(request.id, partition, [wrapped(reply)])
 
     def release(self, partition: int, release: Release) -> None:
         self._shards.clear()

@@ -264,7 +264,7 @@ class Lesson:
 def cell_weights(cells: np.ndarray) -> np.ndarray:
     """What each cell counts, of a user with so many in a window: as much as listing it would add
     to their NDCG@10. So a busy user counts more than others, but not in proportion."""
-    return 1 / _BEST_GAINS[np.clip(cells, 1, len(_BEST_GAINS)).astype(int) - 1]
+    return 1 / _BEST_GAINS.take(cells.astype(int) - 1, mode="clip")
 
 
 def _worth(cells: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What a stream does with each window in order to recommend."""
 
+import math
 from itertools import combinations
 
 import numpy as np
@@ -12,13 +13,14 @@ from tensortide.ranking.features import HALF_LIVES, RANK, Features, kind_bits, s
 from tensortide.solvers.implicit.history import Grouped, HistoryWriter, Lists
 from tensortide.solvers.implicit.sweeps import HistorySweeps, Schedule
 from tensortide.state import State
-from tensortide.state.history import LAST
 from tensortide.state.schema.ranking import EXTENT, Extent, side_keys
 
 # Work is counted in entries of histories. Each is a fixed amount for a window and one for a cell.
 _SOLVING_WORK = (100_000, 8)
 _BLENDING_WORK = (1000, 3)
-_LEAST_LESSON = 8000
+_LEAST_LESSON, _MOST_LESSON = 8000, 64_000
+# The fixed amount for blending dwindles past a stream's first cells, and for a window of very few.
+_YOUNG_CELLS, _FEW_CELLS = 20_000, 100
 # A young stream has the most to learn, so it starts with this much. None saves up more.
 _FIRST_CREDIT = 200_000
 # Users come first in `modes` as a rule, and ranking them for an item is the rarer question.
@@ -55,15 +57,18 @@ class RankingLearner:
         for (mode, _), history in self._histories.items():
             sizes[mode] = max(sizes[mode], history.slots.size)
         # A pair with a mode of few ids has little to learn, and gets that much less of the work.
-        ids = np.array([min(sizes[a], sizes[b], 1000) + 100 for a, b in self._pairs])
-        shares = (ids / ids.sum()).tolist()
+        ids = [min(sizes[a], sizes[b], 1000) + 100 for a, b in self._pairs]
+        shares = [count / sum(ids) for count in ids]
 
         low, high = int(positions.min()), int(positions.max())
         before = EXTENT.get(state, None)
         if before and high > before.newest:
+            is_coming, seen = positions > before.newest, before.value_sums[0]
+            fixed = _BLENDING_WORK[0] * min(_YOUNG_CELLS / (seen + 1), entries.nnz / _FEW_CELLS, 1)
+            earned = min(fixed + _BLENDING_WORK[1] * entries.nnz, _MOST_LESSON)
             for (a, b), share in zip(self._pairs, shares, strict=True):
-                self._blend(cells[a], b, positions > before.newest, share, high)
-                self._blend(cells[b], a, positions > before.newest, share * _BACKWARD_SHARE, high)
+                self._blend(cells[a], b, is_coming, earned, share, high)
+                self._blend(cells[b], a, is_coming, earned, share * _BACKWARD_SHARE, high)
         before = before or Extent(low, high, [0.0] * 3)
         values = entries.values.astype(np.float64)
         count, total, squares = before.value_sums
@@ -84,17 +89,23 @@ class RankingLearner:
             )
 
     def _blend(
-        self, users: Grouped, item_mode: int, is_coming: np.ndarray, share: float, position: int
+        self,
+        users: Grouped,
+        item_mode: int,
+        is_coming: np.ndarray,
+        work: float,
+        share: float,
+        position: int,
     ) -> None:
         """Small windows save up for a lesson, which has a fixed cost too."""
         state, key = self._state, side_keys(item_mode, users.mode).credit
-        earned = int(share * (_BLENDING_WORK[0] + _BLENDING_WORK[1] * len(users.block.values)))
+        earned = math.ceil(share * work)
         credit = min(key.get(state, int(share * _FIRST_CREDIT)) + earned, _FIRST_CREDIT)
         if credit >= _LEAST_LESSON:
             features = Features(state, users.mode, item_mode, self._modes)
             lesson = Lesson(state, features, users, [self._seed, position % 2**64])
-            work = min(max(earned, _LEAST_LESSON), credit)
-            credit -= max(lesson.learn(is_coming, work), _LEAST_LESSON)
+            allowed = min(max(earned, _LEAST_LESSON), credit)
+            credit -= max(lesson.learn(is_coming, allowed), _LEAST_LESSON)
         key.set(state, credit)
 
     def _record(
@@ -108,9 +119,7 @@ class RankingLearner:
         activity = side_keys(own.mode, other.mode).activity.get(self._state)
         activity.grow(size)
         activity.mark(new.rows)
-        add_activity(
-            activity.data, *new[:3], new.entries[:, 1 + LAST].copy(), weights, HALF_LIVES, newest
-        )
+        add_activity(activity.data, *new, weights, HALF_LIVES, newest)
         return new
 
     def _factorise(

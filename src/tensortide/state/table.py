@@ -64,9 +64,12 @@ class Table:
 
     def read_or_zeros(self, rows: np.ndarray) -> np.ndarray:
         """With zeros for the rows that are not held."""
-        result = np.zeros((len(rows), self.data.shape[1]), self.data.dtype)
-        held = (rows >= self.first) & (rows < self.size)
-        result[held] = self.read(rows[held])
+        if not len(self.data):
+            return np.zeros((len(rows), self.data.shape[1]), self.data.dtype)
+        places = np.subtract(rows, self.first, dtype=np.int64)
+        result = self.data.take(places, axis=0, mode="clip")
+        # A place below zero is large without its sign.
+        result[places.view(np.uint64) >= len(self.data)] = 0
         return result
 
     def append(self, values: np.ndarray) -> None:

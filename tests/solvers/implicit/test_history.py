@@ -3,6 +3,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
+from tensortide.kernels.row_histories import choose
 from tensortide.solvers.implicit.history import Grouped, HistoryWriter
 from tensortide.state import State
 from tensortide.state.history import LENGTH, RECENT_HALF_LIFE, entry_places, merge_entries
@@ -12,6 +13,21 @@ from tensortide.tensor.entries import gather_entries
 USERS, ITEMS = 30, 50
 # Positions are stored modulo 2³², and these cross the point at which they turn negative.
 FIRST = 2**31 - 40
+
+
+def add(writer, new, is_due, newest):
+    slots = writer.slots.read(new.rows)
+    _, is_full = choose(slots, new.starts, new.stops, 0.25, 512, 100, 0.0)
+    writer.add(writer.prepare(new, slots, is_due | is_full, newest))
+
+
+def test_the_rows_that_have_grown_most_are_solved_first():
+    slots = np.array([[0, 0, 0, 0], [0, 8, 12, 8], [0, 8, 12, 8], [0, 4, 8, 4], [0, 40, 48, 40]])
+    starts, stops = np.zeros(5, np.int64), np.array([1, 1, 2, 3, 9])
+    for work, expected in (1000.0, [0, 2, 3]), (217.0, [2, 3]), (216.0, [3]), (0.0, []):
+        is_due, is_merged = choose(slots, starts, stops, 0.25, 512, 100, work)
+        assert np.flatnonzero(is_due).tolist() == expected
+        assert np.flatnonzero(is_merged).tolist() == [*expected, 4]
 
 
 def test_histories_hold_what_was_added_and_level_off():
@@ -29,10 +45,7 @@ def test_histories_hold_what_was_added_and_level_off():
             expected[user, item].append((time, value, 1 << time % 7))
         grouped = Grouped.of(entries, 0)
         new = grouped.lists([1], FIRST + entries.rows[2], [1 << grouped.rows_of(2) % 7])
-        is_due = rng.random(len(new.rows)) < 0.1
-        due = new.pick(is_due)
-        merged = writer.merged(due, writer.slots.read(due.rows), FIRST + step)
-        writer.add(new.pick(~is_due), merged, FIRST + step)
+        add(writer, new, rng.random(len(new.rows)) < 0.1, FIRST + step)
         changed = table.take_changes()
         copy[changed] = table.read(changed)
         sizes.append(table.size)
@@ -57,13 +70,11 @@ def test_an_error_puts_the_histories_back():
     writer = HistoryWriter(state, keys[:3], 1)
     writer.slots.grow(USERS)
 
-    def add(step):
+    def learn(step):
         coords = rng.integers([USERS, ITEMS, 1], size=(100, 3))
         entries = gather_entries(coords, np.ones(100), "sum", "float32")
         new = Grouped.of(entries, 0).lists([1], np.array([step]), [])
-        is_due = new.rows % 4 == step % 4
-        due = new.pick(is_due)
-        writer.add(new.pick(~is_due), writer.merged(due, writer.slots.read(due.rows), step), step)
+        add(writer, new, new.rows % 4 == step % 4, step)
 
     def stored():
         return [keys.slots.get(state).data, keys.entries.get(state).data, keys[2].get(state)]
@@ -71,7 +82,7 @@ def test_an_error_puts_the_histories_back():
     for step in range(8):
         before = [part.copy() for part in stored()]
         with pytest.raises(MemoryError), state.restored_on_error():
-            add(step)
+            learn(step)
             raise MemoryError
         np.testing.assert_equal(stored(), before)
-        add(step)
+        learn(step)

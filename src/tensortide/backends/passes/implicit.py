@@ -22,5 +22,4 @@ class ImplicitUpdate:
         self, slices: np.ndarray, sums: np.ndarray, own: np.ndarray, prior: np.ndarray
     ) -> np.ndarray:
         """The summary is how far the rows lower the loss from that of zeros."""
-        implicit.solve_rows(self.gram, slices, sums, own)
-        return np.array([np.vdot(own[slices], sums[:, -len(self.gram) :])])
+        return np.array([implicit.solve_rows(self.gram, slices, sums, own)])

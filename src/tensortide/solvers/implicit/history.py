@@ -20,9 +20,6 @@ class Lists(NamedTuple):
     stops: np.ndarray
     entries: np.ndarray
 
-    def pick(self, chosen: np.ndarray) -> "Lists":
-        return Lists(self.rows[chosen], self.starts[chosen], self.stops[chosen], self.entries)
-
 
 class Grouped(NamedTuple):
     """A batch's entries, by the slices of one mode."""
@@ -50,6 +47,16 @@ class Grouped(NamedTuple):
         return Lists(self.rows[self.mode], starts.astype(np.int64), stops.astype(np.int64), entries)
 
 
+class Addition(NamedTuple):
+    """What is to be stored for some rows."""
+
+    lists: Lists
+    slots: np.ndarray
+    """Theirs, as they are."""
+    is_merged: np.ndarray
+    """Whose lists are their whole histories. The others are to be appended."""
+
+
 class HistoryWriter:
     def __init__(
         self, state: State, keys: tuple[TableKey, TableKey, ArrayKey], partners: int, kinds: int = 0
@@ -60,74 +67,64 @@ class HistoryWriter:
         self._entries = entries.open(state, partners + KINDS + kinds, np.int32)
         if self._free.find(state) is None:
             self._free.set(state, np.full(len(SIZES), -1))
+        self._scratch = np.empty(0, np.uint32)
 
-    def merged(self, new: Lists, slots: np.ndarray, newest: int) -> Lists:
-        """The whole histories of these rows, with the new entries. Changes nothing."""
-        bounds, entries = row_histories.merge(
-            self._entries.data, slots, new.entries, new.starts, new.stops, self.partners, newest
+    def scratch(self, size: int) -> np.ndarray:
+        """Any numbers, at least so many. Fresh memory would cost a page fault for each row."""
+        if len(self._scratch) < size:
+            self._scratch = np.empty(2 * size, np.uint32)
+        return self._scratch
+
+    def prepare(
+        self, new: Lists, slots: np.ndarray, is_merged: np.ndarray, newest: int
+    ) -> Addition:
+        """Changes nothing. A row with entries has to be merged if the new ones do not fit."""
+        rows, starts, stops, entries = new
+        merged = row_histories.merge(
+            self._entries.data, slots, is_merged, entries, starts, stops, self.partners, newest
         )
-        return Lists(new.rows, bounds[:-1], bounds[1:], entries)
+        return Addition(Lists(rows, *merged), slots, is_merged)
 
-    def add(self, new: Lists, merged: Lists, newest: int) -> None:
-        """Append `new` to some rows' histories, and replace those of others by `merged`."""
-        slots = self.slots.read(new.rows)
-        needs = slots[:, LENGTH] + new.stops - new.starts
-        # Merging may free enough room, which is how a history of repeats levels off.
-        is_full = (needs > slots[:, CAPACITY]) & (needs > 1)
-        if is_full.any():
-            self._replace(self.merged(new.pick(is_full), slots[is_full], newest))
-            new, needs = new.pick(~is_full), needs[~is_full]
-        self._write(new, needs, replacing=False)
-        self._replace(merged)
+    def add(self, addition: Addition) -> None:
+        (rows, starts, stops, entries), slots, is_merged = addition
+        table, free, partners = self._entries, self._free.get(self._state).copy(), self.partners
+        if table.is_restorable:
+            table.mark(_rooms(slots))
+        changed, size = row_histories.reserve(
+            table.data, slots, free, is_merged, starts, stops, partners
+        )
+        table.grow(size)
+        if table.is_restorable:
+            table.mark(_rooms(slots))
+        row_histories.write(table.data, slots, is_merged, starts, stops, entries, partners, changed)
+        table.note_written(changed)
+        self.slots.write(rows, slots)
+        self._free.set(self._state, free)
 
     def erase(self, rows: np.ndarray, newest: int) -> np.ndarray:
         """Empty these rows' histories and give up their room. Returns the entries that they had."""
         had = self._whole(rows, newest)
-        self._replace(had._replace(stops=had.starts))
-        free, slots = self._free.get(self._state).copy(), self.slots.read(rows)
-        for start, capacity in slots[slots[:, CAPACITY] > 0][:, [START, CAPACITY]]:
-            kind = SIZES.searchsorted(capacity)
-            self._entries.mark(np.array([start]))
-            self._entries.data[start, 1], free[kind] = free[kind], start
-        self._free.set(self._state, free)
-        self.slots.write(rows, np.zeros_like(slots))
-        return had.entries
+        self.add(had._replace(lists=had.lists._replace(stops=had.lists.starts)))
+        return had.lists.entries
 
     def erase_partners(
         self, rows: np.ndarray, column: int, erased: np.ndarray, newest: int
     ) -> None:
         """Take out of these rows' histories the entries that have an erased row in a column."""
-        _, starts, stops, entries = self._whole(rows, newest)
+        whole = self._whole(rows, newest)
+        _, starts, stops, entries = whole.lists
         kept = ~np.isin(entries[:, column], erased)
         places = np.append(0, kept.cumsum())
-        before = self.slots.read(rows)
-        self._replace(Lists(rows, places[starts], places[stops], entries[kept]))
         # What was new stays so, or a row that keeps losing entries would never be solved again.
-        unsolved = before[:, LENGTH] - before[:, MERGED]
+        unsolved = whole.slots[:, LENGTH] - whole.slots[:, MERGED]
+        self.add(whole._replace(lists=Lists(rows, places[starts], places[stops], entries[kept])))
         self.slots.data[rows, MERGED] = np.maximum(self.slots.data[rows, LENGTH] - unsolved, 0)
 
-    def _whole(self, rows: np.ndarray, newest: int) -> Lists:
+    def _whole(self, rows: np.ndarray, newest: int) -> Addition:
         nothing = np.zeros(len(rows), np.int64)
         new = Lists(rows, nothing, nothing, self._entries.data[:0])
-        return self.merged(new, self.slots.read(rows), newest)
+        return self.prepare(new, self.slots.read(rows), np.ones(len(rows), bool), newest)
 
-    def _replace(self, lists: Lists) -> None:
-        lengths = lists.stops - lists.starts
-        self._write(lists, lengths + lengths // 4, replacing=True)
 
-    def _write(self, lists: Lists, needs: np.ndarray, replacing: bool) -> None:
-        if not len(lists.rows):
-            return
-        table, (rows, starts, stops, entries) = self._entries, lists
-        free = self._free.get(self._state).copy()
-        rooms, size = row_histories.reserve(table.data, self.slots.data, free, rows, needs)
-        table.grow(size)
-        self.slots.mark(rows)
-        if table.is_restorable:
-            # What changes is known only afterwards, so both the old room and the new are kept.
-            both = np.vstack([self.slots.read(rows)[:, [START, CAPACITY]], rooms])
-            table.mark(in_ranges(both.sum(axis=1), both[:, 1]))
-        target = table.data, self.slots.data, free, rows, rooms
-        changed = row_histories.write(*target, entries, starts, stops, replacing, self.partners)
-        self._free.set(self._state, free)
-        table.note_written(changed)
+def _rooms(slots: np.ndarray) -> np.ndarray:
+    return in_ranges(slots[:, START] + slots[:, CAPACITY], slots[:, CAPACITY])

@@ -5,15 +5,15 @@ part in a bounded number of solves on average, however long the stream is.
 """
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from tensortide.backends.blocks import BlockSolver
 from tensortide.backends.passes.implicit import ImplicitUpdate
-from tensortide.kernels import dense, implicit
-from tensortide.solvers.implicit.history import HistoryWriter, Lists
-from tensortide.state.history import LENGTH, MERGED
+from tensortide.kernels import dense, implicit, row_histories
+from tensortide.solvers.implicit.history import Addition, HistoryWriter, Lists
 from tensortide.tensor.entries import Block
 
 CONFIDENCE = 15.0
@@ -51,11 +51,11 @@ class HistorySweeps:
         read: Callable[[int, np.ndarray], np.ndarray],
         grams: Sequence[np.ndarray],
     ) -> None:
-        self._histories, self._sizes, self._newest = histories, sizes, schedule.newest
+        self._histories, self._sizes = histories, sizes
         # The whole ridge would leave nothing of a small stream.
         self._ridge = min(_RIDGE, (schedule.cells + 1) ** 0.5 / 2)
-        self._rest: list[Lists] = []
-        self._merged: list[Lists] = []
+        self._additions: list[Addition] = []
+        self._solved: list[np.ndarray] = []
         self._blocks: list[Block] = []
         for history, lists in zip(histories, new, strict=True):
             self._choose(history, lists, schedule)
@@ -67,7 +67,7 @@ class HistorySweeps:
 
     def solved(self, mode: int) -> tuple[np.ndarray, np.ndarray]:
         """The rows of a mode that the sweeps change, and their padded values."""
-        rows = self._merged[mode].rows
+        rows = self._solved[mode]
         return rows, self.rows[mode][: len(rows)]
 
     def start(self, rank: int, seed: int) -> None:
@@ -75,15 +75,15 @@ class HistorySweeps:
         for mode in range(1, len(self.rows)):
             rows, values = self.solved(mode)
             # A product of three or more small rows would shrink to zero, and stay there.
-            implicit.start_rows(values, rows, rank, float(mode > 1), seed ^ mode)
-            self.grams[mode] = self._fixed[mode] + self._own_gram(mode)
+            if implicit.start_rows(values, rows, rank, float(mode > 1), seed ^ mode):
+                self.grams[mode] = self._fixed[mode] + self._own_gram(mode)
 
     def sweep(self, run: BlockSolver) -> None:
         for mode, block in enumerate(self._blocks):
             if len(block.slices):
                 others = [n for n in range(len(self.rows)) if n != mode]
-                gram = np.multiply.reduce([self.grams[n] for n in others])
-                gram.flat[:: len(gram) + 1] += self._ridge
+                gram = reduce(np.multiply, [self.grams[n] for n in others]).copy()
+                gram.ravel()[:: len(gram) + 1] += self._ridge
                 run(
                     ImplicitUpdate(gram),
                     block,
@@ -95,21 +95,17 @@ class HistorySweeps:
     def add_to_histories(self) -> None:
         for mode, history in enumerate(self._histories):
             history.slots.grow(self._sizes[mode])
-            history.add(self._rest[mode], self._merged[mode], self._newest)
+            history.add(self._additions[mode])
 
     def _choose(self, history: HistoryWriter, new: Lists, schedule: Schedule) -> None:
         slots = history.slots.read_or_zeros(new.rows)
-        lengths = slots[:, LENGTH] + new.stops - new.starts
-        unsolved = lengths - slots[:, MERGED]
-        is_due = unsolved >= _NEW_SHARE * slots[:, MERGED]
-        costs = (np.minimum(lengths, _ENTRIES_PER_ROW) + _ROW_COST) * is_due
-        if costs.sum() > schedule.work:
-            order = np.argsort(-unsolved, kind="stable")
-            is_due[order[costs[order].cumsum() > schedule.work]] = False
-        merged = history.merged(new.pick(is_due), slots[is_due], schedule.newest)
-        bounds, indices, confidences = implicit.confidences(
-            merged.entries,
-            np.append(0, merged.stops),
+        is_due, is_merged = row_histories.choose(
+            slots, new.starts, new.stops, _NEW_SHARE, _ENTRIES_PER_ROW, _ROW_COST, schedule.work
+        )
+        addition = history.prepare(new, slots, is_merged, schedule.newest)
+        rows, bounds, indices, confidences = implicit.confidences(
+            *addition.lists,
+            is_due,
             history.partners,
             _ENTRIES_PER_ROW,
             schedule.newest,
@@ -117,17 +113,17 @@ class HistorySweeps:
             schedule.half_life,
             schedule.fades_slowly,
         )
-        slices = np.arange(len(merged.rows))
-        self._rest.append(new.pick(~is_due))
-        self._merged.append(merged)
+        slices = np.arange(len(rows))
+        self._additions.append(addition)
+        self._solved.append(rows)
         self._blocks.append(Block(slices, bounds[:-1], bounds[1:], indices, confidences))
 
     def _number(self, mode: int) -> np.ndarray:
         """The rows of a mode that take part. The blocks then index these."""
-        solved = self._merged[mode].rows
+        solved = self._solved[mode]
         count = len(solved)
         rows = np.empty(count + sum(len(block.values) for block in self._blocks), np.int64)
-        numbers = np.empty(self._sizes[mode], np.uint32)
+        numbers = self._histories[mode].scratch(self._sizes[mode])
         rows[:count], numbers[solved] = solved, self._blocks[mode].slices
         for other, block in enumerate(self._blocks):
             if other != mode:

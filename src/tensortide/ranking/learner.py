@@ -18,7 +18,7 @@ from tensortide.state.schema.ranking import EXTENT, Extent, side_keys
 # Work is counted in entries of histories. Each is a fixed amount for a window and one for a cell.
 _SOLVING_WORK = (100_000, 8)
 _BLENDING_WORK = (1000, 3)
-_LEAST_LESSON, _MOST_LESSON = 8000, 64_000
+_LEAST_LESSON, _MOST_LESSON = 8000, 32_000
 # The fixed amount for blending dwindles past a stream's first cells, and for a window of very few.
 _YOUNG_CELLS, _FEW_CELLS = 20_000, 100
 # A young stream has the most to learn, so it starts with this much. None saves up more.

@@ -26,8 +26,11 @@ def unsettled(
     """A mask of the events that are neither applied nor rejected. A source's come in order."""
     cursors, waiting = CHECKPOINT.get(state, Checkpoint("")).cursors, WAITING.find(state)
     mask = np.ones(len(sources), bool)
-    for source in np.bincount(sources)[: len(cursors)].nonzero()[0].tolist():
-        taken = np.flatnonzero((sources == source) & (offsets < cursors[source].position.offset))
+    order = np.argsort(sources, kind="stable")
+    bounds = sources.take(order).searchsorted(np.arange(len(cursors) + 1))
+    for source in np.flatnonzero(np.diff(bounds)).tolist():
+        own = order[bounds[source] : bounds[source + 1]]
+        taken = own[offsets[own] < cursors[source].position.offset]
         ranges = [] if waiting is None else waiting[waiting[:, 0] == source].tolist()
         mask[taken] = covered(ranges, offsets[taken], starts[taken])
     return mask

@@ -15,6 +15,7 @@ from tensortide.state.schema.erasure import HAS_NEW_TOMBSTONES
 from tensortide.state.schema.pipeline import CHECKPOINT, WAITING, Checkpoint
 from tensortide.store.redis_store import RedisStore
 from tensortide.stream import Stream
+from tensortide_services.aggregator.commit_pacer import CommitPacer
 from tensortide_services.aggregator.epoch import Epoch
 from tensortide_services.aggregator.erasure_log import ErasureLog
 from tensortide_services.aggregator.exchange import Exchange, FromPartitioner
@@ -52,9 +53,6 @@ from tensortide_services.runtime.throttle import Throttle
 
 log = logging.getLogger(__name__)
 
-# In a backlog, windows share a commit, since they write much the same rows. The time until the next
-# is a multiple of what the last one took, within bounds.
-_PAUSE_PER_COMMIT_SECOND, _SHORTEST_PAUSE, _LONGEST_PAUSE = 9, 0.1, 10.0
 # With no window to commit, what has been read and rejected is stored this often.
 _SECONDS_BETWEEN_CHECKPOINTS = 1.0
 _SECONDS_BETWEEN_CHECKS = 0.5
@@ -204,32 +202,30 @@ class Aggregator:
         return True
 
     def _learn_until_end(self, epoch: Epoch) -> None:
-        idle, offsets, learnt = Throttle(_SECONDS_BETWEEN_CHECKPOINTS), epoch.offsets, 0
-        pause, began = _SHORTEST_PAUSE, 0.0
+        pacer, idle = CommitPacer(), Throttle(_SECONDS_BETWEEN_CHECKPOINTS)
+        trigger, offsets = epoch.trigger, epoch.offsets
         while True:
             goes_on = self._goes_on(epoch)
-            batch = epoch.trigger.next_batch() if goes_on else None
+            batch = trigger.next_batch() if goes_on else None
             if batch:
-                began, learnt = began if learnt else time.monotonic(), learnt + 1
-                self._note_in_flight(learnt + epoch.trigger.due_batches)
+                pacer.note_batch()
+                self._note_in_flight(pacer.batches + trigger.due_batches)
                 self._learner.learn(batch, epoch.id)
-            if learnt:
-                is_due = not batch or time.monotonic() >= began + pause
+            if pacer.batches:
+                is_due = not goes_on or pacer.is_due(batch is not None)
             else:
                 is_due = (not goes_on or idle.is_due()) and self._has_news(epoch, offsets)
             if is_due:
-                began = time.monotonic()
-                self._commit_epoch(epoch)
-                if learnt:
-                    pause = _PAUSE_PER_COMMIT_SECOND * (time.monotonic() - began)
-                    pause = min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE)
-                offsets, learnt = epoch.offsets, 0
-                self._note_in_flight(epoch.trigger.due_batches)
+                with pacer.committing():
+                    self._commit_epoch(epoch)
+                offsets = epoch.offsets
+                self._note_in_flight(trigger.due_batches)
             if not goes_on:
                 return
-            if not learnt:
-                self._open_log.look_if_due(epoch, self._learner.indexer)
-            self._listen(epoch, 0 if batch else 0.1)
+            if not pacer.batches:
+                is_busy = bool(trigger.due_batches or pacer.rest)
+                self._open_log.look_if_due(epoch, self._learner.indexer, is_busy)
+            self._listen(epoch, 0 if batch else min(pacer.rest or 0.1, 0.1))
 
     def _has_news(self, epoch: Epoch, offsets: dict[int, int]) -> bool:
         has_read = epoch.offsets != offsets or epoch.waiting() != self._committed.waiting

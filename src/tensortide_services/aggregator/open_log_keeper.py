@@ -30,6 +30,8 @@ from tensortide_services.runtime.service import Service
 
 _SHORTEST_REST, _LONGEST_REST = 0.2, 5.0
 _REST_PER_CPU_SECOND = 10
+# The windows of a backlog are learnt before an alert would help, but the log has to be trimmed.
+_LONGEST_DELAY = 20.0
 
 
 class OpenLogKeeper:
@@ -40,7 +42,7 @@ class OpenLogKeeper:
         self._store, self._state = store, state
         self._follower = OpenLogFollower(store.connection)
         self._trimmed: tuple[object, ...] = ()
-        self._due = 0.0
+        self._due = time.monotonic()
         self._publisher, self._alerts = publisher, OpenAlerts(state)
         self._shown: list[Anomaly] | None = None
 
@@ -55,9 +57,9 @@ class OpenLogKeeper:
         begin_open_log(connection, self._store.writer, epoch.id, basis, settled, modes)
         self._shown = None
 
-    def look_if_due(self, epoch: Epoch, indexer: Indexer) -> None:
+    def look_if_due(self, epoch: Epoch, indexer: Indexer, is_busy: bool) -> None:
         """All that has been learnt must be committed."""
-        if time.monotonic() < self._due:
+        if time.monotonic() < self._due + _LONGEST_DELAY * is_busy:
             return
         began = time.thread_time()
         with self._metrics.timing("show"):

@@ -22,14 +22,34 @@ def run_faults(kinds, seed, servers):
     folder = Path(tempfile.mkdtemp(prefix="tensortide-faults-"))
     print(f"seed {seed}: if it fails, its logs stay in {folder}", flush=True)
     recoveries = []
-    with Run(folder, seed, servers) as run:
-        run.begin()
-        for kind in kinds:
-            print(f"seed {seed}: {kind}", flush=True)
-            recoveries.append(run.strike(kind))
-        totals = run.check()
+    try:
+        with Run(folder, seed, servers) as run:
+            run.begin()
+            for kind in kinds:
+                print(f"seed {seed}: {kind}", flush=True)
+                recoveries.append(run.strike(kind))
+            totals = run.check()
+    except Exception:
+        print(f"seed {seed} FAILED:", traceback.format_exc(), sep="\n", flush=True)
+        raise
+    print(f"seed {seed} passed: {_summary(len(kinds), *totals)}", flush=True)
     shutil.rmtree(folder)
     return recoveries, totals
+
+
+def _plan(kinds, seed, faults):
+    """It depends on the seed alone, so that one run can be repeated."""
+    rng, plan = random.Random(seed), []
+    while len(plan) < faults:
+        plan += rng.sample(kinds, len(kinds))
+    return plan[:faults]
+
+
+def _summary(faults, applied, rejected, repeated, versions):
+    return (
+        f"{faults} faults: {applied} events applied and {rejected} rejected, each once; "
+        f"{repeated} dead letters written again; all {versions} versions compared were right"
+    )
 
 
 def main():
@@ -42,12 +62,9 @@ def main():
     options = parser.parse_args()
 
     kinds = [k for k in options.kind or KINDS if not (options.kafka and k in NEED_THE_TEST_CLUSTER)]
-    rng, plan = random.Random(options.seed), []
-    while len(plan) < options.faults:
-        plan += rng.sample(kinds, len(kinds))
-    del plan[options.faults :]
     plans = [
-        plan[first : first + _FAULTS_PER_RUN] for first in range(0, len(plan), _FAULTS_PER_RUN)
+        _plan(kinds, seed, min(left, _FAULTS_PER_RUN))
+        for seed, left in enumerate(range(options.faults, 0, -_FAULTS_PER_RUN), options.seed)
     ]
 
     recoveries, totals, failures = defaultdict(list), np.zeros(4, int), []
@@ -57,10 +74,7 @@ def main():
             for seed, each in enumerate(plans, options.seed)
         ]
         for seed, (each, run) in enumerate(zip(plans, runs, strict=True), options.seed):
-            if error := run.exception():
-                print(
-                    f"seed {seed} FAILED:", *traceback.format_exception(error), sep="\n", flush=True
-                )
+            if run.exception():
                 failures.append(seed)
                 continue
             totals += run.result()[1]
@@ -78,11 +92,7 @@ def main():
     )
     if failures:
         raise SystemExit(f"the runs with seeds {failures} failed")
-    applied, rejected, repeated, versions = totals
-    print(
-        f"\n{len(plan)} faults: {applied} events applied and {rejected} rejected, each once; "
-        f"{repeated} dead letters written again; all {versions} versions compared were right"
-    )
+    print(f"\n{_summary(options.faults, *totals)}")
 
 
 main()

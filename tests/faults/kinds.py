@@ -19,10 +19,14 @@ def kill(run, role):
 
 
 def terminate(run, role):
+    _stop(run, role)
+    run.services.start(role)
+
+
+def _stop(run, role):
     process = run.pick(role)
     process.wait_for_log("serving metrics")
     assert run.services.forget(process).stop() == 0
-    run.services.start(role)
 
 
 def pause(run, role):
@@ -37,8 +41,10 @@ def add_or_remove(run, role):
     if len(running) == 1 or (len(running) == 2 and run.rng.random() < 0.5):
         sign = "serving partitions" if role == "worker" else "at work from"
         run.start_in_mid_stream(role, sign)
-    else:
+    elif run.rng.random() < 0.5:
         run.services.forget(run.pick(role)).kill()
+    else:
+        _stop(run, role)
 
 
 def lose_all(run, role):
@@ -118,7 +124,7 @@ def solve_slowly(run, role):
 
 def fall_silent(run):
     """For longer than the default idle timeout."""
-    time.sleep(0 if run.is_exact else 5.5)
+    time.sleep(5.5)
 
 
 def backfill(run):
@@ -126,6 +132,43 @@ def backfill(run):
     if run.rng.random() < 0.5:
         time.sleep(run.rng.uniform(0, 0.3))
         kill(run, run.rng.choice([*run.services.running]))
+
+
+def erase(run, then=None):
+    """Some of the id's events have been learnt, and others wait."""
+    run.guests.append(guest := f"guest{len(run.guests)}")
+    for _ in range(3):
+        run.script.visit(guest, 500 if run.is_exact else 0)
+        run.feed(1)
+    run.services.flush()
+    run.catch_up()
+    if run.is_exact:
+        run.services.wait(run.is_at_rest)
+    with Redis.from_url(run.redis.url) as client:
+        client.save()
+    command = run.services.start_command("erase", "user", guest)
+    run.script.erase_guest(guest)
+    if then == "kill":
+        time.sleep(run.rng.uniform(0, 1.5))
+        kill(run, run.rng.choice(["aggregator", "aggregator", "partitioner", "worker"]))
+    assert command.wait(240) == 0, command.output
+    if then == "roll back":
+        run.redis.restart()
+
+
+def run_a_stranger(run):
+    """An aggregator of the same name, on another Kafka."""
+    services = run.services
+    with MockCluster() as elsewhere:
+        services.configure(kafka={"bootstrap.servers": elsewhere.servers})
+        stranger = services.forget(services.start("aggregator"))
+        services.configure(kafka={"bootstrap.servers": services.servers})
+        services.wait(lambda: "another Kafka" in stranger.output or "a gap" in stranger.output)
+        run.feed(1)
+        if run.rng.random() < 0.5:
+            kill(run, "aggregator")
+        run.catch_up()
+        stranger.kill()
 
 
 def replace_topic(run):
@@ -173,6 +216,11 @@ KINDS = {
     "strays": lambda run: run.script.stray(),
     "a backfill": backfill,
     "an outlier": lambda run: run.script.outlier(),
+    "late delivery": lambda run: run.script.next_window(delayed=0.3),
     "replace the topic": replace_topic,
+    "an aggregator on another Kafka": run_a_stranger,
+    "erase an id": erase,
+    "erase an id, and kill a service meanwhile": partial(erase, then="kill"),
+    "erase an id, then roll Redis back": partial(erase, then="roll back"),
 }
 NEED_THE_TEST_CLUSTER = ("one broker down", "all brokers down", "move leaders")

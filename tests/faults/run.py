@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 import numpy as np
 from msgspec.structs import replace
 from tests.faults.kinds import BROKERS, KINDS
-from tests.faults.script import RETENTION, Script
+from tests.faults.script import RETENTION, Script, history_of
 from tests.faults.slow_services import APPLIED_SUM
 from tests.support.deployment import Deployment
 
@@ -50,7 +50,8 @@ class Run(ExitStack):
         self.services = self.enter_context(Deployment(folder, name, *where, **tables))
         self.services.module = "tests.faults.slow_services"
         self.script = Script(seed, self.services.config, self.services.send)
-        self._seen, self._reader_errors = {}, []
+        self._seen, self._reader_errors, self._begins_astray = {}, [], seed % 4 == 3
+        self.guests = []
         self._before_topic, self._old_letters, self._repeats = (0, 0, 0), set(), 0
 
     def begin(self):
@@ -60,6 +61,9 @@ class Run(ExitStack):
         reader.start()
         self.callback(reader.join)
         self.callback(ended.set)
+        if self._begins_astray:
+            self.script.lone_stray()
+            self.services.wait_for_events(1)
         self.feed(4)
         self.catch_up()
 
@@ -78,8 +82,9 @@ class Run(ExitStack):
         counts = self.check_topic()
         self.services.wait(lambda: self.services.store.head().stamp in self._seen, timeout=30)
         assert not self._reader_errors
-        for batches, counts_seen, factors in list(self._seen.values()) if self.is_exact else ():
-            expected_counts, expected_factors = self.script.models[batches - 1]
+        assert not set(self.guests) & set(self.services.store.load().ids[0])
+        for history, counts_seen, factors in list(self._seen.values()) if self.is_exact else ():
+            expected_counts, expected_factors = self.script.models[history]
             assert counts_seen == replace(expected_counts, rejected=counts_seen.rejected)
             for found, expected in zip(factors, expected_factors, strict=True):
                 np.testing.assert_allclose(found, expected, atol=1e-5 * abs(expected).max())
@@ -88,7 +93,7 @@ class Run(ExitStack):
     def check_topic(self):
         """Each event of the present topic is applied, waits or has a letter: one of the three."""
         script, (events_before, rejected_before, sum_before) = self.script, self._before_topic
-        self.services.wait(self._is_at_rest)
+        self.services.wait(self.is_at_rest)
         head = self.services.store.head()
         counts, checkpoint = COUNTS.get(head), stored_checkpoint(head)
         self.services.wait(lambda: script.junk <= self._letters().keys())
@@ -101,8 +106,13 @@ class Run(ExitStack):
         waiting = script.open_places() if self.is_exact else script.places_from(10**8)
         assert not waiting & letters.keys() and checkpoint.to_replay == len(waiting)
         assert not self.is_exact or letters.keys() == script.junk | script.expired
-        applied = taken_in - waiting - letters.keys()
-        assert counts.events - events_before == len(applied)
+        assert letters.keys() <= script.junk | script.old
+        # Where silence closes windows, any event of an erased id may have been in time. Those have
+        # the value 0, so that the sum still tells of every other event.
+        left_out = script.erased if self.is_exact else script.of_guests
+        applied = taken_in - waiting - letters.keys() - left_out
+        in_doubt = 0 if self.is_exact else len(left_out)
+        assert 0 <= counts.events - events_before - len(applied) <= in_doubt
         assert counts.rejected - rejected_before == len(taken_in & letters.keys())
         assert head.meta[APPLIED_SUM] - sum_before == sum(script.value_at(*at) for at in applied)
         self._before_topic = counts.events, counts.rejected, head.meta[APPLIED_SUM]
@@ -135,7 +145,7 @@ class Run(ExitStack):
         self.feed(2)
         process.wait_for_log(sign)
 
-    def _is_at_rest(self):
+    def is_at_rest(self):
         script = self.script
         script.read_all()
         checkpoint = stored_checkpoint(self.services.store.head())
@@ -161,7 +171,7 @@ class Run(ExitStack):
                 head = mirror.refresh()
                 if head and BATCHES.get(head) and head.stamp not in self._seen:
                     factors = Decomposition(mirror.state).factors
-                    self._seen[head.stamp] = BATCHES.get(head), COUNTS.get(head), factors
+                    self._seen[head.stamp] = history_of(mirror.state), COUNTS.get(head), factors
             except StoreUnavailableError:
                 continue
             except Exception as error:

@@ -15,7 +15,7 @@ import pytest
                 "a backfill",
                 "wake a replaced aggregator, then kill one",
                 "fill Redis",
-                "move leaders",
+                "erase an id, then roll Redis back",
                 "restart Redis at an earlier version",
             ],
         ),
@@ -24,6 +24,7 @@ import pytest
             [
                 "add or remove a worker",
                 "strays",
+                "move leaders",
                 "replace the topic",
                 "wake a replaced partitioner, then kill one",
                 "all brokers down",

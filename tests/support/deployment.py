@@ -116,11 +116,13 @@ class Deployment(ExitStack):
         self.configure(kafka={"bootstrap.servers": servers})
 
     def start(self, role, *arguments):
-        command = [sys.executable, "-m", self.module, role, "--config", self.path, *arguments]
-        log = self.folder / f"{role}-{next(self._numbers)}.log"
-        process = self.enter_context(self.process_kind(command, log, {"OPENBLAS_NUM_THREADS": "1"}))
-        self.running[role].append(process)
+        self.running[role].append(process := self.start_command(role, *arguments))
         return process
+
+    def start_command(self, name, *arguments):
+        command = [sys.executable, "-m", self.module, name, "--config", self.path, *arguments]
+        log = self.folder / f"{name}-{next(self._numbers)}.log"
+        return self.enter_context(self.process_kind(command, log, {"OPENBLAS_NUM_THREADS": "1"}))
 
     def start_all(self, workers=0, partitioners=1):
         """Returns once the aggregator knows every worker, and each partitioner has a share."""

@@ -3,6 +3,7 @@
 from collections import Counter
 
 import numpy as np
+from msgspec.structs import replace
 
 from tensortide.config.root import parse_config
 from tensortide.ingest.events.batch import Events
@@ -28,6 +29,7 @@ class Simulation:
         self.logs = [[] for _ in range(partitions)]
         self.clock = NOW
         self.open_transactions = set()
+        self.erased = set()
         self.dead = [{} for _ in self.logs]
         self.batches, self.closed, self.strays, self.rejected = [], [], [], 0
         """Each batch as a set of (partition, offset), and as the trigger gave it."""
@@ -43,8 +45,16 @@ class Simulation:
     def replace_logs(self):
         """As if the topic were made anew, and the gap skipped."""
         self.logs, self._topic_id = [[] for _ in self.logs], self._topic_id + 1
+        self.erased = set()
         self.restart(skip_gap=True)
         self.checkpoint = self.epoch.checkpoint()
+
+    def erase(self, places):
+        """These events are left out from now on."""
+        self.erased |= places
+        self.restart()
+        self.read_all()
+        self.checkpoint = replace(self.checkpoint, to_replay=self.epoch.trigger.replayed)
 
     def restart(self, skip_gap=False):
         """Commit, if the last replay has ended, and begin an epoch from that."""
@@ -77,7 +87,8 @@ class Simulation:
         splitter, log = self._splitters[partition], self.logs[partition]
         offsets = range(splitter.offset, min(len(log), splitter.offset + messages))
         if offsets:
-            good = np.array([offset for offset in offsets if log[offset] is not None], np.int64)
+            kept = (at for at in offsets if (partition, at) not in self.erased)
+            good = np.array([offset for offset in kept if log[offset] is not None], np.int64)
             bad = [offset for offset in offsets if log[offset] is None and splitter.is_new(offset)]
             times = np.array([round(log[offset] * self._unit) for offset in good], np.int64)
             events = Events((), times, self._rules.calendar.starts(times), times, good)

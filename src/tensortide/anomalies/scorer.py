@@ -124,6 +124,8 @@ class Scorer:
         record = self._table.record(arrival.time_row)
         record[layout.FIT], record[layout.TOTAL] = fit, arrival.total
         record[layout.ON_TIME] = record[layout.ARRIVED] = seen.total
+        if self._is_stray(arrival.time_row, position):
+            return
         course, before = COURSE.get(state, None), arrival.time_row - 1
         # The stream's first events may have turned out to be strays.
         if course is None or (0 <= before < 4 and self._is_stray(before, self._position(before))):
@@ -133,8 +135,6 @@ class Scorer:
         if position <= course.newest:
             is_whole &= self._fill_gap(arrival.time_row, position, seen.total)
         elif position > course.newest + 1:
-            if self._is_stray(arrival.time_row, position):
-                return
             self._close_gap(record, position, course)
         OUTAGE.remove(state)
 
@@ -234,7 +234,7 @@ class Scorer:
         self._table.conclude(time_row, best, kinds[direction], amounts, causes)
 
     def _is_stray(self, time_row: int, position: int) -> bool:
-        """A few events far ahead of the rest, which the stream's clock has not followed."""
+        """A few events far from the rest, which the stream's clock has not followed."""
         positions = TIME_POSITIONS.get(self._state)
         placed = positions.data.item(time_row - positions.first, 0)
         return placed + WINDOW_CLOCK.get(self._state).origin != position

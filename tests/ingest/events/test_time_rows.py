@@ -91,13 +91,19 @@ def test_one_stray_never_keeps_the_clock(place, stray, events):
     assert (rows.newest, rows._retired) == (199, 189)
 
 
+def test_a_stray_of_long_ago_does_not_make_the_stream_older():
+    rows = added(range(5))
+    assert rows.add([-9000], [1])[1].positions == [(0, 4, 4)]
+    assert rows.add([-8000], [50])[1].positions == [(-8000, 4, 4)]
+
+
 def test_a_stream_with_long_pauses_is_followed_at_every_event():
     rows = added(range(0, 5000, 500), events=1)
     for step in range(5000, 10_000, 500):
         assert add(rows, step, events=1) and rows.newest == step
 
 
-@pytest.mark.parametrize(("place", "stray"), [(0, 60), (0, 9000), (0, -9000), (9, 60), (9, 9000)])
+@pytest.mark.parametrize(("place", "stray"), [(0, 60), (0, -9000), (1, -9000), (9, 60), (9, 9000)])
 def test_after_a_stray_the_model_goes_on_in_the_present(place, stray):
     model, rng = EventModel(["u", "i"], "t", "1", rank=2, retention=10), np.random.default_rng(0)
     for step in range(30):
@@ -107,7 +113,7 @@ def test_after_a_stray_the_model_goes_on_in_the_present(place, stray):
         users, items = rng.integers(20, size=count), step // 10 * 5 + rng.integers(5, size=count)
         model.learn({"u": users, "i": items, "t": np.full(count, 10_000 + step)})
     status = model.status()
-    assert (status.latest_window, status.late) == ("10029", 0)
+    assert (status.latest_window, status.late) == ("10029", place == 1)
     assert set(model.top("i", k=5).ids) == set(map(str, range(10, 15)))
     assert [(a.window, a.kind) for a in model.anomalies(k=1)] == [("10028", "surge")]
 

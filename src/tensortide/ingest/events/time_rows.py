@@ -17,7 +17,7 @@ from tensortide.state.schema.model import TIME_POSITIONS
 _NEVER = np.iinfo(np.int64).min
 # A backfill from before the retained span is learnt while there are fewer rows per window retained.
 _ROWS_PER_RETAINED = 10
-# Events this many windows ahead are strays, until they add up to this share of a usual window's.
+# Events this many windows from all others are strays, until they are this share of a usual window.
 _NEAR, _BULK = 8, 0.1
 # This far away, it also takes this many.
 _FAR, _FEWEST_EVENTS = 100, 3
@@ -96,12 +96,15 @@ class TimeRows:
         if not self._held or (clock.awaited and not -_NEAR <= step <= _FAR):
             # Positions never go back, so the calendar moves, and any earlier rows become strays.
             clock.origin, clock.usual_events, step = clock.origin + step - 1, events, 1
+            clock.earliest = self._now + 1
             # This one may be the stray. But a sparse stream must not do so at every event.
             clock.awaited = _FEWEST_EVENTS if row < _FEWEST_EVENTS else clock.awaited
         position = self._now + step
-        if clock.strays + events < self._events_needed(step):
+        if clock.strays + events < self._events_needed(max(step, clock.earliest - position)):
             clock.strays += events
-            position = self._now
+            position = self._now if step > 0 else clock.earliest
+        elif position < clock.earliest:
+            clock.earliest, clock.strays = position, 0
         elif step > 0:
             self._now, self._newest_row, self.newest, clock.strays = position, row, start, 0
             clock.usual_events += (events - clock.usual_events) / _WINDOWS_AVERAGED
@@ -111,11 +114,11 @@ class TimeRows:
         self._rows[start] = row
         return position, self._now, self._newest_row
 
-    def _events_needed(self, step: int) -> float:
-        """To move the clock by so many windows."""
-        if step <= max(_NEAR, 2 * self._clock.longest_pause):
+    def _events_needed(self, distance: int) -> float:
+        """To believe a window that is so far from all others."""
+        if distance <= max(_NEAR, 2 * self._clock.longest_pause):
             return 0
-        return max(_BULK * self._clock.usual_events, _FEWEST_EVENTS if step > _FAR else 0)
+        return max(_BULK * self._clock.usual_events, _FEWEST_EVENTS if distance > _FAR else 0)
 
     def _position(self, start: int) -> int:
         return self._calendar.position(start) - self._clock.origin

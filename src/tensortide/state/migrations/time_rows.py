@@ -25,7 +25,8 @@ def record_positions(state: State) -> None:
     records = np.column_stack([positions - origin, now - origin, newest_rows])
     state.tables["windows/positions"] = Table.of(records, windows.first)
     usual = counts["events"] / counts["windows"]
-    state.meta["windows/clock"] = {"origin": origin, "usual_events": usual, "strays": 0}
+    earliest = int(positions.min()) - origin
+    state.meta["windows/clock"] = {"origin": origin, "usual_events": usual, "earliest": earliest}
 
 
 def date_gcp_history(state: State) -> None:

@@ -22,7 +22,9 @@ class WindowClock(msgspec.Struct):
     usual_events: float = 0.0
     """In a batch that moves the clock."""
     strays: int = 0
-    """The events that have come far ahead of the clock since it last moved."""
+    """The events that have come far from all others since the clock last moved."""
+    earliest: int = 0
+    """The lowest place that a window has had."""
     longest_pause: int = 0
     """The most windows by which it is used to moving at once."""
     awaited: int = 0

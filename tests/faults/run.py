@@ -4,6 +4,7 @@ import random
 import secrets
 import threading
 import time
+from concurrent.futures import wait
 from contextlib import ExitStack, suppress
 
 import numpy as np
@@ -21,11 +22,21 @@ from tensortide.store.connection import Connection
 from tensortide.store.mirror import Mirror
 from tensortide_services.dev.mock_cluster import MockCluster
 from tensortide_services.dev.redis_server import RedisServer
+from tensortide_services.kafka.clients import new_admin
+from tensortide_services.kafka.topics import all_topics
 from tensortide_services.protocol.checkpoint import stored_checkpoint
 
 _MODELS = [{}, {"loss": "poisson", "solver": "auto"}]
 # All windows on the workers, about half of them, and none.
 _LOCAL_BELOW = [0, 360, 0, 360, 10**6]
+_ON_A_REAL_CLUSTER = {"max.poll.interval.ms": 6000}
+_ON_THE_TEST_CLUSTER = {"max.poll.interval.ms": 2500, "fetch.wait.max.ms": 20}
+_POLL_SECONDS = 0.1
+
+
+class _Services(Deployment):
+    def wait(self, condition, timeout=240):
+        return super().wait(lambda: condition() or time.sleep(_POLL_SECONDS), timeout)
 
 
 class Run(ExitStack):
@@ -41,13 +52,16 @@ class Run(ExitStack):
             "model": _MODELS[seed // 2 % len(_MODELS)],
             "pipeline": {
                 "idle_timeout": 1e6 if self.is_exact else None,
+                "max_workers": 4,
                 "local_below": _LOCAL_BELOW[seed % len(_LOCAL_BELOW)],
             },
-            "kafka": {"max.poll.interval.ms": 6000 if servers else 2500, "fetch.wait.max.ms": 5},
+            "kafka": _ON_A_REAL_CLUSTER if servers else _ON_THE_TEST_CLUSTER,
         }
         name = f"faults-{secrets.token_hex(4)}"
+        if servers:
+            self.callback(self._delete_topics)
         where = servers or self.kafka.servers, self.redis.url, not servers
-        self.services = self.enter_context(Deployment(folder, name, *where, **tables))
+        self.services = self.enter_context(_Services(folder, name, *where, **tables))
         self.services.module = "tests.faults.slow_services"
         self.script = Script(seed, self.services.config, self.services.send)
         self._seen, self._reader_errors, self._begins_astray = {}, [], seed % 4 == 3
@@ -156,6 +170,11 @@ class Run(ExitStack):
             expected = list(map(len, script.logs)), script.stray_events
         return (offsets, checkpoint.to_replay) == expected
 
+    def _delete_topics(self):
+        admin = new_admin(self.services.config)
+        topics = [topic.name for topic in all_topics(self.services.config)]
+        wait(admin.delete_topics(topics).values())
+
     def _letters(self):
         letters = {}
         for letter in self.services.dead_letters():
@@ -166,7 +185,7 @@ class Run(ExitStack):
 
     def _read_throughout(self, ended):
         mirror = Mirror(Connection(self.services.config.redis, self.services.name))
-        while not ended.wait(0.03):
+        while not ended.wait(_POLL_SECONDS):
             try:
                 head = mirror.refresh()
                 if head and BATCHES.get(head) and head.stamp not in self._seen:

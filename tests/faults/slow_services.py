@@ -6,11 +6,12 @@ import time
 from pathlib import Path
 
 from tensortide.backends.summaries import slice_totals
+from tensortide.config.root import load_config
 from tensortide.sharding.shard import Shard
 from tensortide.stream import Stream
 from tensortide_services.cli.app import main
+from tensortide_services.kafka.mock_brokers import MockBrokers
 
-SLOW_SECONDS = 3.5
 APPLIED_SUM = "applied_sum"
 
 
@@ -22,7 +23,7 @@ def slowed(method):
             request.unlink()
         except FileNotFoundError:
             return method(*arguments)
-        time.sleep(SLOW_SECONDS)
+        time.sleep(load_config(Path(sys.argv[3])).kafka["max.poll.interval.ms"] / 1000 + 1)
         return method(*arguments)
 
     return wrapper
@@ -40,4 +41,6 @@ def summed(apply):
 
 if __name__ == "__main__":
     Stream.apply, Shard.answer = slowed(summed(Stream.apply)), slowed(Shard.answer)
+    # Polling would otherwise take most of a run's CPU.
+    MockBrokers.source_fetch_wait_ms = 100
     main()

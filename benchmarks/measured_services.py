@@ -17,17 +17,15 @@ from tensortide_services.partitioner.reader import Reader
 from tensortide_services.partitioner.splitter import Splitter
 from tensortide_services.worker.shards import HeldShards
 
-_LONGEST_READ = 70_000
-
 
 def gate_reading(gate: Path) -> None:
     fetch, has_room, limit = Reader._fetch, Splitter.has_room, 0
 
     def gated_fetch(reader, seconds):
         messages = fetch(reader, seconds)
-        if any(0 < limit - each.offset < _LONGEST_READ for each in reader.splitters.values()):
-            return [message for message in messages if message.offset() < limit]
-        return messages
+        reader._notices = [notice for notice in reader._notices if notice.offset() <= limit]
+        is_before = messages.offsets < limit
+        return messages if is_before.all() else messages.where(is_before)
 
     def gated_room(splitter, *arguments):
         nonlocal limit

@@ -99,7 +99,7 @@ class Rejector:
         place = cursor.topic, cursor.partition
         for messages in read_range(consumer, *place, offsets, self._service.tick):
             while messages:
-                taken, events, *_ = self._decoder.decode_first(messages)
+                taken, events, *_ = self._decoder.decode_first(self._decoder.columns(messages))
                 chosen = np.isin(events.starts, windows)
                 sources, starts = events.sources[chosen].tolist(), events.starts[chosen].tolist()
                 self._confirm_lease()

@@ -10,10 +10,11 @@ from tensortide.errors import StoreUnavailableError, TensortideError
 from tensortide.store.redis_store import RedisStore
 from tensortide_services.kafka.clients import new_consumer
 from tensortide_services.kafka.cluster import Cluster
+from tensortide_services.kafka.message_columns import Place
 from tensortide_services.kafka.offsets import EXACT_READING
 from tensortide_services.kafka.sources import kafka_identity
 from tensortide_services.partitioner.forwarder import Forwarder
-from tensortide_services.partitioner.membership import Membership, Place
+from tensortide_services.partitioner.membership import Membership
 from tensortide_services.partitioner.open_log_writer import OpenLogWriter
 from tensortide_services.partitioner.reader import Reader, WrongLog
 from tensortide_services.partitioner.splitter import Splitter

@@ -5,10 +5,8 @@ from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from tensortide.config.root import Config
 from tensortide_services.kafka.brokers import Brokers
 from tensortide_services.kafka.clients import new_consumer
+from tensortide_services.kafka.message_columns import Place
 from tensortide_services.runtime.throttle import Throttle
-
-Place = tuple[str, int]
-"""A topic and a partition."""
 
 
 class Membership:

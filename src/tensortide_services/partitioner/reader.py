@@ -1,5 +1,6 @@
 """Reading this partitioner's sources during one epoch."""
 
+import time
 from collections import defaultdict
 from concurrent.futures import Future, wait
 from dataclasses import replace
@@ -8,8 +9,8 @@ from itertools import filterfalse
 import numpy as np
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
+from tensortide_services.kafka.message_columns import MessageColumns, Place
 from tensortide_services.kafka.offsets import ask_for_ends, is_end
-from tensortide_services.partitioner.membership import Place
 from tensortide_services.partitioner.open_log_writer import OpenLogWriter
 from tensortide_services.partitioner.splitter import Splitter
 from tensortide_services.runtime.dead_letters import DeadLetters
@@ -19,6 +20,8 @@ from tensortide_services.runtime.service import Service
 from tensortide_services.runtime.throttle import Throttle
 
 _MESSAGES_PER_READ = 50_000
+# So many of the client's objects stay in cache through the passes over them.
+_MESSAGES_AT_ONCE = 1024
 _GATHERING_SECONDS = 0.02
 _LOST_PLACE = KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION
 
@@ -41,12 +44,11 @@ class Reader:
         self._service, self._consumer, self._decoder = service, consumer, decoder
         self._dead_letters, self.splitters = dead_letters, splitters
         self._open_log, self._known_ends = open_log, dict[Place, int]()
-        self._topics = {
-            topic: n for n, topic in enumerate(sorted({topic for topic, _ in splitters}))
-        }
         self._fetching: dict[Place, int] = {}
         """The offset that comes next from each assigned partition."""
-        self._left_over: list[Message] = []
+        self._left_over = decoder.columns([])
+        self._notices: list[Message] = []
+        """Of errors and of partitions' ends. They count once the messages before them are split."""
         self._probes = Throttle(0.2)
         self._asked: tuple[float, list[Future]] = 0.0, []
         self._ends: dict[Place, tuple[int, float]] = {}
@@ -55,17 +57,17 @@ class Reader:
         """Give the splitters what has arrived for these partitions. False if nothing came."""
         self._open_log.send_if_due()
         self._assign(wanted)
-        messages, self._left_over = self._left_over or self._fetch(seconds), []
-        if ends := list(filter(Message.error, messages)):
-            messages = list(filterfalse(Message.error, messages))
+        messages = self._left_over or self._fetch(seconds)
         if messages:
             with self._service.metrics.timing("decode"):
                 decoded = self._decoder.decode_first(messages)
             with self._service.metrics.timing("split"):
-                self._split(messages[: decoded.taken], decoded)
+                self._split(messages, decoded)
             if decoded.taken < len(messages):
-                self._left_over = messages[decoded.taken :] + ends
+                self._left_over = messages.after(decoded.taken)
                 return True
+            self._left_over = self._decoder.columns([])
+        ends, self._notices = self._notices, []
         for end in ends:
             place, error = _place(end), end.error()
             if error and error.code() in _LOST_PLACE:
@@ -115,32 +117,45 @@ class Reader:
         health.found("the source topics")
         self._service.metrics(Metric.LAG_MESSAGES).set(self._unread)
 
-    def _fetch(self, seconds: float) -> list[Message]:
-        first = self._consumer.poll(seconds)
-        if first is None:
-            return []
-        return [first, *self._consumer.consume(_MESSAGES_PER_READ, _GATHERING_SECONDS)]
+    def _fetch(self, seconds: float) -> MessageColumns:
+        if (first := self._consumer.poll(seconds)) is None:
+            return self._decoder.columns([])
+        parts, deadline = [self._without_notices([first])], time.monotonic() + _GATHERING_SECONDS
+        for _ in range(_MESSAGES_PER_READ // _MESSAGES_AT_ONCE):
+            some = self._consumer.consume(_MESSAGES_AT_ONCE, max(0, deadline - time.monotonic()))
+            parts.append(self._without_notices(some))
+            if len(some) < _MESSAGES_AT_ONCE:
+                break
+        return MessageColumns.joining(parts)
+
+    def _without_notices(self, messages: list[Message]) -> MessageColumns:
+        if notices := list(filter(Message.error, messages)):
+            self._notices += notices
+            messages = list(filterfalse(Message.error, messages))
+        return self._decoder.columns(messages)
 
     def _assign(self, wanted: set[Place]) -> None:
         offsets = {place: self.splitters[place].offset for place in wanted}
         if dropped := {place for place, at in self._fetching.items() if offsets.get(place) != at}:
             self._consumer.incremental_unassign([TopicPartition(*place) for place in dropped])
-            self._left_over = [m for m in self._left_over if _place(m) not in dropped]
+            self._forget(dropped)
         if added := wanted - (self._fetching.keys() - dropped):
             self._consumer.incremental_assign([TopicPartition(*p, offsets[p]) for p in added])
         self._fetching = offsets
 
-    def _split(self, messages: list[Message], decoded: DecodedMessages) -> None:
-        events, metrics = decoded.events, self._service.metrics
-        offsets = np.fromiter(map(Message.offset, messages), np.int64, len(messages))
-        origins = np.fromiter(map(Message.partition, messages), np.int64, len(messages))
-        if len(self._topics) > 1:
-            topics = map(self._topics.__getitem__, map(Message.topic, messages))  # type: ignore[arg-type]
-            origins = origins * len(self._topics) + np.fromiter(topics, np.int64, len(messages))
+    def _forget(self, places: set[Place]) -> None:
+        is_kept = np.ones(len(self._left_over), bool)
+        for place, positions in self._left_over.by_place().items():
+            is_kept[positions] = place not in places
+        self._left_over = self._left_over.where(is_kept)
+        self._notices = [notice for notice in self._notices if _place(notice) not in places]
 
+    def _split(self, messages: MessageColumns, decoded: DecodedMessages) -> None:
+        events, metrics = decoded.events, self._service.metrics
+        offsets, origins = messages.offsets, messages.origins
         rejected: dict[Place, list[int]] = defaultdict(list)
         for reject, kind, count in decoded.refusals:
-            place, offset = _place(messages[reject.source]), offsets.item(reject.source)
+            place, offset = messages.place(reject.source), offsets.item(reject.source)
             if (splitter := self.splitters[place]).is_new(offset):
                 self._dead_letters.send(
                     splitter.cursor, reject._replace(source=offset), kind, count
@@ -149,16 +164,14 @@ class Reader:
 
         event_origins = origins[events.sources]
         events = replace(events, sources=offsets[events.sources])
-        for origin in np.bincount(origins).nonzero()[0].tolist():
-            own, chosen = (origins == origin).nonzero()[0], _selection(event_origins == origin)
-            place, held = _place(messages[own[0]]), offsets[own]
+        for place, own in messages.by_place(decoded.taken).items():
+            held, chosen = offsets[own], _selection(event_origins == origins[own[0]])
             splitter, stop = self.splitters[place], held.item(-1) + 1
 
             def identify(
                 offset: int, own: np.ndarray = own, held: np.ndarray = held
             ) -> tuple[int, int, int]:
-                message = messages[own[held.searchsorted(offset)]]
-                return offset, message.leader_epoch() or 0, message.timestamp()[1]
+                return messages.identity(own.item(held.searchsorted(offset)))
 
             known = splitter.cursor.position.last_message
             if known and known[0] in held and identify(known[0]) != known:

@@ -1,7 +1,6 @@
 """Kafka messages as events. A replay gets the same from each message."""
 
 from collections import Counter
-from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from tensortide.ingest.events.batch import Events
 from tensortide.ingest.events.decoder import Decoded, Decoder, Reject
 from tensortide.state.schema.pipeline import FOREVER
 from tensortide.store.redis_store import RedisStore
+from tensortide_services.kafka.message_columns import MessageColumns
 from tensortide_services.kafka.schema_registry import RegistryUnavailableError, translator
 from tensortide_services.runtime.erased_events import ErasedEvents
 from tensortide_services.runtime.overlap import Overlap
@@ -44,17 +44,20 @@ class DecodedMessages(NamedTuple):
 class MessageDecoder:
     def __init__(self, service: Service, store: RedisStore) -> None:
         self._service, self._store, self._overlap = service, store, Overlap(store)
-        self._erased = ErasedEvents(store, service.config.source_topics)
+        self._erased = ErasedEvents(store)
         self._decoder = Decoder(service.config, translator(service.config))
+        self._topics = service.config.source_topics
 
     def reload(self) -> None:
         """A model may have been restored since, or ids erased."""
         self._overlap = Overlap(self._store)
-        self._erased = ErasedEvents(self._store, self._service.config.source_topics)
+        self._erased = ErasedEvents(self._store)
 
-    def decode_first(self, messages: list[Message]) -> DecodedMessages:
-        stamps = np.fromiter(map(itemgetter(1), map(Message.timestamp, messages)), np.int64)
-        decoded, taken = self._decode(messages, stamps)
+    def columns(self, messages: list[Message]) -> MessageColumns:
+        return MessageColumns.of(messages, self._topics, self._decoder.needs_keys)
+
+    def decode_first(self, messages: MessageColumns) -> DecodedMessages:
+        (decoded, taken), stamps = self._decode(messages), messages.stamps
         decoded = self._erased.leave_out(decoded, messages)
         (events, rejects, filtered), doubtful = self._overlap.leave_out(decoded, messages)
         refusals = [Refusal(reject, reject.kind) for reject in rejects]
@@ -69,22 +72,21 @@ class MessageDecoder:
         return DecodedMessages(taken, events, np.minimum(events.times, sent), refusals, filtered)
 
     def _refuse(
-        self, messages: list[Message], sources: np.ndarray, kind: str, cause: str
+        self, messages: MessageColumns, sources: np.ndarray, kind: str, cause: str
     ) -> list[Refusal]:
         """For their times. `sources` has the message of each such event."""
         field = self._service.config.events.time
         reason = f"field {field!r} {cause}"
         return [
-            Refusal(Reject(source, field, reason, messages[source].value()), kind, count)
+            Refusal(Reject(source, field, reason, messages.values[source]), kind, count)
             for source, count in Counter(sources.tolist()).items()
         ]
 
-    def _decode(self, messages: list[Message], stamps: np.ndarray) -> tuple[Decoded, int]:
-        payloads = list(map(Message.value, messages))
-        keys = list(map(Message.key, messages)) if self._decoder.needs_keys else None
+    def _decode(self, messages: MessageColumns) -> tuple[Decoded, int]:
+        columns = messages.values, messages.keys, messages.stamps
         while True:
             try:
-                decoded = self._decoder.decode_first(payloads, keys, stamps, _ROWS_AT_ONCE)
+                decoded = self._decoder.decode_first(*columns, _ROWS_AT_ONCE)
             except RegistryUnavailableError as error:
                 self._service.health.wait_for("the Schema Registry", str(error))
                 self._service.sleep(1)

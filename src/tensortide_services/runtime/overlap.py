@@ -2,10 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
 
 import numpy as np
-from confluent_kafka import Message
 
 from tensortide.coverage import Coverage
 from tensortide.ingest.events.decoder import Decoded
@@ -13,6 +11,7 @@ from tensortide.state import State
 from tensortide.state.schema.coverage import COVERED_SPANS, NEWEST_EVENTS
 from tensortide.store.copies import find_copies
 from tensortide.store.redis_store import RedisStore
+from tensortide_services.kafka.message_columns import MessageColumns
 from tensortide_services.runtime.throttle import Throttle
 
 log = logging.getLogger(__name__)
@@ -26,9 +25,7 @@ class Overlap:
         self._coverage = Coverage(store.load((COVERED_SPANS.part, NEWEST_EVENTS.part)) or State())
         self._left_out, self._reports = 0, Throttle(10.0)
 
-    def leave_out(
-        self, decoded: Decoded, messages: Sequence[Message]
-    ) -> tuple[Decoded, np.ndarray]:
+    def leave_out(self, decoded: Decoded, messages: MessageColumns) -> tuple[Decoded, np.ndarray]:
         """The copies count as filtered. The events' sources are positions in `messages`.
 
         Also takes out the events that may be copies or new, and gives their sources.
@@ -56,13 +53,11 @@ class Overlap:
         return decoded._replace(events=new, filtered=filtered), events.sources[is_doubtful]
 
 
-def _places(messages: Sequence[Message], sources: list[int], fingerprints: list[int]) -> list[str]:
+def _places(messages: MessageColumns, sources: list[int], fingerprints: list[int]) -> list[str]:
     """Equal events in one message are numbered."""
     places, numbers = [], Counter[tuple[int, int]]()
     for twins in zip(sources, fingerprints, strict=True):
-        message = messages[twins[0]]
+        (topic, partition), offset = messages.place(twins[0]), messages.offsets.item(twins[0])
         numbers[twins] += 1
-        places.append(
-            f"{message.topic()}:{message.partition()}:{message.offset()}:{numbers[twins]}"
-        )
+        places.append(f"{topic}:{partition}:{offset}:{numbers[twins]}")
     return places

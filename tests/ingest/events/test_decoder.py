@@ -143,6 +143,18 @@ def test_a_message_gives_the_same_in_any_batch(objects):
     assert [r.reason for r in rejects] == [r.reason for one in alone for r in one.rejects]
 
 
+def test_messages_keep_their_order_and_rejects_across_the_parts_of_a_long_batch(monkeypatch):
+    good, batch = message(**GOOD), arrow({name: [value] for name, value in GOOD.items()})
+    pair = json.dumps([GOOD | {"u": 7}, GOOD | {"v": None}]).encode()
+    payloads = [good, b"{", None, None, pair, message(**GOOD | {"u": 8}), batch, good, b"{}"]
+    whole = Decoder(COUNTS).decode(payloads)
+    monkeypatch.setattr("tensortide.ingest.events.decoder._MESSAGES_AT_ONCE", 2)
+    events, rejects, _ = Decoder(COUNTS).decode(payloads)
+    assert events.sources.tolist() == [0, 4, 5, 6, 7]
+    assert [reject.source for reject in rejects] == [1, 2, 3, 4, 8]
+    assert (listed(events), rejects) == (listed(whole.events), whole.rejects)
+
+
 @pytest.mark.parametrize("write", ["write_ipc_stream", "write_ipc"])
 @pytest.mark.parametrize("compression", ["uncompressed", "zstd"])
 @pytest.mark.parametrize("day", [datetime(1970, 1, 2), date(1970, 1, 2), "1970-01-02", 86_400])

@@ -2,7 +2,6 @@
 
 import json
 from collections import Counter
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,6 +14,7 @@ from tensortide.state import State, Table
 from tensortide.state.migrations.coverage import cover_fitted_windows
 from tensortide.state.schema.events import EVENTS
 from tensortide.store.redis_store import RedisStore
+from tensortide_services.kafka.message_columns import MessageColumns
 from tensortide_services.runtime.overlap import Overlap
 
 CONFIG = configure(window="10")
@@ -50,10 +50,8 @@ def restored(redis_url, name, monkeypatch):
 
 def judge(store, rows, partition=0):
     """The rows that are learnt, and those that become dead letters."""
-    messages = [
-        SimpleNamespace(topic=lambda: "t", partition=lambda: partition, offset=lambda n=n: n)
-        for n in range(len(rows))
-    ]
+    offsets = np.arange(len(rows))
+    messages = MessageColumns(["t"], np.full(len(rows), partition), offsets, offsets, [], [], [])
     decoded, doubtful = Overlap(store).leave_out(Decoded(decode(CONFIG, rows), []), messages)
     assert len(decoded.events) + decoded.filtered + len(doubtful) == len(rows)
     return [rows[source] for source in decoded.events.sources], [rows[n] for n in doubtful]

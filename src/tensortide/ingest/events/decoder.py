@@ -18,6 +18,9 @@ from tensortide.ingest.events.json_rows import JSON_ERRORS, JsonRows
 from tensortide.ingest.events.message_fields import MessageFields, Translate, with_message_fields
 from tensortide.ingest.events.records import RecordReader
 
+# The objects of so many messages stay in cache until they are columns.
+_MESSAGES_AT_ONCE = 2048
+
 
 class Reject(NamedTuple):
     """One event that cannot be used."""
@@ -47,13 +50,19 @@ class Decoded(NamedTuple):
     """How many records `where` or `start` left out, and how many lists were empty."""
 
 
+class _Records(NamedTuple):
+    sources: np.ndarray
+    frame: pl.DataFrame
+
+
 @dataclass
 class _Parsed:
     rows: list[Any] = field(default_factory=list)
-    """The JSON objects."""
+    """The JSON objects that are in no frame yet."""
     counts: dict[int, int] = field(default_factory=dict)
     """How many of them came from a message, unless it is one."""
-    batches: list[tuple[int, pl.DataFrame]] = field(default_factory=list)
+    objects: list[_Records] = field(default_factory=list)
+    batches: list[_Records] = field(default_factory=list)
     arrow_rows: int = 0
     rejects: list[Reject] = field(default_factory=list)
     filtered: int = 0
@@ -97,20 +106,15 @@ class Decoder:
         parsed = self._parse(payloads, enough_rows)
         beside = self._message_fields.columns(parsed.taken, keys, timestamps)
         parts = []
-        # Read as one, batches of one schema share the fixed costs.
-        for _, run in groupby(parsed.batches, key=lambda batch: batch[1].dtypes):
-            numbers, frames = zip(*run, strict=True)
-            sources = np.repeat(numbers, list(map(len, frames)))
-            parts.append(self._read(pl.concat(frames), sources, beside, None))
-        if parsed.rows or not parts:
-            sources = np.arange(parsed.taken)
-            if parsed.counts:
-                counts = np.ones(parsed.taken, np.int64)
-                counts[list(parsed.counts)] = list(parsed.counts.values())
-                sources = sources.repeat(counts)
-            parts.append(self._read(self._json.frame(parsed.rows), sources, beside, payloads))
+        for records, whole in (parsed.batches, None), (parsed.objects, payloads):
+            # Read as one, frames of one schema share the fixed costs.
+            for _, run in groupby(records, key=lambda each: each.frame.dtypes):
+                sources, frames = zip(*run, strict=True)
+                frame = pl.concat(frames, rechunk=whole is not None)
+                parts.append(self._read(frame, np.concatenate(sources), beside, whole))
+        parts = parts or [self._read(self._json.frame([]), np.arange(0), beside, payloads)]
         events = concatenate([part.events for part in parts])
-        if parsed.rows and len(parts) > 1:
+        if parsed.objects and parsed.batches:
             events = events[events.sources.argsort(kind="stable")]
         rejects = parsed.rejects + [reject for part in parts for reject in part.rejects]
         rejects.sort(key=lambda reject: (reject.source, reject.row or 0))
@@ -118,24 +122,40 @@ class Decoder:
         return Decoded(events, rejects, filtered), parsed.taken
 
     def _parse(self, payloads: Sequence[bytes | None], enough_rows: float) -> _Parsed:
+        parsed = _Parsed()
+        while (first := parsed.taken) < len(payloads) and parsed.arrow_rows < enough_rows:
+            self._parse_some(payloads[first : first + _MESSAGES_AT_ONCE], enough_rows, parsed)
+            if parsed.rows:
+                sources = np.arange(first, parsed.taken)
+                if parsed.counts:
+                    counts = np.ones(len(sources), np.int64)
+                    counts[[n - first for n in parsed.counts]] = list(parsed.counts.values())
+                    sources = sources.repeat(counts)
+                parsed.objects.append(_Records(sources, self._json.frame(parsed.rows)))
+            parsed.rows, parsed.counts = [], {}
+        return parsed
+
+    def _parse_some(
+        self, payloads: Sequence[bytes | None], enough_rows: float, parsed: _Parsed
+    ) -> None:
         """Plain objects pass through one loop in C, which anything else interrupts."""
-        parsed, texts = _Parsed(), payloads
+        texts, first, stop = payloads, parsed.taken, parsed.taken + len(payloads)
         if max(map(len, filter(None, payloads)), default=0) > MAX_MESSAGE_BYTES:
             texts = [text if text and len(text) <= MAX_MESSAGE_BYTES else None for text in texts]
         waiting: Any = iter(texts)
-        while parsed.taken < len(payloads) and parsed.arrow_rows < enough_rows:
+        while parsed.taken < stop and parsed.arrow_rows < enough_rows:
             before = len(parsed.rows)
             try:
                 parsed.rows.extend(map(self._json.decode, waiting))
-                parsed.taken = len(payloads)
+                parsed.taken = stop
             except (TypeError, *JSON_ERRORS):
                 source = parsed.taken + len(parsed.rows) - before
                 parsed.taken, parsed.counts[source] = source + 1, 0
+                payload = payloads[source - first]
                 try:
-                    self._parse_other(source, payloads[source], parsed)
+                    self._parse_other(source, payload, parsed)
                 except InputError as error:
-                    parsed.rejects.append(Reject(source, "", str(error), payloads[source]))
-        return parsed
+                    parsed.rejects.append(Reject(source, "", str(error), payload))
 
     def _parse_other(self, source: int, payload: bytes | None, parsed: _Parsed) -> None:
         if payload is None:
@@ -147,7 +167,7 @@ class Decoder:
             raise InputError(f"the message is larger than {MAX_MESSAGE_BYTES:,} bytes")
         if payload.startswith(ARROW_MARKS):
             frame = read_batch(payload, self._plan.inputs, self._plan.exploded)
-            parsed.batches.append((source, frame))
+            parsed.batches.append(_Records(np.full(len(frame), source), frame))
             parsed.arrow_rows += len(frame)
             return
         text = payload.removeprefix(b"\xef\xbb\xbf")

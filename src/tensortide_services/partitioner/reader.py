@@ -19,9 +19,10 @@ from tensortide_services.runtime.metrics import Metric
 from tensortide_services.runtime.service import Service
 from tensortide_services.runtime.throttle import Throttle
 
-_MESSAGES_PER_READ = 50_000
+_MESSAGES_PER_READ, _BYTES_PER_READ = 50_000, 2**24
 # So many of the client's objects stay in cache through the passes over them.
 _MESSAGES_AT_ONCE = 1024
+_SIZE_STRIDE = 16
 _GATHERING_SECONDS = 0.02
 _LOST_PLACE = KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION
 
@@ -121,10 +122,12 @@ class Reader:
         if (first := self._consumer.poll(seconds)) is None:
             return self._decoder.columns([])
         parts, deadline = [self._without_notices([first])], time.monotonic() + _GATHERING_SECONDS
+        size = 0
         for _ in range(_MESSAGES_PER_READ // _MESSAGES_AT_ONCE):
             some = self._consumer.consume(_MESSAGES_AT_ONCE, max(0, deadline - time.monotonic()))
             parts.append(self._without_notices(some))
-            if len(some) < _MESSAGES_AT_ONCE:
+            size += _SIZE_STRIDE * sum(map(len, some[::_SIZE_STRIDE]))
+            if len(some) < _MESSAGES_AT_ONCE or size >= _BYTES_PER_READ:
                 break
         return MessageColumns.joining(parts)
 

@@ -97,3 +97,14 @@ def test_values_tell_which_items_show_a_taste():
     client = client_of(rows, value="stars", missing="zero")
     found = client.top_each("item", "user", latest, 3, exclude_seen=True)
     assert np.mean(found.ids.astype(int) % 3 == latest[:, None] % 3) > 0.7
+
+
+def test_a_window_that_is_taken_in_pieces_gives_the_same_rankings(monkeypatch):
+    def rankings():
+        rows = stream(lambda rng, user, step: {"item": item_of(rng, user)}, range(5))
+        return client_of(rows).top_each("item", "user", range(USERS), 5).scores
+
+    whole = rankings()
+    monkeypatch.setattr("tensortide.solvers.implicit.sweeps._ENTRIES_AT_ONCE", 50)
+    monkeypatch.setattr("tensortide.solvers.implicit.history._CELLS_AT_ONCE", 70)
+    np.testing.assert_array_equal(rankings(), whole)

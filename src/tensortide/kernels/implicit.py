@@ -143,7 +143,7 @@ def confidences(
     half_life: float,
     fades_slowly: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The due rows, and the bounds, partners and confidences of the latest `most` of each one's
+    """The due rows, and the number, partners and confidences of the latest `most` of each one's
     merged entries."""
     due, kept, count = np.empty(len(rows), np.int64), np.zeros(len(rows) + 1, np.int64), 0
     for i in range(len(rows)):
@@ -165,7 +165,7 @@ def confidences(
                 fading = scale * (1 / (1 + halvings) if fades_slowly else np.exp2(-halvings))
             found[j] = np.sqrt(numbers[e, partners + COUNT]) * fading
         due[n] = rows[i]
-    return due[:count], kept[: count + 1], indices, found
+    return due[:count], kept[1 : count + 1] - kept[:count], indices, found
 
 
 @kernel

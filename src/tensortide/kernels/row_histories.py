@@ -88,8 +88,9 @@ def choose(
     most: int,
     row_cost: int,
     work: float,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Of rows that get the entries from starts to stops: those to solve, and those to merge.
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """Of rows that get the entries from starts to stops: those to solve, those to merge, and how
+    many entries `merge` then handles.
 
     A row is due once it has grown by `share` since it was merged. It costs `row_cost` and up to
     `most` entries, and if that adds up to more than `work`, those that have grown most go first.
@@ -104,6 +105,7 @@ def choose(
     while least > 0 and costs[least] <= work:
         work -= costs[least]
         least -= 1
+    size = 0
     for i in range(len(slots)):
         length = slots[i, LENGTH] + stops[i] - starts[i]
         growth = min(length - slots[i, MERGED], _MOST_TOLD_APART)
@@ -112,7 +114,8 @@ def choose(
         is_due[i] &= growth > least or (growth == least and work >= 0)
         # Merging may free enough room, which is how a history of repeats levels off.
         is_merged[i] = is_due[i] or length > max(slots[i, CAPACITY], 1)
-    return is_due, is_merged
+        size += length if is_merged[i] else stops[i] - starts[i]
+    return is_due, is_merged, size
 
 
 @kernel

@@ -139,12 +139,17 @@ class RankingLearner:
         histories = [self._histories[side] for side in sides]
         grams = [key.gram.get(self._state) for key in keys]
         sweeps = HistorySweeps(
-            histories, new, sizes, schedule, lambda n, rows: tables[n].read(rows), grams
+            histories,
+            new,
+            sizes,
+            schedule,
+            lambda n, rows: tables[n].read(rows),
+            grams,
+            adds_at_once=True,
         )
         sweeps.start(RANK, self._seed)
         for _ in range(_FIRST_SWEEPS if is_first else _SWEEPS):
             sweeps.sweep(solve)
-        sweeps.add_to_histories()
         for side, key in enumerate(keys):
             tables[side].write(*sweeps.solved(side))
             key.gram.set(self._state, sweeps.grams[side])

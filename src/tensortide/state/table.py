@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from mmap import mmap
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tensortide.core.positions import in_runs, joined, union
+from tensortide.state.row_memory import extended, zeroed
 
 
 class Table:
@@ -17,6 +19,7 @@ class Table:
         self.first = self.size = first
         self._origin = first
         self._buffer = np.zeros((0, columns), dtype)
+        self._memory: mmap | None = None
         self._changes: list[np.ndarray] | None = None
         self._changed_runs: list[np.ndarray] = []
         self._overwritten: list[tuple[np.ndarray, np.ndarray]] | None = None
@@ -42,10 +45,16 @@ class Table:
 
     def reserve(self, size: int) -> None:
         """Allocate what growing to `size` takes."""
+        if size - self._origin <= len(self._buffer):
+            return
+        if self._memory is not None and self.first == self._origin:
+            rows = max(size - self.first, len(self.data) * 5 // 4)
+            self._buffer = self.data = self.data[:0].copy()
+            self._buffer = extended(self._memory, rows, self.data)
+            self._hold(self.first, self.size)
         if size - self._origin > len(self._buffer):
             # Doubling makes growth cost a constant per row; spare pages stay untouched.
-            capacity = max(size - self.first, 2 * len(self.data))
-            buffer = np.zeros((capacity, self.data.shape[1]), self.data.dtype)
+            buffer, self._memory = zeroed(max(size - self.first, 2 * len(self.data)), self.data)
             buffer[: len(self.data)] = self.data
             self._buffer, self._origin = buffer, self.first
             self._hold(self.first, self.size)
@@ -101,13 +110,13 @@ class Table:
     @contextmanager
     def restored_on_error(self) -> Iterator[None]:
         buffer, origin, first, size = self._buffer, self._origin, self.first, self.size
-        outer = self._overwritten
+        memory, outer = self._memory, self._overwritten
         self._overwritten = overwritten = [] if outer is None else outer
         earlier = len(overwritten)
         try:
             yield
         except BaseException:
-            self._buffer, self._origin = buffer, origin
+            self._buffer, self._memory, self._origin = buffer, memory, origin
             while len(overwritten) > earlier:
                 rows, values = overwritten.pop()
                 fitting = rows - origin < len(buffer)

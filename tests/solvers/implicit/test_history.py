@@ -17,7 +17,7 @@ FIRST = 2**31 - 40
 
 def add(writer, new, is_due, newest):
     slots = writer.slots.read(new.rows)
-    _, is_full = choose(slots, new.starts, new.stops, 0.25, 512, 100, 0.0)
+    _, is_full, _ = choose(slots, new.starts, new.stops, 0.25, 512, 100, 0.0)
     writer.add(writer.prepare(new, slots, is_due | is_full, newest))
 
 
@@ -25,7 +25,7 @@ def test_the_rows_that_have_grown_most_are_solved_first():
     slots = np.array([[0, 0, 0, 0], [0, 8, 12, 8], [0, 8, 12, 8], [0, 4, 8, 4], [0, 40, 48, 40]])
     starts, stops = np.zeros(5, np.int64), np.array([1, 1, 2, 3, 9])
     for work, expected in (1000.0, [0, 2, 3]), (217.0, [2, 3]), (216.0, [3]), (0.0, []):
-        is_due, is_merged = choose(slots, starts, stops, 0.25, 512, 100, work)
+        is_due, is_merged, _ = choose(slots, starts, stops, 0.25, 512, 100, work)
         assert np.flatnonzero(is_due).tolist() == expected
         assert np.flatnonzero(is_merged).tolist() == [*expected, 4]
 

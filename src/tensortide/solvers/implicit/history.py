@@ -6,10 +6,14 @@ import numpy as np
 
 from tensortide.core.positions import in_ranges
 from tensortide.kernels import row_histories
+from tensortide.kernels.threads import spans
 from tensortide.state import State
 from tensortide.state.history import CAPACITY, KINDS, LENGTH, MERGED, SIZES, START, make_entries
 from tensortide.state.keys import ArrayKey, TableKey
 from tensortide.tensor.entries import Block, Entries, group_by_slice
+
+# An entry is written column by column, so those being made should stay in the processor's cache.
+_CELLS_AT_ONCE = 2**14
 
 
 class Lists(NamedTuple):
@@ -42,8 +46,18 @@ class Grouped(NamedTuple):
     def lists(self, partners: list[int], positions: np.ndarray, kinds: list[np.ndarray]) -> Lists:
         """As entries of histories. `positions` has that of each time slice."""
         _, starts, stops, indices, values = self.block
-        rows = [self.rows_of(mode) for mode in partners]
-        entries = make_entries(rows, positions.take(indices[:, -1]), values, kinds)
+
+        def made(piece: slice) -> np.ndarray:
+            rows = [self.rows_of(mode, piece) for mode in partners]
+            times = positions.take(indices[piece, -1])
+            return make_entries(rows, times, values[piece], [bits[piece] for bits in kinds])
+
+        if len(values) <= _CELLS_AT_ONCE:
+            entries = made(slice(None))
+        else:
+            entries = np.empty((len(values), len(partners) + KINDS + len(kinds)), np.int32)
+            for piece in spans(len(values), _CELLS_AT_ONCE):
+                entries[piece] = made(piece)
         return Lists(self.rows[self.mode], starts.astype(np.int64), stops.astype(np.int64), entries)
 
 

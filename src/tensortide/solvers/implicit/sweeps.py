@@ -6,6 +6,7 @@ part in a bounded number of solves on average, however long the stream is.
 
 from collections.abc import Callable, Sequence
 from functools import reduce
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,9 @@ import numpy as np
 from tensortide.backends.blocks import BlockSolver
 from tensortide.backends.passes.implicit import ImplicitUpdate
 from tensortide.kernels import dense, implicit, row_histories
+from tensortide.kernels.threads import in_parallel
 from tensortide.solvers.implicit.history import Addition, HistoryWriter, Lists
+from tensortide.state.history import LENGTH
 from tensortide.tensor.entries import Block
 
 CONFIDENCE = 15.0
@@ -22,6 +25,8 @@ _NEW_SHARE = 1 / 4
 _ENTRIES_PER_ROW = 512
 # Solving a row costs as much as summing over this many entries.
 _ROW_COST = 100
+# So many stay in the processor's cache from being merged until they are stored.
+_ENTRIES_AT_ONCE = 2**15
 
 
 class Schedule(NamedTuple):
@@ -37,7 +42,8 @@ class Schedule(NamedTuple):
 
 
 class HistorySweeps:
-    """One batch. Nothing is stored before `add_to_histories`.
+    """One batch. Nothing is stored before `add_to_histories`, unless it `adds_at_once`, which
+    takes less memory and time.
 
     `new` has each mode's new entries, and `read(mode, rows)` gives a padded copy of its rows.
     """
@@ -50,16 +56,17 @@ class HistorySweeps:
         schedule: Schedule,
         read: Callable[[int, np.ndarray], np.ndarray],
         grams: Sequence[np.ndarray],
+        adds_at_once: bool = False,
     ) -> None:
         self._histories, self._sizes = histories, sizes
         # The whole ridge would leave nothing of a small stream.
         self._ridge = min(_RIDGE, (schedule.cells + 1) ** 0.5 / 2)
-        self._additions: list[Addition] = []
-        self._solved: list[np.ndarray] = []
-        self._blocks: list[Block] = []
-        for history, lists in zip(histories, new, strict=True):
-            self._choose(history, lists, schedule)
-        self.rows = [read(mode, self._number(mode)) for mode in range(len(new))]
+        self._waiting: list[tuple[int, Addition]] = []
+        self._adds_at_once, modes = adds_at_once, range(len(new))
+        each = in_parallel if len(new[0].entries) > _ENTRIES_AT_ONCE else map
+        chosen = each(lambda mode: self._choose(mode, new[mode], schedule), modes)
+        self._solved, self._blocks = zip(*chosen, strict=True)
+        self.rows = [read(mode, self._number(mode)) for mode in modes]
         """For each mode, the rows that are solved and then those that they are solved from."""
         self.grams = list(grams)
         """Of all rows of each mode, padded."""
@@ -93,30 +100,34 @@ class HistorySweeps:
                 self.grams[mode] = self._fixed[mode] + self._own_gram(mode)
 
     def add_to_histories(self) -> None:
-        for mode, history in enumerate(self._histories):
-            history.slots.grow(self._sizes[mode])
-            history.add(self._additions[mode])
+        for mode, addition in self._waiting:
+            self._add(mode, addition)
 
-    def _choose(self, history: HistoryWriter, new: Lists, schedule: Schedule) -> None:
+    def _add(self, mode: int, addition: Addition) -> None:
+        self._histories[mode].slots.grow(self._sizes[mode])
+        self._histories[mode].add(addition)
+
+    def _choose(self, mode: int, new: Lists, schedule: Schedule) -> tuple[np.ndarray, Block]:
+        """The rows to solve, and what they are solved from."""
+        history = self._histories[mode]
         slots = history.slots.read_or_zeros(new.rows)
-        is_due, is_merged = row_histories.choose(
+        is_due, is_merged, size = row_histories.choose(
             slots, new.starts, new.stops, _NEW_SHARE, _ENTRIES_PER_ROW, _ROW_COST, schedule.work
         )
-        addition = history.prepare(new, slots, is_merged, schedule.newest)
-        rows, bounds, indices, confidences = implicit.confidences(
-            *addition.lists,
-            is_due,
-            history.partners,
-            _ENTRIES_PER_ROW,
-            schedule.newest,
-            CONFIDENCE,
-            schedule.half_life,
-            schedule.fades_slowly,
+        found = []
+        for piece in _pieces(new, slots, is_merged) if size > _ENTRIES_AT_ONCE else [slice(None)]:
+            part = Lists(new.rows[piece], new.starts[piece], new.stops[piece], new.entries)
+            addition = history.prepare(part, slots[piece], is_merged[piece], schedule.newest)
+            found.append(_confidences(addition.lists, is_due[piece], history.partners, schedule))
+            if self._adds_at_once:
+                self._add(mode, addition)
+            else:
+                self._waiting.append((mode, addition))
+        rows, lengths, indices, confidences = (
+            found[0] if len(found) == 1 else map(np.concatenate, zip(*found, strict=True))
         )
-        slices = np.arange(len(rows))
-        self._additions.append(addition)
-        self._solved.append(rows)
-        self._blocks.append(Block(slices, bounds[:-1], bounds[1:], indices, confidences))
+        stops = lengths.cumsum()
+        return rows, Block(np.arange(len(rows)), stops - lengths, stops, indices, confidences)
 
     def _number(self, mode: int) -> np.ndarray:
         """The rows of a mode that take part. The blocks then index these."""
@@ -135,3 +146,18 @@ class HistorySweeps:
     def _own_gram(self, mode: int) -> np.ndarray:
         values = self.solved(mode)[1]
         return dense.gram(values, values.shape[1])
+
+
+def _pieces(new: Lists, slots: np.ndarray, is_merged: np.ndarray) -> list[slice]:
+    totals = (slots[:, LENGTH] * is_merged + new.stops - new.starts).cumsum()
+    firsts = np.flatnonzero(np.diff(totals // _ENTRIES_AT_ONCE, prepend=-1))
+    return [slice(*piece) for piece in pairwise([*firsts.tolist(), len(slots)])]
+
+
+def _confidences(
+    lists: Lists, is_due: np.ndarray, partners: int, schedule: Schedule
+) -> tuple[np.ndarray, ...]:
+    fading = schedule.half_life, schedule.fades_slowly
+    return implicit.confidences(
+        *lists, is_due, partners, _ENTRIES_PER_ROW, schedule.newest, CONFIDENCE, *fading
+    )

@@ -1,53 +1,52 @@
-"""Memory in the learning process and in Redis, while short-lived ids come and expire."""
+"""Memory in the services and in Redis, while short-lived ids come and expire."""
 
 import argparse
-import tempfile
-import time
+import re
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import polars as pl
+from tests.support.deployment import ROLES
+from tests.support.serving import Api
 
 from benchmarks.native_peers import memory_bytes
+from benchmarks.services import arrow_batches, deployed
 from benchmarks.timing import print_table
 from benchmarks.workloads import zipf_indices
-from tensortide.config.root import parse_config
-from tensortide.ingest.events.columns import ColumnReader
-from tensortide.ingest.events.indexer import Indexer
-from tensortide.store.redis_store import RedisStore
-from tensortide.stream import Stream
-from tensortide_services.dev.redis_server import RedisServer
+from tensortide_services.dev.process import start_tensortide
 
-WINDOWS, SPAN, ITEMS = 500, 10, 10_000
+CARTS_PER_WINDOW, SPAN, ITEMS = 20_000, 10, 10_000
 
 
-def run(url: str, ids: int, expires: bool) -> Iterator[tuple[object, ...]]:
-    """As the aggregator does. Each cart has an event in its first window and one in the next."""
-    events = {"modes": ["cart", "item"], "time": "t", "window": "1"}
-    config = parse_config(
-        {
-            "name": "carts",
-            "events": events | {"expire": {"cart": SPAN} if expires else {}},
-            "redis": {"url": url},
-        }
-    )
-    stream, store = Stream(config), RedisStore(config.redis, config.name)
-    indexer, reader = Indexer(config, stream.state), ColumnReader(config)
-    rng, new = np.random.default_rng(0), ids // WINDOWS
-    store.claim()
-    began = time.process_time()
-    for step in range(WINDOWS):
-        carts = np.arange(max(step - 1, 0) * new, (step + 1) * new)
-        frame = pl.DataFrame({"cart": carts, "item": zipf_indices(rng, ITEMS, len(carts))})
-        frame = frame.with_columns(cart=pl.format("cart-{}", "cart"), t=step)
-        stream.apply(indexer.index(reader.read(frame)[0]))
-        store.commit(stream.state)
-        if (step + 1) % (WINDOWS // 10) == 0:
-            sizes = memory_bytes("VmRSS"), store.connection.info()["used_memory"]
-            spent, began = time.process_time() - began, time.process_time()
-            counts = f"{(step + 1) * new:,}", f"{len(stream.state.ids[0]):,}"
-            yield *counts, *(round(size / 1e6) for size in sizes), round(1e4 * spent / WINDOWS)
+def run(ids: int, expires: bool) -> Iterator[tuple[object, ...]]:
+    """Each cart has an event in its first window and one in the next."""
+    events = {
+        "modes": ["cart", "item"],
+        "window": "1",
+        "expire": {"cart": SPAN} if expires else None,
+    }
+    rng, windows, sent = np.random.default_rng(0), ids // CARTS_PER_WINDOW, [0, 0]
+    with deployed(1, {}, events=events, pipeline={"lateness": 0}) as deployment:
+        deployment.start_all(workers=1)
+        options, log = ("--config", deployment.path, "--port", 0), deployment.folder / "server.log"
+        server = deployment.enter_context(start_tensortide("serve", *options, log=log))
+        api = Api(deployment.wait(lambda: re.search(r"http://[\d.:]+", server.output))[0])
+        processes = [*(deployment.running[role][0] for role in ROLES), server]
+        for step in range(windows):
+            carts = np.arange(max(step - 1, 0) * CARTS_PER_WINDOW, (step + 1) * CARTS_PER_WINDOW)
+            frame = pl.DataFrame({"cart": carts, "item": zipf_indices(rng, ITEMS, len(carts))})
+            deployment.send(
+                arrow_batches(frame.with_columns(cart=pl.format("cart-{}", "cart"), t=step))
+            )
+            sent.append(sent[-1] + len(frame))
+            # The test cluster keeps only a few windows.
+            deployment.wait(lambda: deployment.counts().events >= sent[-3])
+            api.post("top", json={"mode": "item", "given": {"cart": f"cart-{carts[0]}"}})
+            if (step + 1) % max(windows // 10, 5) == 0:
+                sizes = [memory_bytes("VmRSS", process.pid) for process in processes]
+                sizes.append(deployment.store.connection.info()["used_memory"])
+                counts = carts[-1] + 1, deployment.store.head().catalog.ids[0]
+                yield *(f"{count:,}" for count in counts), *(round(size / 1e6) for size in sizes)
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -55,10 +54,9 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--short-lived-ids", type=int, default=10_000_000)
     parser.add_argument("--no-expiry", action="store_true", help="keep them, for comparison")
     arguments = parser.parse_known_args(argv)[0]
-    header = ["Ids seen", "Rows", "Process MB", "Redis MB", "CPU ms a window"]
-    with tempfile.TemporaryDirectory() as folder, RedisServer(Path(folder)) as server:
-        rows = run(server.url, arguments.short_lived_ids, not arguments.no_expiry)
-        print_table(f"{WINDOWS} windows at rank 16", header, rows)
+    header = ["Ids seen", "Rows", *(role.title() for role in ROLES), "Server", "Redis"]
+    rows = run(arguments.short_lived_ids, not arguments.no_expiry)
+    print_table("MB of memory, at rank 16", header, rows)
 
 
 if __name__ == "__main__":

@@ -162,10 +162,7 @@ def test_the_services_carry_on_after_a_resize_whichever_rank_they_are_given(depl
 
 
 def test_the_services_expire_what_fit_does(deploy):
-    deployment = deploy(partitions=1, pipeline=PATIENT)
-    deployment.path.write_text(
-        deployment.path.read_text().replace("[events]", '[events]\nexpire.user = "20s"')
-    )
+    deployment = deploy(partitions=1, pipeline=PATIENT, events={"expire": {"user": "20s"}})
     deployment.start_all(workers=1)
     windows = [window(n, f"guest{n}", f"visitor{n}") for n in range(8)]
     send(deployment, *windows)

@@ -37,6 +37,10 @@ def config_with(**tables):
     return parse_config({"name": "shop", "events": DEFAULTS["events"], **tables})
 
 
+def _as_toml(value):
+    return json.dumps(value, separators=(", ", " = "))
+
+
 class ServiceProcess(Process):
     @property
     def port(self):
@@ -101,7 +105,7 @@ class Deployment(ExitStack):
         lines = [f'name = "{self.name}"']
         for title, table in self._tables.items():
             lines.append(f"[{title}]")
-            lines += [f'"{k}" = {json.dumps(v)}' for k, v in table.items() if v is not None]
+            lines += [f'"{k}" = {_as_toml(v)}' for k, v in table.items() if v is not None]
         self.path = self.folder / f"{self.name}-{next(self._numbers)}.toml"
         self.path.write_text("\n".join(lines))
         self.config = load_config(self.path)

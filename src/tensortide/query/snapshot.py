@@ -32,10 +32,10 @@ class SnapshotView(View):
         self._begin()
         if earlier and model.reader and model.reader is earlier.model.reader:
             self._cache = earlier._cache
-        for mode, ids in enumerate(earlier.state.ids[: len(self.state.ids)] if earlier else ()):
-            now = self.state.ids[mode]
-            if earlier and type(ids) is type(now) is list and now[: len(ids)] == ids:
-                self._indexes[mode] = earlier._indexes[mode].for_later(self.state)
+        if earlier and model.lineage and model.lineage == earlier.model.lineage:
+            for mode, index in enumerate(earlier._indexes):
+                if self._holds(f"ids:{mode}"):
+                    self._indexes[mode] = index.for_later(self.state)
 
     def prepare(self) -> None:
         """Work out what the first rankings would otherwise wait for."""

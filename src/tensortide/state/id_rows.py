@@ -1,5 +1,6 @@
 """Giving rows to ids and taking them back, and telling which rows have changed hands."""
 
+import itertools
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ VACANT = ""
 """Stands in a mode's ids for a row that has none. No id is empty."""
 
 _FEWEST_REMEMBERED = 2**16
+_IDS_AT_ONCE = 4096
 _NONE = np.arange(0)
 
 
@@ -108,12 +110,11 @@ class IdIndex:
         self._indexed: list[str] = []
 
     def for_later(self, state: State) -> "IdIndex":
-        """One that can catch up with a state whose ids begin as these do, while this one stays."""
-        later = IdIndex(self._mode)
-        if turnover(state, self._mode) != self._turnover:
-            return later
-        if len(state.ids[self._mode]) == len(self._indexed):
+        """One that can catch up with a later version of the same model, while this one stays."""
+        now = turnover(state, self._mode), len(state.ids[self._mode])
+        if now == (self._turnover, len(self._indexed)):
             return self
+        later = IdIndex(self._mode)
         later.rows, later._indexed = self.rows.copy(), self._indexed.copy()
         later._turnover = self._turnover
         return later
@@ -132,6 +133,8 @@ class IdIndex:
             indexed[row] = ids[row]
             self.rows[ids[row]] = row
         indexed += ids[size:]
-        self.rows.update(zip(ids[size:], range(size, len(ids)), strict=True))
+        # Between two pieces, other threads get the interpreter.
+        for start in range(size, len(ids), _IDS_AT_ONCE):
+            self.rows.update(zip(ids[start : start + _IDS_AT_ONCE], itertools.count(start)))
         self.rows.pop(VACANT, None)
         self._turnover = now

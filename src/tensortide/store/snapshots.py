@@ -23,6 +23,8 @@ class FrozenModel(NamedTuple):
     held: tuple[str, ...] = EVERYTHING
     reader: RemoteReader | None = None
     """Versions that differ only in the services' checkpoint share one."""
+    lineage: int = 0
+    """Shared by the versions that one mirror has followed, each from the one before. 0 is none."""
 
 
 class SnapshotMaker:
@@ -34,6 +36,7 @@ class SnapshotMaker:
         self._mirror = Mirror(connection, self._parts)
         self._head: Head | None = None
         self._origin: State | None = None
+        self._lineage = 0
         self._reader: RemoteReader | None = None
         self._copies: dict[str, tuple[Table, Table]] = {}
         self._names: dict[int, dict[int, str]] = {}
@@ -61,7 +64,7 @@ class SnapshotMaker:
             reader = self._reader = RemoteReader(self._lookups, head)
         if moving is not self._origin:
             # The mirror has started afresh, perhaps from a model with other ids.
-            self._origin, self._names = moving, {}
+            self._origin, self._names, self._lineage = moving, {}, self._lineage + 1
         self._copies = {name: (t, self._copy(name, t)) for name, t in moving.tables.items()}
         tables: dict[str, Any] = {
             name: self._copies[name][1]
@@ -76,7 +79,7 @@ class SnapshotMaker:
             for mode, count in enumerate(catalog.ids)
         ]
         state = State(dict(moving.meta), dict(moving.arrays), tables, ids)
-        return FrozenModel(state, catalog, head.version, held, reader)
+        return FrozenModel(state, catalog, head.version, held, reader, self._lineage)
 
     def _copy(self, name: str, table: Table) -> Table:
         """Snapshots share the tables that have not changed."""

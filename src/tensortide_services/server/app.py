@@ -21,7 +21,7 @@ from tensortide_services.runtime.health import Health
 from tensortide_services.runtime.metrics import Metric, Metrics
 from tensortide_services.server import live_report
 from tensortide_services.server.access import Access
-from tensortide_services.server.dispatch import Dispatcher
+from tensortide_services.server.dispatch import QuestionDispatcher
 from tensortide_services.server.docs_page import render_docs
 from tensortide_services.server.faults import Problem, RequestError
 from tensortide_services.server.limits import MAX_BODY_BYTES
@@ -45,7 +45,7 @@ def make_app(
     name: str, refresher: Refresher, access: Access, metrics: Metrics, health: Health
 ) -> Starlette:
     """It runs the refresher for as long as it is served."""
-    dispatcher, document = Dispatcher(refresher), openapi_document(bool(access.token))
+    dispatcher, document = QuestionDispatcher(refresher), openapi_document(bool(access.token))
     incomplete = metrics(Metric.ANSWERS_WITHOUT_HISTORY_TOTAL)
 
     async def answers(requests: list[Any]) -> list[Any]:

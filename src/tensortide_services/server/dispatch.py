@@ -63,7 +63,7 @@ class _Lane:
             return [as_outcome(error)] * len(requests)
 
 
-class Dispatcher:
+class QuestionDispatcher:
     """`top` has a thread of its own, so that a slow question does not hold it up."""
 
     def __init__(self, refresher: Refresher) -> None:

@@ -32,6 +32,7 @@ _MOST_TRACKED, _MOST_VALUES = 512, 2**21
 _BATCHES_PER_REVIEW = 16
 _CELLS_PER_REVIEW = 64
 _NOISE_KEPT = 1024
+_USUAL_PLACES = 8
 # A cell's mean includes its quiet windows, while a newcomer shows a busy one.
 _NEWCOMER_DISCOUNT = 8
 _ALWAYS = -(2**62)
@@ -194,11 +195,15 @@ def _read(
     done = read_tracked(cells, values, rows, tracked, slots.values, result, zeros)
     if not wanted or done.all():
         return result, tracked[:0, :-1], values[:0]
-    # A cell has at most one entry for each place.
-    pieces = in_pieces(_largest, PIECE, (cells, values, done), wanted * places)
-    cells, sizes = map(np.concatenate, zip(*pieces, strict=True))
-    cells, sizes = _largest(cells, sizes, np.zeros(len(sizes), bool), wanted * places)
-    return result, *_heaviest(Entries(rows, cells, sizes).coords()[:, :-1], sizes, wanted)
+    # A cell has at most one entry for each place, and most have far fewer.
+    for count in sorted({wanted * min(places, _USUAL_PLACES), wanted * places}):
+        pieces = in_pieces(_largest, PIECE, (cells, values, done), count)
+        found, sizes = map(np.concatenate, zip(*pieces, strict=True))
+        found, sizes = _largest(found, sizes, np.zeros(len(sizes), bool), count)
+        found, sizes = _heaviest(Entries(rows, found, sizes).coords()[:, :-1], sizes, wanted)
+        if len(found) == wanted:
+            break
+    return result, found, sizes
 
 
 def _largest(

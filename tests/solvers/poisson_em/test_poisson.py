@@ -53,3 +53,16 @@ def test_overlaps_are_bhattacharyya_coefficients():
     counts = np.array([[4.0, 1.0, 0.0], [4.0, 1.0, 0.0], [0.0, 2.0, 7.0]])
     overlaps = Merger([np.sqrt(counts.T)], counts.sum(axis=0)[None]).overlaps()[0]
     np.testing.assert_allclose(overlaps[0], [1, 0.5**0.5, 0])
+
+
+@pytest.mark.parametrize("rank", [2, 4])
+def test_an_id_that_fell_silent_beside_a_busy_one_is_fitted_as_silent(rank):
+    counts = np.random.default_rng(0).poisson([20, 2, 500], (90, 3))
+    counts[40:, :2] = 0
+    model, fitted = StreamingCP(rank, loss="poisson"), []
+    for step, row in enumerate(counts):
+        ids = np.flatnonzero(row)
+        model.partial_fit(np.column_stack([ids, np.full(len(ids), step)]), row[ids])
+        fitted.append(model.predict([[0, step]])[0])
+    assert max(fitted[70:]) < 1
+    assert model.predict([[0, step] for step in range(40)]).mean() == pytest.approx(20, rel=0.1)

@@ -27,6 +27,7 @@ from tensortide.tensor.entry_functions import BySlice, entry_function
 _OVER_RELAXATION = 0.8
 # Their counts stay in cache.
 _ROWS_PER_PIECE = 2048
+_MOST_TIME_UPDATES, _SETTLED = 12, 3e-4
 _ONE = np.ones(1)
 
 
@@ -107,6 +108,20 @@ class Em:
         deviance = max(self.null_loss - self._exact_loss, 0.01 * self._count, TINY)
         return Progress(losses, 1 - max(self.loss - self._exact_loss, 0) / deviance)
 
+    def settle_time(self) -> None:
+        """Fit the time rows to the ids as they are.
+
+        EM is slow to empty a component whose ids overlap with an active one's. If the ids learnt
+        before then, the two would grow ever more alike.
+        """
+        time = len(self.masses) - 1
+        before = self._update(time, 0.0)
+        for _ in range(_MOST_TIME_UPDATES):
+            after = self._update(time, _OVER_RELAXATION)
+            if np.square(np.sqrt(after) - np.sqrt(before)).sum() < _SETTLED * self._count:
+                break
+            before = after
+
     def counts(self, mode: int, slices: slice | np.ndarray = np.s_[:]) -> np.ndarray:
         """History included: float64 and padded."""
         rows, scales = self._workspace.rows(mode)[slices], np.ones((2, self.masses.shape[1]))
@@ -132,7 +147,7 @@ class Em:
         order, width, lanes = len(splits), splits[0].shape[1], lanes_of(splits[0])
         self.rank = rank = self.histories[0].membership.shape[1]
         self.rests, self.masses = np.zeros((2, order, width))
-        self._row_logs, self._totals = np.zeros(order), []
+        self._row_logs, self._totals, self._latest = np.zeros(order), [], order - 2
         for mode, history in enumerate(self.histories):
             self.rests[mode, :rank] = history.rest @ history.membership
             assigned = poisson_em.assigned_masses(added[mode], splits[mode], lanes)
@@ -150,14 +165,20 @@ class Em:
 
     def _sweep(self, over_relaxation: float) -> None:
         time = len(self.masses) - 1
-        latest = time - 1
         for mode in (time, *range(time)):
-            plan, unit = poisson_em.plan_e_step(self.masses, self._scales, self.rank, mode, latest)
-            summary = self._workspace.update(mode, EStep(plan, over_relaxation, mode == time - 1))
-            if mode == time - 1:
-                self.loss = float(self._count * (1 - unit) - summary[-1] - self._row_logs.sum())
-            self.masses[mode] = self.rests[mode] + summary[:-2]
-            self._row_logs[mode], latest = summary[-2], mode
+            self._update(mode, over_relaxation)
+
+    def _update(self, mode: int, over_relaxation: float) -> np.ndarray:
+        """Returns the masses of the mode's touched rows."""
+        is_last = mode == len(self.masses) - 2
+        latest, self._latest = self._latest, mode
+        plan, unit = poisson_em.plan_e_step(self.masses, self._scales, self.rank, mode, latest)
+        summary = self._workspace.update(mode, EStep(plan, over_relaxation, is_last))
+        if is_last:
+            self.loss = float(self._count * (1 - unit) - summary[-1] - self._row_logs.sum())
+        self.masses[mode] = self.rests[mode] + summary[:-2]
+        self._row_logs[mode] = summary[-2]
+        return summary[:-2]
 
 
 @entry_function

@@ -37,7 +37,7 @@ class PoissonEm:
     that a batch leaves out only changes by the ratio of the masses.
     """
 
-    budget = oversized_budget = IterationBudget(batch=3, before=3, with_extras=15, after=10)
+    budget = oversized_budget = IterationBudget(batch=2, before=3, with_extras=15, after=10)
 
     def __init__(self, settings: Settings, state: State) -> None:
         self._settings, self._state = settings, state
@@ -51,6 +51,8 @@ class PoissonEm:
     def candidate(self, entries: Batch, shape: tuple[int, ...], backend: Backend) -> EmCandidate:
         candidate = self._candidate(entries, shape, backend)
         candidate.start(self._first_splits(entries))
+        if len(self._time.table.data):
+            candidate.settle_time()
         return candidate
 
     def refit_candidate(self, entries: Batch, backend: Backend) -> EmCandidate:

@@ -38,12 +38,14 @@ def eliminate(
     inverse = np.linalg.inv(cosines + 1e-4 * np.eye(size))
     # Among components that cost next to nothing, the last goes first.
     tilt = (1e-4 * np.median(time.diagonal()) + 1e-10 * time.trace()) * np.linspace(1, 0, size)
-    mixing, kept = np.eye(size), np.ones(size, bool)
+    mixing, kept, time = np.eye(size), np.ones(size, bool), time.copy()
     for _ in range(size - rank):
-        costs = discounts * (mixing * (time @ mixing)).sum(axis=0)
+        costs = discounts * time.diagonal()
         worst = np.flatnonzero(kept)[(costs[kept] / inverse.diagonal()[kept] + tilt[kept]).argmin()]
         takeover = inverse[worst] / inverse[worst, worst]
         mixing -= np.outer(mixing[:, worst], takeover)
+        time -= np.outer(time[:, worst], takeover)
+        time -= np.outer(takeover, time[worst])
         inverse -= np.outer(inverse[:, worst], takeover)
         kept[worst] = False
     return mixing, kept

@@ -29,10 +29,10 @@ class Merger:
         self._products = np.stack([roots @ roots.T for roots in self._roots])
         self._masses = np.maximum(masses, self._products.diagonal(axis1=1, axis2=2)) + TINY
 
-    def overlaps(self) -> np.ndarray:
-        """Bhattacharyya coefficients (order, rank, rank)."""
+    def overlaps(self, of: slice = np.s_[:]) -> np.ndarray:
+        """Bhattacharyya coefficients between these components and all (order, these, rank)."""
         roots = np.sqrt(self._masses)
-        return self._products / roots[:, :, None] / roots[:, None, :]
+        return self._products[:, of] / roots[:, of, None] / roots[:, None, :]
 
     def merge_down(
         self, rank: int, staleness: Staleness, past: np.ndarray
@@ -45,27 +45,39 @@ class Merger:
         size, stale = len(past), staleness.discounts < 1
         masses = self._masses[-1].copy()
         mixing, decay, kept, lost = np.eye(size), np.ones(size), np.ones(size, bool), 0.0
+        worth, past = masses * staleness.discounts, past.astype(np.float64)
         # Among pairs that cost about the same, or next to nothing, the last go first.
-        places = np.linspace(1, 0, size)
-        tilt = places + places[:, None] / size
-        for _ in range(size - rank):
-            overlaps, worth = self.overlaps(), (masses * staleness.discounts) @ mixing
-            # A stale component shares no future steps with any other.
-            overlaps[-1, stale] = overlaps[-1, :, stale] = 0
-            distances = (1 - overlaps).sum(axis=0) - 1 + overlaps.prod(axis=0)
-            costs = _entropy(worth[:, None], worth) * distances
+        places, numbers = np.linspace(1, 0, size), np.arange(size)
+
+        def costs_of(chosen: slice) -> np.ndarray:
+            costs = _entropy(worth[chosen, None], worth) * self._distances(chosen, stale)
+            own = places[chosen, None]
+            tilt = np.minimum(own, places) + np.maximum(own, places) / size
             costs += tilt * (1e-3 * costs + 1e-8 * masses.sum())
-            costs[~np.triu(np.outer(kept, kept), 1)] = np.inf
-            target, source = divmod(int(costs.argmin()), size)
-            lost += _entropy(*(past @ mixing[:, [target, source]])) * distances[target, source]
-            mixing[:, target] += mixing[:, source]
+            return np.where(kept & (numbers[chosen, None] != numbers), costs, np.inf)
+
+        costs = costs_of(np.s_[:])
+        for _ in range(size - rank):
+            target, source = sorted(divmod(int(costs.argmin()), size))
+            merged = np.s_[target : target + 1]
+            lost += _entropy(past[target], past[source]) * self._distances(merged, stale)[0, source]
+            for totals in mixing.T, worth, past:
+                totals[target] += totals[source]
             kept[source], stale[target] = False, stale[target] or stale[source]
             self._merge(target, source)
+            costs[source] = costs[:, source] = np.inf
+            costs[target] = costs[:, target] = costs_of(merged)[0]
         mixing, evictable = mixing[:, kept], staleness.evictable
         joined = mixing @ ((masses * ~evictable) @ mixing)
         evicted = evictable & (joined > masses * staleness.discounts)
         decay[evicted] = np.minimum(1, _EVICTED_SHARE * joined[evicted] / masses[evicted])
         return mixing, decay, float(lost)
+
+    def _distances(self, of: slice, stale: np.ndarray) -> np.ndarray:
+        overlaps = self.overlaps(of)
+        # A stale component shares no future steps with any other.
+        overlaps[-1, stale[of]] = overlaps[-1, :, stale] = 0
+        return (1 - overlaps).sum(axis=0) - 1 + overlaps.prod(axis=0)
 
     def _merge(self, target: int, source: int) -> None:
         self._masses[:, target] += self._masses[:, source]

@@ -4,7 +4,7 @@ import numpy as np
 
 from tensortide.backends.interface import Reduction, Update
 from tensortide.backends.parts import join_sums, join_update, reduce_part, update_part
-from tensortide.kernels.threads import in_parallel
+from tensortide.kernels.threads import in_parallel, spans
 from tensortide.tensor.entries import Block, Entries, group_by_slice
 from tensortide.tensor.partitioning import Part, partition
 
@@ -13,6 +13,8 @@ from tensortide.tensor.partitioning import Part, partition
 _ENTRIES_PER_JOB = 2**16
 _ENOUGH_JOBS = 128
 _SLICES_PER_JOB = 2**12
+# A tile has a piece of every slice, and the pieces' sums are added on one thread.
+_ENTRIES_PER_PIECE, _FEWEST_TILES = 256, 8
 
 
 class HeldRows:
@@ -67,11 +69,24 @@ class CpuWorkspace(HeldRows):
 
     def _partition(self, mode: int) -> list[Part]:
         if mode not in self._parts:
-            wanted = max(_ENOUGH_JOBS, len(self._entries.rows[mode]) // _SLICES_PER_JOB)
-            jobs = min(self._jobs, wanted)
-            # GTP keeps neighbouring slices together, which prefetching relies on.
-            self._parts[mode] = partition(self._block(mode), jobs, "gtp")
+            slices = len(self._entries.rows[mode])
+            jobs = min(self._jobs, max(_ENOUGH_JOBS, slices // _SLICES_PER_JOB))
+            tiles = min(jobs, self._entries.nnz // (slices * _ENTRIES_PER_PIECE))
+            if mode and tiles >= _FEWEST_TILES:
+                self._parts[mode] = self._tiles(mode, tiles)
+            else:
+                # GTP keeps neighbouring slices together, which prefetching relies on.
+                self._parts[mode] = partition(self._block(mode), jobs, "gtp")
         return self._parts[mode]
+
+    def _tiles(self, mode: int, count: int) -> list[Part]:
+        """Runs of the sorted entries, each of which reads few rows of the first mode."""
+
+        def tile(span: slice) -> Part:
+            pieces = group_by_slice(self._entries.select(span), mode, alone=True)
+            return Part(pieces._replace(slices=pieces.slices[:0]), pieces)
+
+        return in_parallel(tile, spans(self._entries.nnz, -(-self._entries.nnz // count)))
 
 
 class CpuBackend:

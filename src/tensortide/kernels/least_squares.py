@@ -57,7 +57,13 @@ def _invert(matrix: np.ndarray, rank: int) -> float:
 
 @kernel
 def plan_update(
-    grams: np.ndarray, mode: int, rank: int, forgetting: float, shrinkage: float, has_new: bool
+    grams: np.ndarray,
+    mode: int,
+    rank: int,
+    forgetting: float,
+    shrinkage: float,
+    has_old: bool,
+    has_new: bool,
 ) -> np.ndarray:
     """The matrices that turn a mode's MTTKRP into its rows.
 
@@ -76,15 +82,20 @@ def plan_update(
             cross[r, s] *= forgetting
         # The loss does not depend on this column. Zeroing it would end the component for good.
         if new[r, r] <= 0:
-            plan[IDLE, 0, r] = plan[TRANSFORM, r, r] = 1.0
-    diagonal = np.diag(old)
-    ridge = _invert(old, rank)
-    for r in range(rank):
-        # The ridge pulls old rows toward Ã. Toward zero, it would wear the history down.
-        cross[r, r] += ridge * diagonal[r]
+            plan[IDLE, 0, r] = 1.0
+        if new[r, r] <= 0 or not has_old:
+            plan[TRANSFORM, r, r] = 1.0
     if has_new:
         _invert(new, rank)
-    add_product(plan[TRANSFORM], cross, old, rank, rank)
+    if has_old:
+        diagonal = np.empty(rank)
+        for r in range(rank):
+            diagonal[r] = old[r, r]
+        ridge = _invert(old, rank)
+        for r in range(rank):
+            # The ridge pulls old rows toward Ã. Toward zero, it would wear the history down.
+            cross[r, r] += ridge * diagonal[r]
+        add_product(plan[TRANSFORM], cross, old, rank, rank)
     return plan
 
 
@@ -141,15 +152,16 @@ def solve_rows(
 
 @kernel
 def record_update(
-    grams: np.ndarray, mode: int, rank: int, plan: np.ndarray, summary: np.ndarray
+    grams: np.ndarray, mode: int, rank: int, has_old: bool, plan: np.ndarray, summary: np.ndarray
 ) -> None:
     """Set a mode's Grams from the summary of its touched rows, adding UT and TᵀUT for the rest."""
     width = grams.shape[2]
     whole, old, cross = grams[mode, ALL], grams[mode, OLD], grams[mode, CROSS]
     cross[:] = 0.0
     old[:] = 0.0
-    add_product(cross, grams[mode, UNTOUCHED], plan[TRANSFORM], rank, rank)
-    add_cross(old, plan[TRANSFORM], cross, rank, rank)
+    if has_old:
+        add_product(cross, grams[mode, UNTOUCHED], plan[TRANSFORM], rank, rank)
+        add_cross(old, plan[TRANSFORM], cross, rank, rank)
     for r in range(rank):
         for s in range(width):
             cross[r, s] += summary[CROSS, r, s]

@@ -1,4 +1,4 @@
-"""Rows as kernels want them: padded with zeros to whole cache lines, and aligned to them."""
+"""Rows as kernels want them: padded with zeros to a multiple of 8 columns, and aligned."""
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,9 +10,8 @@ Lanes = tuple[int, ...]
 _CACHE_LINE = 64
 
 
-def padded_width(rank: int, dtype: DTypeLike) -> int:
-    per_line = _CACHE_LINE // np.dtype(dtype).itemsize
-    return -(-rank // per_line) * per_line
+def padded_width(rank: int) -> int:
+    return -(-rank // LANE) * LANE
 
 
 def new_rows(count: int, width: int, dtype: DTypeLike) -> np.ndarray:
@@ -28,7 +27,7 @@ def new_rows(count: int, width: int, dtype: DTypeLike) -> np.ndarray:
 def padded(matrix: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     """A copy of `matrix` (count, rank) that kernels can take."""
     count, rank = matrix.shape
-    rows = new_rows(count, padded_width(rank, dtype), dtype)
+    rows = new_rows(count, padded_width(rank), dtype)
     rows[:, :rank] = matrix
     return rows
 

@@ -1,4 +1,4 @@
-"""A factor row as one LLVM vector, which LLVM lowers to whatever registers the CPU has.
+"""A factor row as one value, which LLVM lowers to whatever vector registers the CPU has.
 
 Vectors take + - * / with each other and with scalars. Their width is part of a kernel's type: it
 comes from a `lanes` argument, a tuple with one element per 8 columns. That lets numba keep one
@@ -6,7 +6,9 @@ compiled version per width on disk. Matrices must be C-contiguous, and nothing c
 """
 
 import operator
-from functools import reduce
+from collections.abc import Callable
+from functools import partial, reduce
+from itertools import accumulate
 from typing import Any
 
 from llvmlite import ir
@@ -16,14 +18,16 @@ from numba.extending import intrinsic, models, overload, register_model
 
 LANE = 8
 _CACHE_LINE = 64
-# Rows that take no more lines than this stay near the core, and prefetching them only costs.
-_CACHED_LINES = 2**13
+# A matrix no larger than this stays near the core, and prefetching its rows only costs.
+_CACHED_BYTES = 2**18
 _I32 = ir.IntType(32)
 
 
 class Vector(types.Type):
     def __init__(self, dtype: Any, width: int) -> None:
         self.dtype, self.width = dtype, width
+        # LLVM makes slow code of a vector whose length is no power of two.
+        self.lengths = [2**bit for bit in reversed(range(width.bit_length())) if width >> bit & 1]
         super().__init__(f"Vector({dtype}x{width})")
 
 
@@ -31,7 +35,25 @@ class Vector(types.Type):
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
         element = manager.lookup(vector.dtype).get_value_type()
-        super().__init__(manager, vector, ir.VectorType(element, vector.width))
+        parts = [ir.VectorType(element, length) for length in vector.lengths]
+        super().__init__(manager, vector, ir.LiteralStructType(parts))
+
+
+def _parts(builder: Any, value: Any) -> list[Any]:
+    return [builder.extract_value(value, i) for i in range(len(value.type.elements))]
+
+
+def _by_part(builder: Any, operation: Callable[..., Any], *values: Any) -> Any:
+    results = map(operation, *(_parts(builder, value) for value in values))
+    return cgutils.make_anonymous_struct(builder, list(results))
+
+
+def _part_addresses(builder: Any, address: Any, kind: Any) -> list[Any]:
+    starts = accumulate((part.count for part in kind.elements), initial=0)
+    return [
+        builder.bitcast(builder.gep(address, [_I32(start)]), part.as_pointer())
+        for start, part in zip(starts, kind.elements, strict=False)
+    ]
 
 
 def _address(context: Any, builder: Any, matrix_type: Any, matrix: Any, i: Any, j: Any) -> Any:
@@ -42,23 +64,27 @@ def _address(context: Any, builder: Any, matrix_type: Any, matrix: Any, i: Any, 
 
 def _load(context: Any, builder: Any, address: Any, vector: Vector) -> Any:
     kind = context.get_value_type(vector)
-    return builder.load(builder.bitcast(address, kind.as_pointer()), align=4, typ=kind)
+    places = zip(_part_addresses(builder, address, kind), kind.elements, strict=True)
+    parts = [builder.load(place, align=4, typ=part) for place, part in places]
+    return cgutils.make_anonymous_struct(builder, parts)
 
 
 def _convert(context: Any, builder: Any, value: Any, source: Vector, dtype: Any) -> Any:
     if dtype == source.dtype:
         return value
     convert = builder.fpext if dtype == types.float64 else builder.fptrunc
-    return convert(value, context.get_value_type(Vector(dtype, source.width)))
+    element = context.get_value_type(dtype)
+    return _by_part(
+        builder, lambda part: convert(part, ir.VectorType(element, part.type.count)), value
+    )
 
 
 def _splat(context: Any, builder: Any, value: Any, scalar: Any, vector: Vector) -> Any:
-    empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
     element = context.cast(builder, value, scalar, vector.dtype)
-    first = builder.insert_element(empty, element, _I32(0))
-    return builder.shuffle_vector(
-        first, first, ir.Constant(ir.VectorType(_I32, vector.width), None)
-    )
+    single = builder.insert_element(ir.VectorType(element.type, 1)(ir.Undefined), element, _I32(0))
+    masks = (ir.VectorType(_I32, length)(None) for length in vector.lengths)
+    parts = [builder.shuffle_vector(single, single, mask) for mask in masks]
+    return cgutils.make_anonymous_struct(builder, parts)
 
 
 @intrinsic
@@ -90,7 +116,9 @@ def store(_: Any, matrix: Any, i: Any, j: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         value = _convert(context, builder, args[3], vector, matrix.dtype)
         address = _address(context, builder, matrix, *args[:3])
-        builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=4)
+        places = _part_addresses(builder, address, value.type)
+        for part, place in zip(_parts(builder, value), places, strict=True):
+            builder.store(part, place, align=4)
 
     return types.none(matrix, types.int64, types.int64, vector), emit
 
@@ -110,33 +138,32 @@ def total(_: Any, vector: Any) -> Any:
     """The sum of the elements, added in the same order on every CPU."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def part(value: Any, start: int, count: int) -> Any:
+        def cut(value: Any, start: int, count: int) -> Any:
             mask = ir.Constant(ir.VectorType(_I32, count), list(range(start, start + count)))
             return builder.shuffle_vector(value, value, mask)
 
-        value, count = part(args[0], 0, LANE), LANE
-        for start in range(LANE, vector.width, LANE):
-            value = builder.fadd(value, part(args[0], start, LANE))
+        lanes = [
+            cut(part, start, LANE)
+            for part in _parts(builder, args[0])
+            for start in range(0, part.type.count, LANE)
+        ]
+        value, count = reduce(builder.fadd, lanes), LANE
         while count > 1:
             count //= 2
-            value = builder.fadd(part(value, 0, count), part(value, count, count))
+            value = builder.fadd(cut(value, 0, count), cut(value, count, count))
         return builder.extract_element(value, _I32(0))
 
     return vector.dtype(vector), emit
 
 
-def _indexed_rows(context: Any, builder: Any, signature: Any, args: Any, width: int) -> list[Any]:
-    """The address of matrices[k][indices[entry, k]] for each k."""
-    matrices, indices = signature.args[:2]
-    entry = args[2]
+def _indexed_row(context: Any, builder: Any, signature: Any, args: Any, k: int) -> Any:
+    """The address of matrices[k][indices[entry, k]], for the arguments of `product`."""
+    (matrices, indices, _, lanes), entry = signature.args, args[2]
     index_data = context.make_array(indices)(context, builder, args[1]).data
-    addresses = []
-    for k, matrix in enumerate(cgutils.unpack_tuple(builder, args[0])):
-        position = builder.add(builder.mul(entry, entry.type(len(matrices))), entry.type(k))
-        row = builder.zext(builder.load(builder.gep(index_data, [position])), entry.type)
-        data = context.make_array(matrices[k])(context, builder, matrix).data
-        addresses.append(builder.gep(data, [builder.mul(row, entry.type(width))]))
-    return addresses
+    position = builder.add(builder.mul(entry, entry.type(len(matrices))), entry.type(k))
+    row = builder.zext(builder.load(builder.gep(index_data, [position])), entry.type)
+    matrix = context.make_array(matrices[k])(context, builder, builder.extract_value(args[0], k))
+    return builder.gep(matrix.data, [builder.mul(row, entry.type(LANE * len(lanes)))])
 
 
 @intrinsic
@@ -145,11 +172,11 @@ def product(_: Any, matrices: Any, indices: Any, entry: Any, lanes: Any) -> Any:
     vector = Vector(matrices[0].dtype, LANE * len(lanes))
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first, *rest = _indexed_rows(context, builder, signature, args, vector.width)
-        value = _load(context, builder, first, vector)
-        for address in rest:
-            value = builder.fmul(value, _load(context, builder, address, vector))
-        return value
+        rows = [
+            _load(context, builder, _indexed_row(context, builder, signature, args, k), vector)
+            for k in range(len(matrices))
+        ]
+        return _by_part(builder, lambda *parts: reduce(builder.fmul, parts), *rows)
 
     return vector(matrices, indices, types.int64, lanes), emit
 
@@ -165,8 +192,8 @@ def _prefetch_line(builder: Any, address: Any, offset: int, writing: bool) -> No
 @intrinsic
 def prefetch_ahead(_: Any, matrices: Any, indices: Any, entry: Any, lanes: Any) -> Any:
     """Start to fetch the rows that `product` will read some entries after this one."""
-    width = LANE * len(lanes)
-    offsets = range(0, width * matrices[0].dtype.bitwidth // 8, _CACHE_LINE)
+    row_bytes = LANE * len(lanes) * matrices[0].dtype.bitwidth // 8
+    offsets = range(0, row_bytes, _CACHE_LINE)
     # Far enough to hide main memory, and near enough for the rows to stay in the first cache.
     distance = 16 + 96 // len(offsets)
 
@@ -174,12 +201,13 @@ def prefetch_ahead(_: Any, matrices: Any, indices: Any, entry: Any, lanes: Any) 
         def length(kind: Any, array: Any) -> Any:
             return builder.extract_value(context.make_array(kind)(context, builder, array).shape, 0)
 
-        rows = reduce(builder.add, map(length, matrices, cgutils.unpack_tuple(builder, args[0])))
-        are_many = builder.icmp_signed(">", rows, rows.type(_CACHED_LINES // len(offsets)))
-        ahead = builder.add(args[2], rows.type(distance))
+        ahead = builder.add(args[2], args[2].type(distance))
         exists = builder.icmp_signed("<", ahead, length(indices, args[1]))
-        with builder.if_then(builder.and_(are_many, exists)):
-            for address in _indexed_rows(context, builder, signature, [*args[:2], ahead], width):
+        for k, matrix in enumerate(cgutils.unpack_tuple(builder, args[0])):
+            rows = length(matrices[k], matrix)
+            is_large = builder.icmp_signed(">", rows, rows.type(_CACHED_BYTES // row_bytes))
+            with builder.if_then(builder.and_(is_large, exists)):
+                address = _indexed_row(context, builder, signature, [*args[:2], ahead], k)
                 for offset in offsets:
                     _prefetch_line(builder, address, offset, writing=False)
 
@@ -207,7 +235,8 @@ def _define(python_operators: tuple[Any, ...], instruction: str) -> None:
                 value if kind == vector else _splat(context, builder, value, kind, vector)
                 for value, kind in zip(args, signature.args, strict=True)
             ]
-            return getattr(builder, instruction)(*operands, flags=["contract"])
+            operation = partial(getattr(builder, instruction), flags=["contract"])
+            return _by_part(builder, operation, *operands)
 
         return vector(x, y), emit
 

@@ -34,7 +34,7 @@ class LazyFactor(Factor):
             FACTOR.at(mode=mode).open(state, rank + 1, dtype)
             self._begin_plain(state, rank, 0)
         super().__init__(state, mode)
-        self.width = padded_width(rank, dtype)
+        self.width = padded_width(rank)
         self._lanes = lanes_of(new_rows(0, self.width, dtype))
 
     @property

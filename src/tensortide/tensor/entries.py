@@ -115,12 +115,13 @@ def sort_entries(
     return Entries(rows, cells[:count], values[:count])
 
 
-def group_by_slice(entries: Entries, mode: int) -> Block:
-    """All slices of a mode. Entries keep their order within a slice."""
+def group_by_slice(entries: Entries, mode: int, alone: bool = False) -> Block:
+    """All slices of a mode. Entries keep their order within a slice. `alone` uses one thread."""
     rows, cells, values = entries
     indices = np.empty((len(values), len(rows) - 1), np.uint32)
     grouped, slices = np.empty_like(values), len(rows[mode])
-    bounds = _sort(cells, values, mode, _other_modes(len(rows), mode), slices, indices, grouped)
+    sort = sorting.sort_alone if alone else _sort
+    bounds = sort(cells, values, mode, _other_modes(len(rows), mode), slices, indices, grouped)
     return Block(np.arange(slices), bounds[:-1], bounds[1:], indices, grouped)
 
 

@@ -39,7 +39,7 @@ class Sweeps:
 
     def begin(self, start: Estimate) -> Estimate:
         """A copy of `start` to sweep. Its rows only change in `end`."""
-        size, width = start.size, padded_width(start.size, np.float64)
+        size, width = start.size, padded_width(start.size)
         for mode, parts in enumerate(start.rows):
             rows = new_rows(len(parts), 2 * width + LANE, np.float64)
             rows[:, :size], rows[:, width : width + size] = parts[:, MEAN], parts[:, VARIANCE]
@@ -68,7 +68,7 @@ class Sweeps:
         quality.objectives.append(objective)
 
     def end(self, estimate: Estimate) -> Estimate:
-        size, width = estimate.size, padded_width(estimate.size, np.float64)
+        size, width = estimate.size, padded_width(estimate.size)
         estimate.rows = [parts.copy() for parts in estimate.rows]
         for mode, parts in enumerate(estimate.rows):
             rows = self.workspace.rows(mode)

@@ -87,7 +87,7 @@ class GramFactor(LazyFactor):
     def remix(self, matrix: np.ndarray, draw: Callable[..., np.ndarray] | None = None) -> None:
         state, dtype = self.state, self.table.data.dtype
         if (retired := self._retired.find(state)) is not None:
-            self._retired.set(state, remixed_gram(retired, matrix, dtype))
+            self._retired.set(state, remixed_gram(retired, matrix))
         super().remix(matrix, draw)
         remixed = GramFactor(state, self._mode, matrix.shape[1], dtype)
         self._gram.set(state, remixed._count_below(self.table.size))
@@ -101,7 +101,7 @@ class GramFactor(LazyFactor):
         return gram
 
 
-def remixed_gram(gram: np.ndarray, matrix: np.ndarray, dtype: DTypeLike) -> np.ndarray:
-    """The padded Gram of rows of this dtype after they are multiplied by an unpadded matrix."""
+def remixed_gram(gram: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """The padded Gram of rows after they are multiplied by an unpadded matrix."""
     old, new = matrix.shape
-    return np.pad(matrix.T @ gram[:old, :old] @ matrix, (0, padded_width(new, dtype) - new))
+    return np.pad(matrix.T @ gram[:old, :old] @ matrix, (0, padded_width(new) - new))

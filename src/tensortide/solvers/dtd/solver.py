@@ -75,6 +75,10 @@ class Als:
         self.shrinkage = 0.0
         self.priors = [start.prior for start in starts]
         self._is_new = [start.is_new for start in starts]
+        self._has_old = [
+            len(prior) > 0 or bool(untouched.any())
+            for prior, untouched in zip(self.priors, grams[:, UNTOUCHED], strict=True)
+        ]
         self.steps = [_identity(grams.shape[2])] * len(grams)
         """Each mode's T, which takes its untouched rows along."""
         weighted, self._data_norm, late_overlap = self._weigh_late()
@@ -120,15 +124,16 @@ class Als:
         for mode in self.order:
             is_new = self._is_new[mode]
             has_new = is_new is not None or len(self.priors[mode]) < len(self.entries.rows[mode])
+            has_old = self._has_old[mode]
             plan = least_squares.plan_update(
-                grams, mode, rank, self.forgetting, self.shrinkage, has_new
+                grams, mode, rank, self.forgetting, self.shrinkage, has_old, has_new
             )
             update = LeastSquaresUpdate(plan, rank)
             if is_new is None:
                 summary = self.workspace.update(mode, update)
             else:
                 summary = self._update_apart(mode, update, is_new)
-            least_squares.record_update(grams, mode, rank, plan, summary)
+            least_squares.record_update(grams, mode, rank, has_old, plan, summary)
             self.steps[mode] = plan[TRANSFORM]
         loss = self._empty_loss + least_squares.changing_loss(grams, self.forgetting, summary)
         if not math.isfinite(loss):

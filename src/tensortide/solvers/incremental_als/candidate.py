@@ -119,7 +119,7 @@ class AlsCandidate(Als):
     def _replace(self, factors: list[_Factor], shrinkage: float = 0.0) -> None:
         self.shrinkage = shrinkage
         dtype, rank = self.entries.dtype, factors[0][0].shape[1]
-        width, stored = padded_width(rank, dtype), min(rank, self.rank)
+        width, stored = padded_width(rank), min(rank, self.rank)
         untouched = self.grams[:, UNTOUCHED, :stored, :stored]
         untouched[-1, self.evicted, :] = untouched[-1, :, self.evicted] = 0
         self.grams, self.rank = np.zeros((len(factors), 4, width, width)), rank

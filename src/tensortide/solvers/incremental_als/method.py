@@ -81,7 +81,7 @@ class IncrementalAls:
 
     def _remix_aged_gram(self, matrix: np.ndarray) -> None:
         if (aged := AGED_GRAM.find(self._state)) is not None:
-            AGED_GRAM.set(self._state, remixed_gram(aged, matrix, self._settings.dtype))
+            AGED_GRAM.set(self._state, remixed_gram(aged, matrix))
 
     def _candidate(self, entries: Batch, size: int, fresh: int, backend: Backend) -> AlsCandidate:
         """The history leaves out the time steps from `fresh` on."""

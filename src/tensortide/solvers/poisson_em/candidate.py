@@ -64,7 +64,7 @@ class EmCandidate(Em):
     def add(self, anchors: Entries, rng: np.random.Generator) -> None:
         """Each extra gets its anchor's whole value, and some of every other slice at random."""
         count, rank = anchors.nnz, self.rank
-        width = padded_width(rank + count, self.entries.dtype)
+        width = padded_width(rank + count)
         splits = self._splits(width)
         cells, values = anchors.cells.T, anchors.values
         shares = self.masses[0, : self.rank] / (self.masses[0].sum() + TINY)
@@ -176,6 +176,6 @@ class EmCandidate(Em):
 
 def _mixed(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """Padded rows times a matrix that is not."""
-    full = np.zeros((rows.shape[1], padded_width(matrix.shape[1], rows.dtype)), rows.dtype)
+    full = np.zeros((rows.shape[1], padded_width(matrix.shape[1])), rows.dtype)
     full[: len(matrix), : matrix.shape[1]] = matrix
     return rows @ full

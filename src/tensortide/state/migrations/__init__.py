@@ -32,6 +32,7 @@ _STEPS_FROM: dict[int, list[Callable[[State], None]]] = {
         coverage.cover_fitted_windows,
         model.move_extreme_cells_to_arrays,
         solvers.join_replay_buffers,
+        solvers.narrow_grams,
         time_rows.record_positions,
         anomalies.keep_scores_and_causes,
         time_rows.date_gcp_history,

@@ -1,5 +1,7 @@
 """Steps for what the solvers store."""
 
+import re
+
 import numpy as np
 
 from tensortide.state.state import State
@@ -23,6 +25,14 @@ def join_replay_buffers(state: State) -> None:
     ]
     if records:
         state.tables["replay/entries"] = Table.of(np.ascontiguousarray(np.vstack(records)))
+
+
+def narrow_grams(state: State) -> None:
+    """Format 1 padded the Grams of float32 rows to a multiple of 16 columns, not of 8."""
+    for name, gram in state.arrays.items():
+        if re.fullmatch(r"factor/\d+/(gram|retired)|gaussian/aged_gram", name):
+            width = -(-state.meta["settings"]["rank"] // 8) * 8
+            state.arrays[name] = gram[:width, :width].copy()
 
 
 def _bits(values: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Checking rows that have the fields of an event."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import polars as pl
@@ -19,11 +19,12 @@ from tensortide.ingest.events.times import NO_TIME, TimeReader
 _HOURS = [str(hour) for hour in range(24)]
 _WEEKDAYS = ["", "Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
 _MONTHS = ["", "Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"]
-_PART_IDS = {
-    part: encode_ids(pl.Series(names))
-    for part, names in {"hour": _HOURS, "weekday": _WEEKDAYS, "month": _MONTHS}.items()
-}
 _Check = tuple[str, str, np.ndarray]
+
+
+@cache
+def _part_ids(part: str) -> Ids:
+    return encode_ids(pl.Series({"hour": _HOURS, "weekday": _WEEKDAYS, "month": _MONTHS}[part]))
 
 
 class ColumnReader:
@@ -97,7 +98,7 @@ class ColumnReader:
         field, part = self._modes[number]
         if part:
             codes = getattr(self.times.wall_clock(times[field]).dt, part)().to_numpy()
-            return _PART_IDS[part].recoded(codes.astype(np.uint32)), []
+            return _part_ids(part).recoded(codes.astype(np.uint32)), []
         ids, problems = self._encoders[number](frame[field])
         if not problems.any():
             return ids, []

@@ -153,7 +153,7 @@ class _Answering:
         view, name = self._view, QUESTION_OF[type(request)].name
         modes = {}
         for field, value in msgspec.structs.asdict(request).items():
-            is_mode = field in ("mode", "for_each")
+            is_mode = field in ("mode", "for_each", "exclude_seen") and not isinstance(value, bool)
             is_by_mode = isinstance(value, dict) and field != "frame"
             try:
                 for mode in [value] if is_mode else value if is_by_mode else ():

@@ -34,6 +34,7 @@ TOP = {"mode": "item", "given": {"user": "cook1"}}
         ("top", TOP | {"given": {"day": "soon"}}, 422, "given"),
         ("top", TOP | {"seen_with": {"city": "city0"}}, 422, "seen_with"),
         ("top", {"mode": "item", "exclude_seen": True}, 422, "exclude_seen"),
+        ("top", TOP | {"exclude_seen": "true"}, 422, "exclude_seen"),
         ("top", TOP | {"deny": ["x" * 2**20]}, 413, "body"),
         ("top_each", {"mode": 1, "for_each": 1}, 422, "for_each"),
         ("top_each", {"mode": 1, "for_each": 0, "ids": ["a"] * 5000, "k": 50}, 422, "ids"),

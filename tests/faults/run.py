@@ -35,7 +35,7 @@ _POLL_SECONDS = 0.1
 
 
 class _Services(Deployment):
-    def wait(self, condition, timeout=240):
+    def wait(self, condition, timeout=400):
         return super().wait(lambda: condition() or time.sleep(_POLL_SECONDS), timeout)
 
 

@@ -12,10 +12,17 @@ from tensortide.evaluation.rankings import ndcg
 
 ITEMS, USERS_PER_WINDOW = 3000, 400
 TESTED_WINDOWS, TUNING_WINDOWS, FEWEST_USERS = 10, 3, 20
-DEVELOPMENT = ("online-retail", "movietweetings", "tmall", "amazon-grocery")
-HELD_OUT = ("complete-journey", "movielens-100k", "lastfm-tags", "college-messages")
+DEVELOPMENT = ("online-retail", "movietweetings", "tmall", "amazon-grocery", "complete-journey")
+HELD_OUT = (
+    "movielens-100k",
+    "lastfm-tags",
+    "college-messages",
+    "bitcoin-otc",
+    "enron",
+    "movielens-small",
+)
 TASKS = ("new items", "all items", "new users")
-_DAYS = {"amazon-grocery": 30, "lastfm-tags": 30}
+_DAYS = {"amazon-grocery": 30, "lastfm-tags": 30, "bitcoin-otc": 30, "movielens-small": 180}
 
 
 class Cases(NamedTuple):
@@ -101,7 +108,24 @@ def _movietweetings(path: Path) -> pl.DataFrame:
     )
 
 
+def _bitcoin(path: Path) -> pl.DataFrame:
+    return pl.read_parquet(path).select("time", user="source", item="destination")
+
+
+def _enron(path: Path) -> pl.DataFrame:
+    rows = pl.read_csv(path, try_parse_dates=True).select(user="from", item="to", time="Time")
+    # Some mail is wrongly dated 1979.
+    return rows.filter(pl.col("user") != pl.col("item"), pl.col("time").dt.year() > 1979)
+
+
+def _movielens_small(path: Path) -> pl.DataFrame:
+    return pl.read_csv(path).select(user="userId", item="movieId", time=pl.from_epoch("timestamp"))
+
+
 _READERS: dict[str, tuple[str, Callable[[Path], pl.DataFrame]]] = {
     "online-retail": ("online-retail.csv.gz", _retail),
     "movietweetings": ("movietweetings-100k.dat.gz", _movietweetings),
+    "bitcoin-otc": ("bitcoin-otc.parquet", _bitcoin),
+    "enron": ("enron.csv.gz", _enron),
+    "movielens-small": ("movielens-small.csv.gz", _movielens_small),
 }

@@ -24,7 +24,9 @@ from tensortide.ranking.features import RANK, Features
 CONTEXTS = {"online-retail": "country", "tmall": "type", "complete-journey": "store"}
 # Rankings do not depend on the model beside them, so it is the cheapest.
 _MODEL = {"rank": 1, "solver": "dtd", "loss": "gaussian", "max_iters": 1}
-_SIMILAR_ITEMS = 500
+_SIMILAR_ITEMS, _INDEX_USERS = 500, 500
+# The index keeps so many candidates beyond the items that a user has had.
+_INDEX_SLACK = 64
 
 
 def replay(
@@ -69,6 +71,24 @@ def shared_categories(data: Interactions, model: EventModel) -> list[float]:
     return [float(np.mean(codes[best] == codes[asked, None])) for best in lists]
 
 
+def found_by_index(data: Interactions, model: EventModel) -> float:
+    """The share of users' 10 best new items that an HNSW index of the exported vectors finds."""
+    import faiss
+
+    users = np.random.default_rng(0).permutation(np.unique(data.users))[:_INDEX_USERS]
+    exported = model.vectors("item", "user", users)
+    index = faiss.IndexHNSWFlat(exported.vectors.shape[1], 32, faiss.METRIC_INNER_PRODUCT)
+    index.add(exported.vectors)
+    items, seen = np.array(exported.ids, int), data.counts(data.steps[-1] + 1)
+    best, shares = model.top_each("item", "user", users, K, exclude_seen=True).ids, []
+    for user, query, wanted in zip(users, exported.queries, best, strict=True):
+        had = seen[user].indices
+        index.hnsw.efSearch = len(had) + _INDEX_SLACK
+        found = items[index.search(query[None], len(had) + K)[1][0]]
+        shares.append(np.isin(wanted.astype(int), found[~np.isin(found, had)][:K]).mean())
+    return float(np.mean(shares))
+
+
 def _peers(data: Interactions, cache: Path | None) -> dict[str, dict[str, float]]:
     if cache and cache.exists():
         return json.loads(cache.read_text())
@@ -91,7 +111,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--streams", nargs="+", default=[*DEVELOPMENT, *HELD_OUT])
     parser.add_argument("--cache", type=Path, help="a folder that keeps the peers' scores")
     given = parser.parse_known_args(argv)[0]
-    quality, changes, similar = [], [], []
+    quality, changes, similar, indexed = [], [], [], []
     for name in given.streams:
         data = Interactions(given.data, name)
         peers = _peers(data, given.cache and given.cache / f"peers-{name}.json")
@@ -105,6 +125,7 @@ def main(argv: list[str] | None = None) -> None:
             quality.append([*row, best, peers[task][best], mean / peers[task][best]])
         for variant, found in _variants(name, data):
             changes.append([name, variant, *(found[t].mean() / ours[t].mean() for t in TASKS[:2])])
+        indexed.append([name, found_by_index(data, model)])
         if "category" in data.rows.columns:
             similar.append([name, *shared_categories(data, model)])
     header = ["Stream", "Task", "Cases", "`top`", "Its standard error", "Without factors"]
@@ -113,6 +134,7 @@ def main(argv: list[str] | None = None) -> None:
         "NDCG@10 with more given, over that without", ["Stream", "Given", *TASKS[:2]], changes
     )
     print_table("Similar items of the same category", ["Stream", "`similar`", "Cosine"], similar)
+    print_table("The same top 10 from an index", ["Stream", "Share"], indexed)
 
 
 if __name__ == "__main__":

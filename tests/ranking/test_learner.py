@@ -108,3 +108,28 @@ def test_a_window_that_is_taken_in_pieces_gives_the_same_rankings(monkeypatch):
     monkeypatch.setattr("tensortide.solvers.implicit.sweeps._ENTRIES_AT_ONCE", 50)
     monkeypatch.setattr("tensortide.solvers.implicit.history._CELLS_AT_ONCE", 70)
     np.testing.assert_array_equal(rankings(), whole)
+
+
+def test_a_new_user_gets_what_new_users_take():
+    rows = stream(lambda rng, user, step: {"item": int(ITEMS * rng.random() ** 3)})
+    rows += [
+        {"user": USERS + 6 * step + n, "day": step, "item": ITEMS - 1 - n % 2}
+        for step in range(STEPS)
+        for n in range(6)
+    ]
+    # These are no more popular than the others, and no more recent.
+    rows += [{"user": n, "day": n % STEPS, "item": ITEMS - 3 - n % 5} for n in range(USERS)]
+    client = client_of(rows)
+    assert set(client.top("item", {"user": "nobody"}, 2).ids) == {str(ITEMS - 1), str(ITEMS - 2)}
+
+
+def test_of_two_items_had_once_the_one_that_others_return_to_comes_first():
+    """Even items are taken again and again by a few users, and odd ones once by many."""
+    rng, rows = np.random.default_rng(0), []
+    for user in range(40 * STEPS):
+        day, (even, *odd) = user // 40, 2 * rng.choice(ITEMS // 6, 5, replace=False)
+        rows += [{"user": user, "day": day, "item": int(item) + 1} for item in odd]
+        days = range(day, min(day + 4, STEPS))
+        rows += [{"user": user, "day": later, "item": int(even)} for later in days]
+    found = client_of(rows).top_each("item", "user", range(40 * STEPS - 40, 40 * STEPS), 1)
+    assert np.mean(found.ids.astype(int) % 2 == 0) > 0.9

@@ -92,6 +92,7 @@ _ERASERS: dict[TableKey | ArrayKey, Eraser | None] = {
     coverage.NEWEST_EVENTS: _drop_records,
     events.READINGS: blank_entries,
     ranking.LATEST: _blank_records,
+    ranking.NEWCOMERS: _blank_records,
     # Found through the rows' own histories, with no search.
     ranking.ENTRIES: None,
     # Erased by the model, whose sums depend on them.

@@ -43,7 +43,9 @@ def usual_parts(head: Head, limits: HeldWhole) -> tuple[str, ...]:
 def ranked_parts(model: HasMeta, mode: int) -> list[str]:
     """What ranking a mode reads of every one of its ids."""
     sides = [side_keys(*pair) for pair in permutations(_recorded(model), 2) if pair[0] == mode]
-    tables = [key for keys in sides for key in (keys.vectors, keys.activity, keys.slots)]
+    tables = [
+        key for keys in sides for key in (keys.vectors, keys.activity, keys.slots, keys.newcomers)
+    ]
     return [f"ids:{mode}", *(key.part for key in tables)]
 
 

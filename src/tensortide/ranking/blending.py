@@ -16,22 +16,22 @@ from tensortide.ranking.features import (
     Features,
     sum_by_owner,
 )
-from tensortide.ranking.softmax import Choices, updated
+from tensortide.ranking.rivals import likely_rivals, recent_rivals
+from tensortide.ranking.samples import cell_weights, note_items, note_newcomers
+from tensortide.ranking.softmax import Choices, stressed, updated
 from tensortide.solvers.implicit.history import Grouped
 from tensortide.state import State
 from tensortide.state.history import LENGTH, Histories, entry_places, merge_entries
-from tensortide.state.schema.ranking import BLEND, CONTEXTS, side_keys
+from tensortide.state.schema.ranking import BLEND, side_keys
 
-_RIVALS = 192
-_UNIFORM_SHARE = 0.25
-_CELLS_PER_USER, _NEW_PER_USER = 64, 16
+_CELLS_PER_USER, _NEW_PER_USER, _CELLS_PER_NEWCOMER = 64, 16, 8
 _ENTRIES_PER_USER = 2048
 # A user costs as much as this many entries of their history.
 _USER_COST = 100
-_LATEST_CELLS, _SAMPLED_CELLS = 2048, 1024
-_CELLS_IN_MEAN, _CELLS_IN_CONTEXT = 20_000, 2000
-_KNOWN_AS_NEWCOMER = 0.1
-_BEST_GAINS = (1 / np.log2(np.arange(10) + 2)).cumsum()
+_SAMPLED_USERS = 1024
+# What a known user counts as a newcomer. Together they count at most the second number over that
+# of the newcomers, so they give way where there are enough of those.
+_KNOWN_AS_NEWCOMER, _ALL_KNOWN = 0.1, 300
 _MOST_CELLS_COUNTED = 50
 _ABSENT = np.float32(-1e4)
 
@@ -42,25 +42,28 @@ class Lesson:
     def __init__(self, state: State, features: Features, cells: Grouped, seed: list[int]) -> None:
         self._state, self._features, self._cells = state, features, cells
         self._modes = user_mode, item_mode = features.user_mode, features.item_mode
-        self._user_keys, self._item_keys = side_keys(*self._modes), side_keys(item_mode, user_mode)
+        self._user_keys, latest = side_keys(*self._modes), side_keys(item_mode, user_mode).latest
         self._contexts = [n for n in range(len(cells.rows) - 1) if n not in self._modes]
         self._rng = np.random.default_rng(seed)
+        self._rivals = recent_rivals(features.items, latest.find(state), self._rng)
 
     def learn(self, is_coming: np.ndarray, work: int) -> int:
         """From cells whose time slice `is_coming`. Returns the work done, counted in entries."""
         block, rng = self._cells.block, self._rng
-        users = rng.choice(len(block.slices), min(len(block.slices), _SAMPLED_CELLS), False)
+        users = rng.choice(len(block.slices), min(len(block.slices), _SAMPLED_USERS), False)
         rows = self._cells.rows[self._features.user_mode][users]
         slots = self._user_keys.slots.get(self._state).read_or_zeros(rows)
         is_known, done = slots[:, LENGTH] > 0, 0
         self._learn_of_newcomers(users, is_known, is_coming)
+        if not is_known.all():
+            note_newcomers(self._state, self._features, self._cells, users[~is_known], rng)
         if is_known.any():
             users, slots = users[is_known], slots[is_known]
             costs = (np.minimum(slots[:, LENGTH], _ENTRIES_PER_USER) + _USER_COST).cumsum()
             count = min(int(costs.searchsorted(work)) + 1, len(users))
             self._learn_of_known(users[:count], slots[:count], is_coming)
             done = int(costs[count - 1])
-        self._note_items()
+        note_items(self._state, self._features, self._cells, rng)
         return done
 
     def _learn_of_newcomers(
@@ -69,26 +72,22 @@ class Lesson:
         """They are all alike, so their cells are one choice. Those of known users count a little,
         which keeps the blend current in a stream that has no newcomers."""
         features, block = self._features, self._cells.block
-        entries = self._rng.integers(block.starts[users], block.stops[users])
+        shape = min(_SAMPLED_USERS // len(users), _CELLS_PER_NEWCOMER), len(users)
+        entries = self._rng.integers(block.starts[users], block.stops[users], shape).ravel()
         items = self._cells.rows_of(features.item_mode, entries)
         kept = features.is_known(items) & is_coming[block.indices[entries, -1]]
-        rivals, log_weights = self._rivals(4 * _RIVALS)
+        rivals, log_weights = self._rivals
         rows, places = np.unique(np.append(rivals, items[kept]), return_inverse=True)
-        chosen = np.bincount(
-            places[len(rivals) :],
-            (
-                np.where(is_known, _KNOWN_AS_NEWCOMER, 1)
-                * _worth(block.stops[users] - block.starts[users])
-            )[kept],
-            len(rows),
-        )
+        shares = _worth(block.stops[users] - block.starts[users])
+        known = int(is_known.sum())
+        shares[is_known] *= min(_KNOWN_AS_NEWCOMER, _ALL_KNOWN / (known * (len(users) - known) + 1))
+        shares = np.tile(shares / shape[0], shape[0])
+        chosen = np.bincount(places[len(rivals) :], shares[kept], len(rows)).astype(np.float32)
         offsets = np.zeros(len(rows), np.float32)
         offsets[places[: len(rivals)]] = log_weights
         offsets[chosen > 0] = 0
-        bounds = np.array([0, len(rows)])
-        self._update(
-            NEWCOMER, Choices(bounds, features.of_items(rows), offsets, chosen.astype(np.float32))
-        )
+        options = np.vstack([features.of_items(rows), features.among_newcomers(rows)])
+        self._update(NEWCOMER, Choices(np.array([0, len(rows)]), options, offsets, chosen))
 
     def _learn_of_known(self, users: np.ndarray, slots: np.ndarray, is_coming: np.ndarray) -> None:
         features, block, rng, count = self._features, self._cells.block, self._rng, len(users)
@@ -128,7 +127,7 @@ class Lesson:
         taken[taken_at] = items[~is_repeat][is_early]
 
         # Each user chooses among shared rivals, which stand for all items, and what they took.
-        rivals, log_weights = self._rivals(_RIVALS)
+        rivals, log_weights = likely_rivals(self._rivals, features, self._rng)
         offsets = np.hstack([np.tile(log_weights, (count, 1)), (taken < 0) * _ABSENT])
         for users, rows in (past.owners, past.partners), (taken_at[0], taken[taken_at]):
             columns = rivals.searchsorted(rows).clip(max=len(rivals) - 1)
@@ -168,24 +167,13 @@ class Lesson:
         as_new = weights[:ITEM_FEATURES] @ of_own + np.einsum(
             "ij,ij->i", to_own, taste[past.owners]
         )
-        of_repeats = np.vstack([of_own[REPEAT_ITEM_FEATURES], features.of_repeats(past, as_new)])
+        of_repeats = features.of_repeats(past, as_new, of_own[REPEAT_ITEM_FEATURES])
         sampled = np.bincount(owners, minlength=count)
         shares = _worth(sampled * stands_for)[owners] / sampled[owners]
         repeated = np.bincount(places[is_repeat], shares[is_repeat], len(to_own))
-        highest = scores.max(axis=1)
-        any_new = highest + np.log(np.exp(scores - highest[:, None]).sum(axis=1))
-        self._update(
-            REPEAT,
-            _side_by_side(
-                past,
-                (of_repeats, np.zeros(len(to_own)), repeated),
-                (
-                    np.zeros((len(of_repeats), count, 1), np.float32),
-                    any_new[:, None],
-                    np.bincount(new_owners, shares[~is_repeat], count)[:, None],
-                ),
-            ),
-        )
+        of_all_new = np.bincount(new_owners, shares[~is_repeat], count)
+        taken_anew = chosen * (of_all_new / (chosen.sum(axis=1) + 1e-9))[:, None]
+        self._learn_of_repeats(past, of_repeats, repeated, (scores, offsets, taken_anew))
 
         for mode in self._contexts:
             # Each user is asked in the context of one of their cells, and those in it count.
@@ -209,23 +197,28 @@ class Lesson:
             )
             self._update(CONTEXT + mode, _side_by_side(past, own, (of_new, scores, chosen)))
 
-    def _rivals(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Sorted items, mostly recent ones, and the log of how many items each stands for."""
-        items, latest = self._features.items, self._item_keys.latest.find(self._state)
-        if items <= count:
-            return np.arange(items), np.zeros(items, np.float32)
-        pool = np.sort(latest.data[:, 0]) if latest else np.arange(0)
-        pool = pool[pool >= 0]
-        uniform = int(count * _UNIFORM_SHARE) if len(pool) else count
-
-        def evenly(size: int, draws: int) -> np.ndarray:
-            return ((np.arange(draws) + self._rng.random()) * size / max(draws, 1)).astype(int)
-
-        drawn = np.append(evenly(items, uniform), pool[evenly(len(pool), count - uniform)])
-        rivals, draws = np.unique(drawn, return_counts=True)
-        in_pool = pool.searchsorted(rivals, "right") - pool.searchsorted(rivals)
-        expected = uniform / items + (count - uniform) * in_pool / max(len(pool), 1)
-        return rivals, np.log(draws / expected).astype(np.float32)
+    def _learn_of_repeats(
+        self,
+        past: Histories,
+        of_repeats: np.ndarray,
+        repeated: np.ndarray,
+        new: tuple[np.ndarray, np.ndarray, np.ndarray],
+    ) -> None:
+        """`new` has the scores, offsets and shares of each user's new options, which become one."""
+        scores, offsets, chosen = new
+        own, count = self._features.weights(REPEAT) @ of_repeats, len(scores)
+        totals = _log_sums(scores)
+        np.logaddexp.at(totals, past.owners, own)
+        logs = np.append(own - totals[past.owners], scores - offsets - totals[:, None])
+        stress, shares = stressed(logs, np.append(repeated, chosen))
+        new_stress, new_shares = (part[len(own) :].reshape(count, -1) for part in (stress, shares))
+        any_new = (
+            np.zeros((len(of_repeats), count, 1), np.float32),
+            _log_sums(scores + new_stress)[:, None],
+            new_shares.sum(axis=1, keepdims=True),
+        )
+        entries = of_repeats, stress[: len(own)], shares[: len(own)]
+        self._update(REPEAT, _side_by_side(past, entries, any_new))
 
     def _update(self, part: int, choices: Choices) -> None:
         key = BLEND.at(mode=self._modes[1], other=self._modes[0], part=part)
@@ -234,38 +227,6 @@ class Lesson:
             choices = choices.stressing_the_best(self._features.weights(part))
         key.set(self._state, updated(key.find(self._state), prior, choices))
 
-    def _note_items(self) -> None:
-        """Keep a sample of the window's items, and their mean direction in each context."""
-        state, keys, (user_mode, item_mode) = self._state, self._item_keys, self._modes
-        total = len(self._cells.block.values)
-        entries = self._rng.choice(total, min(total, _SAMPLED_CELLS), replace=False)
-        items = self._cells.rows_of(item_mode, entries)
-        latest = keys.latest.open(state, 1, np.int32)
-        latest.append(items[:, None])
-        latest.drop_before(latest.size - _LATEST_CELLS)
-        if not self._contexts or not (is_known := self._features.is_known(items)).any():
-            return
-        entries, directions = entries[is_known], self._features.directions(items[is_known])
-        mean = keys.mean_direction.find(state)
-        mean = np.zeros((1, RANK + 1)) if mean is None else mean
-        mean = _running_means(mean, np.zeros(len(entries), int), directions, _CELLS_IN_MEAN)
-        keys.mean_direction.set(state, mean)
-        for mode in self._contexts:
-            key = CONTEXTS.at(ranked=item_mode, other=user_mode, mode=mode)
-            table = key.open(state, RANK + 1, np.float32)
-            table.grow(int(self._cells.rows[mode][-1]) + 1)
-            rows, groups = np.unique(self._cells.rows_of(mode, entries), return_inverse=True)
-            means = _running_means(
-                table.read(rows), groups, directions - mean[:, :-1], _CELLS_IN_CONTEXT
-            )
-            table.write(rows, means)
-
-
-def cell_weights(cells: np.ndarray) -> np.ndarray:
-    """What each cell counts, of a user with so many in a window: as much as listing it would add
-    to their NDCG@10. So a busy user counts more than others, but not in proportion."""
-    return 1 / _BEST_GAINS.take(cells.astype(int) - 1, mode="clip")
-
 
 def _worth(cells: np.ndarray) -> np.ndarray:
     """What users with so many cells count; 1 on average for those who have any."""
@@ -273,15 +234,9 @@ def _worth(cells: np.ndarray) -> np.ndarray:
     return worth * (np.count_nonzero(worth) / (worth.sum() + 1e-30))
 
 
-def _running_means(
-    means: np.ndarray, groups: np.ndarray, vectors: np.ndarray, most: int
-) -> np.ndarray:
-    """A mean is followed by its count, which stops at `most` so that it goes on moving."""
-    order = groups.argsort(kind="stable")
-    counts = np.bincount(groups)[:, None]
-    sums = np.add.reduceat(vectors[order], counts.cumsum() - counts[:, 0])
-    totals = means[:, -1:] + counts
-    return np.hstack([(means[:, :-1] * means[:, -1:] + sums) / totals, np.minimum(totals, most)])
+def _log_sums(scores: np.ndarray) -> np.ndarray:
+    highest = scores.max(axis=1)
+    return highest + np.log(np.exp(np.maximum(scores - highest[:, None], -30)).sum(axis=1))
 
 
 def _side_by_side(

@@ -16,24 +16,33 @@ from itertools import pairwise
 import numpy as np
 
 from tensortide.state import State
-from tensortide.state.history import Histories, ages_of, as_stamps, make_entries, merge_entries
+from tensortide.state.history import (
+    LENGTH,
+    Histories,
+    ages_of,
+    as_stamps,
+    make_entries,
+    merge_entries,
+)
 from tensortide.state.schema.ranking import BLEND, CONTEXTS, EXTENT, side_keys
 
 RANK = 32
 HALF_LIVES = np.array([0.5, 2, 8, 48, 400, np.inf])
+ALL_TIME = len(HALF_LIVES) - 1
 KINDS_TOLD_APART = 31
 """Rows of a third mode from this one on share the last bit."""
 NEW, REPEAT, NEWCOMER, CONTEXT = range(4)
 """The blends. That of context mode n is number CONTEXT + n."""
 
 _BAND_EDGES = (0, 1, 5, 14)
-ITEM_FEATURES, WEIGHINGS, CONTEXT_FEATURES = 10, 8, 3
+ITEM_FEATURES, WEIGHINGS, CONTEXT_FEATURES = 12, 8, 3
 TASTE_FEATURES = WEIGHINGS + len(_BAND_EDGES) - 1
-REPEAT_ITEM_FEATURES = [0, 1, 2, 5, 6]
+REPEAT_ITEM_FEATURES = [0, 1, 2, 5, 6, 10, 11]
 BROAD_TASTE = np.array([1, 1, 0, 0, 1, 0, 0, 0], np.float32)
 """The sum of weighings whose part in each of `Features.bands` is a further feature."""
 
-_PAIR_FEATURES, _WEIGHED_KINDS = 12, 4
+_PAIR_FEATURES, _WEIGHED_KINDS = 16, 4
+_NEWCOMERS_HALF_LIVES = np.array([[2], [26]], np.float32)
 _FADING_RATES = (-np.log(2) / HALF_LIVES[:, None]).astype(np.float32)
 # Added to an item's counts, so that their logarithms are finite.
 _FEW = 0.3
@@ -42,9 +51,10 @@ _LEAST_SQUARE = 0.02
 _CONTEXT_SHRINKAGE = 30
 # By blend and feature. They serve until a stream has taught its own.
 _PRIOR_WEIGHTS = {
-    NEW: {0: 0.6, 1: 0.3, 2: 0.4, 10: 3.0, 11: 0.7, 12: 1.4, 14: 0.7, 15: 0.4, 17: 0.6, 18: -0.8},
-    REPEAT: {5: 0.8, 6: 0.3, 7: 1.0, 10: 1.0},
-    NEWCOMER: {0: 0.5, 1: 0.3, 2: 0.3},
+    NEW: {0: 0.6, 1: 0.3, 2: 0.4, 3: -0.1, 4: -0.1, 5: -0.1, 10: -0.3}
+    | {12: 3.0, 13: 0.8, 14: 1.3, 16: 0.7, 17: 0.5, 19: 0.6, 20: -0.9, 21: 0.3, 22: 0.3},
+    REPEAT: {7: 0.8, 8: 0.3, 9: 1.0, 12: 1.0},
+    NEWCOMER: {0: 0.4, 1: 0.3, 2: 0.2, 12: 0.1, 13: 0.2},
 }
 
 
@@ -73,7 +83,7 @@ class Features:
         counts = {
             NEW: ITEM_FEATURES + TASTE_FEATURES,
             REPEAT: len(REPEAT_ITEM_FEATURES) + _PAIR_FEATURES + kinds,
-            NEWCOMER: ITEM_FEATURES,
+            NEWCOMER: ITEM_FEATURES + len(_NEWCOMERS_HALF_LIVES),
         }
         weights, known = np.zeros(counts.get(part, CONTEXT_FEATURES)), _PRIOR_WEIGHTS.get(part, {})
         weights[list(known)] = list(known.values())
@@ -92,23 +102,25 @@ class Features:
 
     def active_rows(self) -> np.ndarray:
         """The items that have had a cell."""
-        return np.flatnonzero(self._activity.data[:, len(HALF_LIVES) - 1])
+        return np.flatnonzero(self._activity.data[:, ALL_TIME])
 
     def is_known(self, rows: np.ndarray) -> np.ndarray:
         """Whether each has had a cell. A new item may have the row of an erased one."""
-        return self._activity.read_or_zeros(rows)[:, len(HALF_LIVES) - 1] != 0
+        return self._activity.read_or_zeros(rows)[:, ALL_TIME] != 0
 
     def of_items(self, rows: np.ndarray) -> np.ndarray:
-        """(features, rows): how much each item has been taken up, lately and ever."""
-        return self._of_activity(self._activity.read(rows))
+        """(features, rows): how much each item has been taken up, lately and ever, and again."""
+        # A history has about one entry for each user, as repeats are merged.
+        users = self._keys.slots.get(self._state).read(rows)[:, LENGTH]
+        return self._of_activity(self._activity.read(rows), users)
 
     def of_debuts(self, users: np.ndarray) -> np.ndarray:
         """The same for items that so many users have had in the newest window, and none before."""
         activity = np.full((len(users), len(HALF_LIVES) + 2), as_stamps(self.newest))
         activity.view(np.float32)[:, : len(HALF_LIVES)] = users[:, None]
-        return self._of_activity(activity)
+        return self._of_activity(activity, users)
 
-    def _of_activity(self, activity: np.ndarray) -> np.ndarray:
+    def _of_activity(self, activity: np.ndarray, users: np.ndarray) -> np.ndarray:
         stored, spans = np.ascontiguousarray(activity.T), len(HALF_LIVES)
         ages, found = (
             ages_of(stored[spans:], self.newest),
@@ -120,8 +132,23 @@ class Features:
         counts += _FEW
         np.log(counts, out=counts)
         found[spans : spans + 2] = np.log(ages + 1)
-        found[spans + 2 :] = np.square(counts[1::4]) / 8
+        found[spans + 2 : -2] = np.square(counts[1::4]) / 8
+        # Cells for each user. A busy user's cell counts about a quarter.
+        found[-2] = np.log((stored[ALL_TIME].view(np.float32) + 1) / (users / 4 + 1))
+        found[-1] = np.square(found[-2])
         return found
+
+    def among_newcomers(self, rows: np.ndarray) -> np.ndarray:
+        """(features, rows), which ascend: how much new users have taken each, lately and before."""
+        counts = np.zeros((len(_NEWCOMERS_HALF_LIVES), len(rows)), np.float32)
+        if table := self._keys.newcomers.find(self._state):
+            places = rows.searchsorted(table.data[:, 0]).clip(max=len(rows) - 1)
+            is_asked = rows[places] == table.data[:, 0]
+            places, cells = places[is_asked], table.data[is_asked]
+            halvings = ages_of(cells[:, 1], self.newest) / _NEWCOMERS_HALF_LIVES
+            weights = cells.view(np.float32)[:, 2] * np.exp2(-np.minimum(halvings, 40))
+            counts[:] = [np.bincount(places, faded, len(rows)) for faded in weights]
+        return np.log1p(counts / _FEW)
 
     def directions(self, rows: np.ndarray) -> np.ndarray:
         """(rows, rank), of length 1 at most."""
@@ -154,27 +181,29 @@ class Features:
         found[7] = found[2] / (1 + idle).repeat(sizes)
         return found
 
-    def of_repeats(self, past: Histories, as_new: np.ndarray) -> np.ndarray:
-        """(features, entries). `as_new` is what each item would score if it were new.
-
-        The blend of repeats has the `REPEAT_ITEM_FEATURES` before these.
-        """
+    def of_repeats(self, past: Histories, as_new: np.ndarray, of_items: np.ndarray) -> np.ndarray:
+        """(features, entries), from what each item would score if it were new, and from its
+        `REPEAT_ITEM_FEATURES`."""
         sizes, kinds = np.diff(past.bounds), past.kinds.shape[1] * _WEIGHED_KINDS
         cells, recent = (
             np.bincount(past.owners, a, len(sizes)) for a in (past.counts, past.recent)
         )
         users = np.log([sizes + 1, (cells - sizes + 0.5) / (cells + 2), recent + 0.1])
-        found = np.empty((_PAIR_FEATURES + kinds, len(as_new)), np.float32)
+        both = np.empty((len(of_items) + _PAIR_FEATURES + kinds, len(as_new)), np.float32)
+        both[: len(of_items)], found = of_items, both[len(of_items) :]
         found[0], found[1], found[2], found[3] = as_new, past.counts, past.recent + 1, past.ages + 1
         np.log(found[1:4], out=found[1:4])
         found[4], found[5], found[6] = past.ages == 0, 4 / (past.ages + 4), past.counts == 1
         found[7], found[8] = self._standard(past.values), 1
-        found[9:_PAIR_FEATURES] = users.astype(np.float32).repeat(sizes, axis=1)
+        found[9:12] = users.astype(np.float32).repeat(sizes, axis=1)
+        # The less a pair has occurred, the more is told by the item's popularity and repeat rate.
+        found[12:15] = np.array([as_new, of_items[2], of_items[5]]) / past.counts
+        found[15] = (of_items[1] - of_items[3]) * found[1]
         for kind in range(kinds):
             found[_PAIR_FEATURES + kind] = (
                 past.kinds[:, kind // _WEIGHED_KINDS] >> kind % _WEIGHED_KINDS & 1
             )
-        return found
+        return both
 
     def of_repeats_in_context(
         self, past: Histories, mode: int, rows: np.ndarray, directions: np.ndarray

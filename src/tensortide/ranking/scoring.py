@@ -42,20 +42,21 @@ class ItemScorer:
         )
         self._taste_weights = np.stack([of_weighings, BROAD_TASTE])
         self._bands = np.tensordot(of_bands, features.bands, 1)
-        of_items = np.stack([of_new, features.weights(NEWCOMER), np.zeros_like(of_new)])
-        of_items[2, REPEAT_ITEM_FEATURES], self._repeat_weights = np.split(
-            features.weights(REPEAT), [len(REPEAT_ITEM_FEATURES)]
-        )
-        priors = np.empty((3, count), np.float32)
-        self.priors = priors[:2]
+        of_newcomers, of_their_items = np.split(features.weights(NEWCOMER), [ITEM_FEATURES])
+        self._prior_weights = np.stack([of_new, of_newcomers])
+        self._repeat_weights = features.weights(REPEAT)
+        self.priors = np.empty((2, count), np.float32)
         """For users with a history, and for those without."""
-        self._repeat_priors, self._prior_weights = priors[2], of_items[:2]
+        self._of_repeated = np.empty((count, len(REPEAT_ITEM_FEATURES)), np.float32)
         self._all: dict[int, ItemsByPrior] = {}
         self.directions = np.empty((count, RANK), np.float32)
         for start in range(0, count, _ROWS_AT_ONCE):
-            rows = np.arange(start, min(start + _ROWS_AT_ONCE, count))
-            priors[:, start : start + len(rows)] = of_items @ features.of_items(rows)
-            self.directions[start : start + len(rows)] = features.directions(rows)
+            piece = slice(start, min(start + _ROWS_AT_ONCE, count))
+            found = features.of_items(rows := np.arange(piece.start, piece.stop))
+            self.priors[:, piece] = self._prior_weights @ found
+            self._of_repeated[piece] = found[REPEAT_ITEM_FEATURES].T
+            self.directions[piece] = features.directions(rows)
+        self.priors[1] += of_their_items @ features.among_newcomers(np.arange(count))
 
     def debut_priors(self, users: np.ndarray) -> np.ndarray:
         """As `priors`, for items without a row that so many users have just had."""
@@ -119,8 +120,9 @@ class ItemScorer:
     ) -> np.ndarray:
         features, directions = self.features, self.directions.take(past.partners, axis=0)
         likeness = np.einsum("ij,ij->i", directions, tastes.take(past.owners, axis=0))
-        of_repeats = features.of_repeats(past, self.priors[0].take(past.partners) + likeness)
-        scores = self._repeat_weights @ of_repeats + self._repeat_priors.take(past.partners)
+        as_new = self.priors[0].take(past.partners) + likeness
+        of_items = self._of_repeated.take(past.partners, axis=0).T
+        scores = self._repeat_weights @ features.of_repeats(past, as_new, of_items)
         for mode, rows in contexts.items():
             weights = features.weights(CONTEXT + mode)
             scores += weights @ features.of_repeats_in_context(past, mode, rows, directions)

@@ -70,7 +70,7 @@ class ItemsByPrior:
                 inside, lines = inside[line_of[lines] >= 0], line_of[lines][line_of[lines] >= 0]
             scores[lines, skipped_at[inside] - start] = -np.inf
             if not start and k < stop:
-                floors = np.nextafter(np.partition(scores, -k, axis=1)[:, -k], -np.inf)
+                floors = np.nextafter(_at_most_kth_best(scores, k), -np.inf)
             hits = (scores > floors[active, None]).ravel().nonzero()[0]
             lines, columns = np.divmod(hits, stop - start)
             found.append(Scored(active[lines], self._rows[start + columns], scores.ravel()[hits]))
@@ -88,3 +88,11 @@ class ItemsByPrior:
                 int(ends.max()), start + max(_FEWEST_ITEMS, _SCORES_AT_ONCE // max(len(active), 1))
             )
         return found
+
+
+def _at_most_kth_best(scores: np.ndarray, k: int) -> np.ndarray:
+    """Of each line. The best of each group of scores are fewer to search, and nearly as good."""
+    groups = 16 * max(k, 16)
+    if (depth := scores.shape[1] // groups) > 1:
+        scores = scores[:, : depth * groups].reshape(len(scores), depth, groups).max(axis=1)
+    return np.partition(scores, -k, axis=1)[:, -k]

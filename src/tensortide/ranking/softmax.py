@@ -45,21 +45,29 @@ class Choices(NamedTuple):
         return scores, shares / totals.repeat(sizes), highest + np.log(totals)
 
     def stressing_the_best(self, weights: np.ndarray) -> "Choices":
-        """The same lesson, but mostly about the options that these weights put near the top.
+        """The same lesson, `stressed` by these weights' probabilities.
 
-        An option counts, whether chosen or not, in proportion to its probability, up to a cap.
         An offset must be the log of how many like options one stands for.
         """
-        if not len(taken := self.chosen.nonzero()[0]):
-            return self
         scores, _, normalisers = self.probabilities(weights)
         logs = scores - normalisers.repeat(np.diff(self.bounds)) - self.offsets
-        ranked = taken[logs[taken].argsort()]
-        below = self.chosen[ranked].cumsum()
-        cap = logs[ranked[below.searchsorted((1 - _STRESSED_SHARE) * below[-1])]]
-        stress = np.clip(logs - cap, -_LEAST_STRESS, 0)
-        chosen = self.chosen * np.exp(stress)
-        return self._replace(offsets=self.offsets + stress, chosen=chosen * _STRESS_GAIN)
+        stress, chosen = stressed(logs, self.chosen)
+        return self._replace(offsets=self.offsets + stress, chosen=chosen)
+
+
+def stressed(logs: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Offsets and shares that make a lesson mostly about the options near the top of a ranking.
+
+    An option counts, whether chosen or not, in proportion to its probability, up to a cap. `logs`
+    has the probabilities' logarithms.
+    """
+    if not len(taken := chosen.nonzero()[0]):
+        return np.zeros_like(logs), chosen
+    ranked = taken[logs[taken].argsort()]
+    below = chosen[ranked].cumsum()
+    cap = logs[ranked[below.searchsorted((1 - _STRESSED_SHARE) * below[-1])]]
+    stress = np.clip(logs - cap, -_LEAST_STRESS, 0)
+    return stress, chosen * np.exp(stress) * _STRESS_GAIN
 
 
 def updated(blend: np.ndarray | None, prior: np.ndarray, choices: Choices) -> np.ndarray:

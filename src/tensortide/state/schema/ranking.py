@@ -38,6 +38,11 @@ ACTIVITY = TableKey("ranking/{mode}-{other}/activity", Rows.OF_MODE)
 """int32. Each row's faded counts as float32, and the positions of its last and first windows."""
 LATEST = TableKey("ranking/{mode}-{other}/latest", Rows.OTHER, lambda _, mode, other: {0: mode})
 """int32. The rows of a sample of the latest cells."""
+NEWCOMERS = TableKey(
+    "ranking/{mode}-{other}/newcomers", Rows.OTHER, lambda _, mode, other: {0: mode}
+)
+"""int32. A sample of the latest cells of new ids of `other`: each one's row, the position of its
+window, and its weight as float32."""
 CREDIT = ValueKey("ranking/{mode}-{other}/credit", int)
 """The work that has been saved up for learning the blends."""
 BLEND = ArrayKey("ranking/{mode}-{other}/blend/{part}", Rows.OTHER)
@@ -58,9 +63,10 @@ class SideKeys(NamedTuple):
     latest: TableKey
     credit: ValueKey[int]
     mean_direction: ArrayKey
+    newcomers: TableKey
 
 
 @cache
 def side_keys(mode: int, other: int) -> SideKeys:
-    keys = SLOTS, ENTRIES, FREE, VECTORS, GRAM, ACTIVITY, LATEST, CREDIT, MEAN_DIRECTION
+    keys = SLOTS, ENTRIES, FREE, VECTORS, GRAM, ACTIVITY, LATEST, CREDIT, MEAN_DIRECTION, NEWCOMERS
     return SideKeys._make(key.at(mode=mode, other=other) for key in keys)

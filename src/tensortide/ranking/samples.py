@@ -1,0 +1,76 @@
+"""What the blends keep of a window's cells: samples of them, and their mean directions."""
+
+import numpy as np
+
+from tensortide.core.positions import in_ranges
+from tensortide.ranking.features import RANK, Features
+from tensortide.solvers.implicit.history import Grouped
+from tensortide.state import State
+from tensortide.state.history import as_stamps
+from tensortide.state.schema.ranking import CONTEXTS, side_keys
+
+_LATEST_CELLS, _SAMPLED_CELLS = 2048, 1024
+_NEWCOMERS_CELLS = 8192
+_CELLS_IN_MEAN, _CELLS_IN_CONTEXT = 20_000, 2000
+_BEST_GAINS = (1 / np.log2(np.arange(10) + 2)).cumsum()
+
+
+def cell_weights(cells: np.ndarray) -> np.ndarray:
+    """What each cell counts, of a user with so many in a window: as much as listing it would add
+    to their NDCG@10. So a busy user counts more than others, but not in proportion."""
+    return 1 / _BEST_GAINS.take(cells.astype(int) - 1, mode="clip")
+
+
+def note_items(state: State, features: Features, cells: Grouped, rng: np.random.Generator) -> None:
+    """Keep a sample of the window's items, and their mean direction in each context."""
+    user_mode, item_mode = features.user_mode, features.item_mode
+    keys, total = side_keys(item_mode, user_mode), len(cells.block.values)
+    entries = rng.choice(total, min(total, _SAMPLED_CELLS), replace=False)
+    items = cells.rows_of(item_mode, entries)
+    latest = keys.latest.open(state, 1, np.int32)
+    latest.append(items[:, None])
+    latest.drop_before(latest.size - _LATEST_CELLS)
+    contexts = [n for n in range(len(cells.rows) - 1) if n not in (user_mode, item_mode)]
+    if not contexts or not (is_known := features.is_known(items)).any():
+        return
+    entries, directions = entries[is_known], features.directions(items[is_known])
+    mean = keys.mean_direction.find(state)
+    mean = np.zeros((1, RANK + 1)) if mean is None else mean
+    mean = _running_means(mean, np.zeros(len(entries), int), directions, _CELLS_IN_MEAN)
+    keys.mean_direction.set(state, mean)
+    for mode in contexts:
+        key = CONTEXTS.at(ranked=item_mode, other=user_mode, mode=mode)
+        table = key.open(state, RANK + 1, np.float32)
+        table.grow(int(cells.rows[mode][-1]) + 1)
+        rows, groups = np.unique(cells.rows_of(mode, entries), return_inverse=True)
+        means = _running_means(
+            table.read(rows), groups, directions - mean[:, :-1], _CELLS_IN_CONTEXT
+        )
+        table.write(rows, means)
+
+
+def note_newcomers(
+    state: State, features: Features, cells: Grouped, users: np.ndarray, rng: np.random.Generator
+) -> None:
+    """Keep a sample of the cells of these slices. They count as of the window after the newest."""
+    stops = cells.block.stops[users].astype(int)
+    sizes = stops - cells.block.starts[users]
+    entries, weights = in_ranges(stops, sizes), cell_weights(sizes).repeat(sizes)
+    kept = rng.choice(len(entries), min(len(entries), _NEWCOMERS_CELLS // 4), replace=False)
+    records = np.empty((len(kept), 3), np.int32)
+    records[:, 0] = cells.rows_of(features.item_mode, entries[kept])
+    records[:, 1], records.view(np.float32)[:, 2] = as_stamps(features.newest + 1), weights[kept]
+    table = side_keys(features.item_mode, features.user_mode).newcomers.open(state, 3, np.int32)
+    table.append(records)
+    table.drop_before(table.size - _NEWCOMERS_CELLS)
+
+
+def _running_means(
+    means: np.ndarray, groups: np.ndarray, vectors: np.ndarray, most: int
+) -> np.ndarray:
+    """A mean is followed by its count, which stops at `most` so that it goes on moving."""
+    order = groups.argsort(kind="stable")
+    counts = np.bincount(groups)[:, None]
+    sums = np.add.reduceat(vectors[order], counts.cumsum() - counts[:, 0])
+    totals = means[:, -1:] + counts
+    return np.hstack([(means[:, :-1] * means[:, -1:] + sums) / totals, np.minimum(totals, most)])

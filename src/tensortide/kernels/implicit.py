@@ -141,7 +141,7 @@ def confidences(
     newest: int,
     weight: float,
     half_life: float,
-    fades_slowly: bool,
+    is_for_rankings: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The due rows, and the number, partners and confidences of the latest `most` of each one's
     merged entries."""
@@ -162,8 +162,8 @@ def confidences(
             own_age = age(entries[e, partners + LAST], newest)
             if own_age != faded_age:
                 faded_age, halvings = own_age, min(own_age / half_life, 40.0)
-                fading = scale * (1 / (1 + halvings) if fades_slowly else np.exp2(-halvings))
-            found[j] = np.sqrt(numbers[e, partners + COUNT]) * fading
+                fading = scale * (1 / (1 + halvings) if is_for_rankings else np.exp2(-halvings))
+            found[j] = fading if is_for_rankings else np.sqrt(numbers[e, partners + COUNT]) * fading
         due[n] = rows[i]
     return due[:count], kept[1 : count + 1] - kept[:count], indices, found
 

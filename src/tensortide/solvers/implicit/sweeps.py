@@ -33,8 +33,9 @@ class Schedule(NamedTuple):
     newest: int
     half_life: float
     """The age at which an entry's confidence is halved."""
-    fades_slowly: bool
-    """Whether it then takes three half-lives to fall to a quarter, and seven to an eighth."""
+    is_for_rankings: bool
+    """Then it takes three half-lives to fall to a quarter and seven to an eighth, and repeats do
+    not raise it: they say little of what else a user will take."""
     cells: float
     """How many the stream has had."""
     work: float
@@ -157,7 +158,7 @@ def _pieces(new: Lists, slots: np.ndarray, is_merged: np.ndarray) -> list[slice]
 def _confidences(
     lists: Lists, is_due: np.ndarray, partners: int, schedule: Schedule
 ) -> tuple[np.ndarray, ...]:
-    fading = schedule.half_life, schedule.fades_slowly
+    fading = schedule.half_life, schedule.is_for_rankings
     return implicit.confidences(
         *lists, is_due, partners, _ENTRIES_PER_ROW, schedule.newest, CONFIDENCE, *fading
     )

@@ -194,8 +194,8 @@ class Client:
             by: `"predict"` orders by the predicted value.
 
         Examples:
-            >>> client.top("product", {"customer": "hiker7"}, k=2).ids
-            ['boots', 'tent']
+            >>> sorted(client.top("product", {"customer": "hiker7"}, k=5).ids)
+            ['boots', 'compass', 'flask', 'map', 'tent']
             >>> client.top("product", {"customer": "hiker7"}, k=2, exclude_seen=True).ids
             ['map', 'flask']
         """

@@ -15,6 +15,9 @@ _MOST_STEPS, _MOST_HALVINGS = 4, 8
 # Per choice. Below this gain the loss is close to its quadratic, and one step is enough.
 _SMALL_GAIN = 0.25
 _ROUNDING = 1e-5
+# The squared distance, in standard errors and for each weight, up to which a lesson counts in full.
+_USUAL_MOVE = 0.2
+_UNSETTLED = 0.35
 # The share of what was chosen that counts in full, and the log of how much less the rest can count.
 _STRESSED_SHARE = 0.35
 _LEAST_STRESS = 5.0
@@ -109,4 +112,11 @@ def updated(blend: np.ndarray | None, prior: np.ndarray, choices: Choices) -> np
             step /= 2
         if before - loss < _SMALL_GAIN * total + 1:
             break
+    # A freak window counts the less, the further it would move weights that others have settled.
+    # It also unsettles them, so that a lasting change soon wins.
+    moved, evidence = weights - centre, precision - _PULL_TO_PRIOR * np.eye(count)
+    if (surprise := moved @ evidence @ moved / (_USUAL_MOVE * count)) > 1:
+        push, added = curvature @ moved / surprise, (curvature - precision) / surprise
+        curvature = precision + added - _UNSETTLED * (1 - 1 / surprise) * evidence
+        weights = centre + np.linalg.solve(curvature, push)
     return np.vstack([weights, curvature])

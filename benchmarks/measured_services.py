@@ -1,13 +1,14 @@
 """The `tensortide` command for the benchmark of scaling.
 
 A partitioner reads no further than the offset in the file `gate`, so that every deployment can read
-one topic a window at a time. A worker notes the CPU time of each round. The file `flow` may name
-another flow control than the default.
+one topic a window at a time. A worker notes the CPU time of each round, and the metric of stages
+counts CPU time too. The file `flow` may name another flow control than the default.
 """
 
 import os
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 from tensortide_services.cli.app import main as command
@@ -15,6 +16,7 @@ from tensortide_services.kafka.brokers import Brokers
 from tensortide_services.kafka.mock_brokers import MockBrokers
 from tensortide_services.partitioner.reader import Reader
 from tensortide_services.partitioner.splitter import Splitter
+from tensortide_services.runtime.metrics import Metric, Metrics
 from tensortide_services.worker.shards import HeldShards
 
 
@@ -49,6 +51,19 @@ def note_rounds(folder: Path) -> None:
     HeldShards.answer = timed_answer
 
 
+def time_stages_by_cpu() -> None:
+    timing = Metrics.timing
+
+    @contextmanager
+    def both(metrics, stage):
+        began = time.thread_time()
+        with timing(metrics, stage):
+            yield
+        metrics(Metric.STAGE_SECONDS, f"{stage} CPU").observe(time.thread_time() - began)
+
+    Metrics.timing = both
+
+
 def control_flow(kind: str) -> None:
     """`credit` adds what the test cluster needs, and `none` lets partitioners read far ahead."""
     if kind == "credit":
@@ -62,4 +77,5 @@ if __name__ == "__main__":
     control_flow((folder / "flow").read_text())
     gate_reading(folder / "gate")
     note_rounds(folder)
+    time_stages_by_cpu()
     command()

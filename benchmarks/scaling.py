@@ -31,6 +31,13 @@ _PARTITIONS, _CLOSERS = 16, 4
 # Two small windows load the kernels. The first large one brings most ids, and Poisson's searches.
 _SHARES = 8, 8, 1, 1
 _WARM_WINDOWS, _IDLE_SECONDS = 2, 3
+_STAGES = {
+    "Wall of the solve": "solve",
+    "Aggregator's index": "index CPU",
+    "Its solve": "solve CPU",
+    "Its commit": "commit CPU",
+    "Its open log": "show CPU",
+}
 _DTD = {"loss": "gaussian", "solver": "dtd", "max_iters": 10, "tol": 0.0}
 _MODELS = {"poisson": {}, "dtd": _DTD, "dtd-50": _DTD | {"rank": 50}}
 
@@ -134,13 +141,13 @@ def measure(services: Deployment, stage: Stage, servers: list[int | None]) -> di
 
     def counters() -> np.ndarray:
         names = "epochs_total", "sent_bytes_total", "received_bytes_total"
-        solving = aggregator.metric("stage_seconds_sum", stage="solve")
-        return np.array([*map(aggregator.metric, names), solving])
+        stages = (aggregator.metric("stage_seconds_sum", stage=each) for each in _STAGES.values())
+        return np.array([*map(aggregator.metric, names), *stages])
 
     take_rounds(services.folder)
     before = counters()
     wall, cpu = spent(services, servers, lambda: learn(services, stage))
-    epochs, sent, received, solving = (counters() - before).tolist()
+    epochs, sent, received, *stages = (counters() - before).tolist()
     rounds, slowest, computing = take_rounds(services.folder)
     transport = cpu["worker"].mean() - computing if rounds else 0
     peaks = {r: max((peak_megabytes(p.pid) for p in services.running[r]), default=0) for r in ROLES}
@@ -155,7 +162,7 @@ def measure(services: Deployment, stage: Stage, servers: list[int | None]) -> di
         **{f"{role.title()} MB": peak for role, peak in peaks.items()},
         "Replays": round(epochs),
         "Wall": wall,
-        "Wall of the solve": solving,
+        **dict(zip(_STAGES, stages, strict=True)),
     }
 
 

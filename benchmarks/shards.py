@@ -29,7 +29,6 @@ MODELS = {
     "dtd": {"loss": "gaussian", "solver": "dtd", "max_iters": 10, "tol": 0.0},
 }
 _EVENTS_PER_READ = 250_000
-_WINDOWS = 4
 
 
 class MeteredTransport:
@@ -106,12 +105,12 @@ def configured(model: str, history: bool) -> Config:
     return parse_config({"name": "shards", "events": events, "model": MODELS[model]})
 
 
-def measure(config: Config, counts: list[int], events: int) -> Iterator[dict[str, object]]:
+def measure(config: Config, counts: list[int], events: int, windows: int) -> Iterator[dict]:
     for shards in counts:
         for warming in [Deployment(config, shards)] * 2:
             warming.learn(reads_of(0, 300_000))
     deployments = [Deployment(config, shards) for shards in counts]
-    for day in range(_WINDOWS):
+    for day in range(windows):
         reads = reads_of(day, events)
         figures = [deployment.learn(reads) for deployment in deployments]
         for shards, found in zip(counts, figures, strict=True):
@@ -126,13 +125,16 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shards", type=int, nargs="+", default=[1, 4, 8])
     parser.add_argument("--window-events", type=int, default=10_000_000)
+    parser.add_argument("--windows", type=int, default=4)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--history", nargs="+", choices=("off", "on"), default=["off", "on"])
     options, _ = parser.parse_known_args(argv)
     for model in options.models:
         for history in options.history:
             config = configured(model, history == "on")
-            rows = list(measure(config, [0, *options.shards], options.window_events))
+            rows = list(
+                measure(config, [0, *options.shards], options.window_events, options.windows)
+            )
             title = f"{model}, {options.window_events:,} events a window, history {history}"
             print_table(title, list(rows[0]), (row.values() for row in rows))
 

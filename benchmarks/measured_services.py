@@ -2,7 +2,7 @@
 
 A partitioner reads no further than the offset in the file `gate`, so that every deployment can read
 one topic a window at a time. A worker notes the CPU time of each round, and the metric of stages
-counts CPU time too. The file `flow` may name another flow control than the default.
+counts CPU time too. If the file `credit` exists, senders use the test cluster's flow control.
 """
 
 import os
@@ -11,6 +11,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+from tensortide.solvers.component_search import solver
 from tensortide_services.cli.app import main as command
 from tensortide_services.kafka.brokers import Brokers
 from tensortide_services.kafka.mock_brokers import MockBrokers
@@ -64,17 +65,12 @@ def time_stages_by_cpu() -> None:
     Metrics.timing = both
 
 
-def control_flow(kind: str) -> None:
-    """`credit` adds what the test cluster needs, and `none` lets partitioners read far ahead."""
-    if kind == "credit":
-        Brokers.credit, Brokers.needs_credit = MockBrokers.credit, True
-    elif kind == "none":
-        Splitter.has_room = lambda *_: True
-
-
 if __name__ == "__main__":
     folder = Path(sys.argv[3]).parent
-    control_flow((folder / "flow").read_text())
+    if (folder / "credit").exists():
+        Brokers.credit, Brokers.needs_credit = MockBrokers.credit, True
+    # After the small windows of the warm-up, each large one would get a search for its size.
+    solver.is_oversized = lambda *_: False
     gate_reading(folder / "gate")
     note_rounds(folder)
     time_stages_by_cpu()

@@ -28,8 +28,8 @@ from tensortide.errors import StoreUnavailableError
 from tensortide_services.dev.redis_server import RedisServer
 
 _PARTITIONS, _CLOSERS = 16, 4
-# Two small windows load the kernels. The first large one brings most ids, and Poisson's searches.
-_SHARES = 8, 8, 1, 1
+# Two small windows load the kernels. The first large one brings most ids, and a Poisson search.
+_SHARES = 400, 400, 1, 1
 _WARM_WINDOWS, _IDLE_SECONDS = 2, 3
 _STAGES = {
     "Wall of the solve": "solve",
@@ -61,7 +61,7 @@ def source_topic(options: argparse.Namespace) -> Iterator[Source]:
     admin = AdminClient({"bootstrap.servers": options.kafka})
     kind = "arrow" if options.arrow else "json"
     topic = f"zipf-{kind}-{options.window_events}-{options.ids[0]}-{options.ids[1]}"
-    sizes = [options.window_events // _PARTITIONS // share for share in _SHARES]
+    sizes = [max(options.window_events // _PARTITIONS // share, 100) for share in _SHARES]
     runs = [
         ((window, size - _CLOSERS * bool(window)), (window + 1, _CLOSERS))
         for window, size in enumerate(sizes)
@@ -174,7 +174,7 @@ def idle_cores(services: Deployment, servers: list[int | None]) -> dict[str, flo
 
 
 def run(options: argparse.Namespace, source: Source, case: str) -> Iterator[dict[str, object]]:
-    model, history, partitioners, workers, *flow = case.split(",")
+    model, history, partitioners, workers, *flags = case.split(",")
     tables = {
         "events": {"topics": [source.topic], "seen": None if history == "on" else []},
         "model": dict.fromkeys(DEFAULTS["model"]) | _MODELS[model],
@@ -188,7 +188,8 @@ def run(options: argparse.Namespace, source: Source, case: str) -> Iterator[dict
         RedisServer(folder := Path(temporary)) as redis,
     ):
         (folder / "gate").write_text("0")
-        (folder / "flow").write_text("".join(flow))
+        for flag in flags:
+            (folder / flag).touch()
         with Deployment(folder, name, options.kafka, redis.url, False, **tables) as services:
             services.module = options.module
             # Forked processes start sooner, but share some memory.
@@ -220,8 +221,7 @@ def default_cases() -> list[str]:
     sizes = "1,0", "4,4", "8,8"
     targets = [f"{m},{h},{n}" for m in ("poisson", "dtd") for h in ("on", "off") for n in sizes]
     nodes = [f"dtd,off,2,{workers}" for workers in (3, 6, 9, 12, 15)]
-    flow = ["dtd,off,4,4,credit", "dtd,off,4,4,none"]
-    return [*targets, *nodes, *flow, "dtd-50,off,2,1", "dtd-50,off,2,2"]
+    return [*targets, *nodes, "dtd,off,4,4,credit", "dtd-50,off,2,1", "dtd-50,off,2,2"]
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -231,7 +231,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--window-events", type=int, default=10_000_000)
     parser.add_argument("--ids", type=int, nargs=2, default=NETFLIX_SHAPE[:2])
     parser.add_argument("--arrow", action="store_true", help="send Arrow batches, not JSON")
-    parser.add_argument("--cases", nargs="+", help="MODEL,HISTORY,PARTITIONERS,WORKERS[,FLOW]")
+    parser.add_argument("--cases", nargs="+", help="MODEL,HISTORY,PARTITIONERS,WORKERS[,credit]")
     parser.add_argument("--keep-topic", action="store_true", help="for the next run to use")
     parser.add_argument("--idle", action="store_true", help="also measure the idle services")
     parser.set_defaults(module="benchmarks.measured_services", cases=default_cases())

@@ -13,6 +13,8 @@ _GAP_BYTES = 256
 # A patch goes through Lua, which is slower by this factor, and each span costs so many bytes more.
 _PATCHED_BYTE, _BYTES_PER_SPAN = 3, 1024
 _SPANS_PER_PATCH = 192
+# A staged block takes as much memory again, so only so many that are mostly unchanged go whole.
+_MOST_SPARSE_BLOCKS = 1024
 
 
 class Patch(NamedTuple):
@@ -44,7 +46,7 @@ def table_writes(table: Table, shape: TableShape, stored: range) -> TableWrites:
         return TableWrites({}, [_patch(table, shape, spans)], changed)
 
     firsts = np.flatnonzero(np.diff(blocks, prepend=-1))
-    is_whole = np.add.reduceat(costs, firsts) > per_block * shape.row_bytes
+    is_whole = _is_sent_whole(np.add.reduceat(sizes, firsts), np.add.reduceat(costs, firsts), shape)
     is_whole |= blocks[firsts] >= new.start
     whole = np.union1d(blocks[firsts[is_whole]], np.arange(new.start, new.stop))
     is_patched = ~is_whole.repeat(np.diff(firsts, append=len(blocks)))
@@ -60,6 +62,15 @@ def table_writes(table: Table, shape: TableShape, stored: range) -> TableWrites:
         [_patch(table, shape, piece) for piece in np.split(spans, cuts) if len(piece)],
         union(np.vstack([spans, rows])),
     )
+
+
+def _is_sent_whole(sizes: np.ndarray, costs: np.ndarray, shape: TableShape) -> np.ndarray:
+    """From the bytes that have changed in each block, and what patching it would cost."""
+    block_bytes = shape.block_rows * shape.row_bytes
+    is_whole = costs > block_bytes
+    sparse = np.flatnonzero(is_whole & (_PATCHED_BYTE * sizes <= block_bytes))
+    is_whole[sparse[costs[sparse].argsort()[:-_MOST_SPARSE_BLOCKS]]] = False
+    return is_whole
 
 
 def _block(table: Table, shape: TableShape, start: int, stop: int) -> bytes:

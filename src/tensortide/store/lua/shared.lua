@@ -54,12 +54,6 @@ local function check_ids(mode, count)
   if redis.call('HLEN', index) ~= count - vacant then refuse('DAMAGED', index) end
 end
 
--- Redis is slow to turn a number into text, and offsets repeat.
-local as_text = setmetatable({}, {__index = function(known, number)
-  known[number] = string.format('%d', number)
-  return known[number]
-end})
-
 -- Calls visit(block, offset, length) for the bytes of those rows in `runs` that the table holds.
 local function each_span(shape, runs, visit)
   local block_rows, row_bytes = shape.block_rows, shape.row_bytes
@@ -120,7 +114,7 @@ local function read_rows(name, shape, runs)
   local last, key, patch_key, spans, first
   local function take(source, start, stop)
     if start < stop then
-      found[#found + 1] = call('GETRANGE', source, as_text[start], as_text[stop - 1])
+      found[#found + 1] = call('GETRANGE', source, start, stop - 1)
     end
   end
   each_span(shape, runs, function(block, start, length)

@@ -26,7 +26,7 @@ function write.patch(patch, content)
   for position = 1, size, 16 do
     local block, offset, length, at = unpack_span(SPAN, content, position)
     if block ~= last then last, key = block, block_key(name, block) end
-    if call('SETRANGE', key, as_text[offset], sub(content, at + 1, at + length)) ~= whole then
+    if call('SETRANGE', key, offset, sub(content, at + 1, at + length)) ~= whole then
       damaged = key
     end
   end

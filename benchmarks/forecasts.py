@@ -86,7 +86,8 @@ def measure(window: str, events: pl.DataFrame) -> list[float]:
     candidates = np.arange(max(3 * week, len(truth) // 3), len(truth) - cycle)
     count = min(len(candidates), 100 if len(cells) <= 10 else 40 if len(cells) <= 200 else 24)
     origins = np.sort(np.random.default_rng(0).choice(candidates, count, replace=False))
-    model = EventModel(modes, "time", window, value="value", missing="zero")
+    # Rankings play no part in forecasts.
+    model = EventModel(modes, "time", window, value="value", missing="zero", seen=[])
     errors, covered, done, began = np.zeros((2, 5)), [], 0, time.process_time()
     for origin in origins.tolist():
         if (stop := int(steps.searchsorted(origin, "right"))) > done:

@@ -11,6 +11,7 @@ from tensortide.anomalies.observation import SPREADS_PER_MISS
 from tensortide.anomalies.profiles import TOLERANCE
 from tensortide.anomalies.surprise import CLIP, as_score, log_odds
 from tensortide.core.calendar import DAY
+from tensortide.forecast.outlook import STRIDE
 from tensortide.forecast.running import RunningForecast
 from tensortide.forecast.series import Series
 from tensortide.state import State
@@ -109,8 +110,12 @@ class Totals:
         if length <= _SHORT_GAP:
             usual, misses = np.array(self._usual.expect(first, length))[:, TOTAL].T
         else:
-            ahead = self._usual.forecaster(first).forecast(positions)
-            usual, misses = ahead.values[:, TOTAL], ahead.spread[:, TOTAL]
+            # Trials are dear, so those for the middle of the run serve all of it.
+            forecaster = self._usual.forecaster(first, STRIDE)
+            [(number, _)] = forecaster.by_horizon(positions[[len(positions) // 2]])
+            mix, offers = forecaster.mix(number), forecaster.offers(positions)
+            values = mix.apply(offers, forecaster.weekdays(positions))
+            usual, misses = mix.around(values, 0)[:2, :, TOTAL]
         usual, windows = np.fmax(usual, 0), self._windows(first + length // 2, course)
         if is_over:
             # A pause that is long beside the stream so far may be its first night.

@@ -141,7 +141,10 @@ def _tracked(
             if (name, number) not in kept:
                 kept[name, number] = _blend(outlook, forecaster, number, products, power)
             mix, share, gain, rest = kept[name, number]
-            own, modelled = mix.apply(offers[:, lines]), factors[lines]
+            own, modelled = (
+                mix.apply(offers[:, lines], forecaster.weekdays(targets[lines])),
+                factors[lines],
+            )
             rival = gain * modelled + rest * scale[lines, None]
             own = np.where(np.isnan(own), rival, own + share * (rival - own))
             own = np.maximum(own, np.maximum(_FLOOR * gain * modelled, 0) + mix.least)

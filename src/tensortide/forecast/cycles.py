@@ -1,6 +1,7 @@
 """The cycles that a stream may follow, and the windows that lie whole cycles apart."""
 
 from bisect import bisect
+from datetime import timedelta
 from functools import lru_cache
 from itertools import pairwise
 
@@ -17,6 +18,16 @@ _YEAR = 31_556_952_000_000
 _STEP_CYCLES = (7, 12, 24, 168)
 _LONGEST_CYCLE = 100_000
 _LEAST_REACH = 24
+# For each weekday from Monday on, how many days ago the last ones of its kind were.
+_IS_WEEKEND = np.arange(7) > 4
+_DAYS_BACK = np.array(
+    [
+        [back for back in range(1, 7 * LAGS) if _IS_WEEKEND[(day - back) % 7] == kind][:LAGS]
+        for day, kind in enumerate(_IS_WEEKEND)
+    ]
+)
+# For workdays and then the weekend, in how many days each weekday comes to one of those.
+_DAYS_UNTIL = np.array([[0, 0, 0, 0, 0, 2, 1], [5, 4, 3, 2, 1, 0, 0]])
 
 
 class Cycles:
@@ -43,12 +54,49 @@ class Cycles:
         self.horizons = np.unique(np.r_[0, 2 ** np.arange(21), self.lengths].astype(np.int64))
         """The bounds of the ranges of horizons that share their weights."""
         self._back = np.outer(np.arange(1, LAGS + 1), self.lengths).round().astype(np.int64)
+        self.periods = list(self.lengths)
+        """The lengths that the rules go by. Where there are days in a week, the day comes twice:
+        the second time, a workday follows the workday before it, and a weekend the last one."""
+        self._kind_of_day = len(self.lengths) - 1 if self.names[-2:] == ["1 day", "1 week"] else 0
+        if self._kind_of_day:
+            self.periods.insert(self._kind_of_day, DAY / length)
+        self._has_weekdays = "1 week" in self.names
+        if self._has_weekdays:
+            offset = calendar.local(calendar.start_at(0)).utcoffset() or timedelta()
+            self._since_monday = (
+                calendar.start_at(0) + round(offset.total_seconds() * 1e6) + 3 * DAY
+            )
         # Longer windows follow the wall clock by themselves.
         self._shifts = not calendar.counts_steps and length <= HOUR and calendar.zone.key != "UTC"
 
     def lags(self, positions: np.ndarray) -> np.ndarray:
         """(lags, cycles, positions): the windows at the same point of earlier rounds."""
         return self.earlier(positions, self._back[:, :, None])
+
+    def period_lags(self, positions: np.ndarray) -> np.ndarray:
+        """As `lags`, for the `periods`."""
+        lags = self.lags(positions)
+        if not (place := self._kind_of_day):
+            return lags
+        back = (_DAYS_BACK.T * self.periods[place]).round().astype(np.int64)
+        return np.insert(lags, place, self.earlier(positions, back[:, self.weekdays(positions)]), 1)
+
+    def twins(self, origins: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """(periods, targets): the first window after the origin that is like the target."""
+        periods = np.array(self.periods)[:, None]
+        rounds = np.ceil((targets - origins) / periods) - 1
+        twins = self.earlier(targets, (rounds * periods).round().astype(np.int64))
+        if place := self._kind_of_day:
+            kinds = _IS_WEEKEND[self.weekdays(targets)].astype(np.int64)
+            days = rounds[place] - _DAYS_UNTIL[kinds, self.weekdays(twins[place])]
+            twins[place] = self.earlier(targets, (days * periods[place]).round().astype(np.int64))
+        return twins
+
+    def weekdays(self, positions: np.ndarray) -> np.ndarray:
+        """From 0 for Monday; all 0 where the week is no cycle."""
+        if not self._has_weekdays:
+            return np.zeros(positions.shape, np.int64)
+        return (self.wall(positions) * self._calendar.length + self._since_monday) // DAY % 7
 
     def earlier(self, positions: np.ndarray, windows: np.ndarray) -> np.ndarray:
         """So many windows before on the wall clock, so that summer time shifts no cycle."""

@@ -13,27 +13,28 @@ _TRIALS = 384
 _ROUNDS_TRIED = 4
 # A rule's weight falls with this power of how far it has lain behind the best offer.
 _SHARPNESS = 4
+# Beside a weekday's own trials, all trials together count as so many for its weights.
+_SHARED_TRIALS = 64
 # The share of the weight that is left out at each end of the offers.
 _TRIMMED = 0.3
+_ANY_DAY = np.array([-1])
 
 
 class Mix(NamedTuple):
     """What trials on the history have shown for one range of horizons. Series come last."""
 
     weights: np.ndarray
-    """Of the rules."""
+    """Of the rules on each weekday, and then on any: (8, rules, series)."""
     least: np.ndarray
     """0 for a series that has not been negative, and else minus infinity."""
     values: np.ndarray
     forecasts: np.ndarray
     """Of each trial; NaN where unknown."""
 
-    def apply(self, offers: np.ndarray) -> np.ndarray:
-        """The weighted mean of the middle offers, so that no outlier among them counts."""
+    def apply(self, offers: np.ndarray, weekdays: np.ndarray = _ANY_DAY) -> np.ndarray:
         order, series = offers.argsort(axis=0), np.arange(offers.shape[-1])
-        reached = self.weights[order, series].cumsum(axis=0).clip(_TRIMMED, 1 - _TRIMMED)
-        shares = np.diff(reached, axis=0, prepend=_TRIMMED) / (1 - 2 * _TRIMMED)
-        return np.maximum((shares * np.sort(offers, axis=0)).sum(axis=0), self.least)
+        weights = self.weights[weekdays[:, None], order, series]
+        return np.maximum(middle_mean(np.sort(offers, axis=0), weights), self.least)
 
     def size(self) -> np.ndarray:
         return known_mean(np.abs(self.values))
@@ -78,25 +79,25 @@ class Forecaster:
     ) -> None:
         self._cycles, self._read, self._origin, self._power = cycles, read, origin, power
         self._first = max(first, origin - cycles.span + 1)
-        self._stride = stride
+        self._stride, self.weekdays = stride, cycles.weekdays
         self._trials: dict[int, tuple[Mix, np.ndarray]] = {}
         self._mixes: dict[int, Mix] = {}
 
     def forecast(self, targets: np.ndarray, coverage: float = 0.9) -> Forecast:
         """For one or more positions after the origin."""
-        offers = self.offers(targets)
+        offers, weekdays = self.offers(targets), self.weekdays(targets)
         result = np.empty((4, *offers.shape[1:]))
         for number, chosen in self.by_horizon(targets):
             mix = self.mix(number)
-            result[:, chosen] = mix.around(mix.apply(offers[:, chosen]), coverage)
+            result[:, chosen] = mix.around(mix.apply(offers[:, chosen], weekdays[chosen]), coverage)
         return Forecast(*result)
 
     def values(self, targets: np.ndarray) -> np.ndarray:
         """Those of `forecast`, without the cost of its errors."""
-        offers = self.offers(targets)
+        offers, weekdays = self.offers(targets), self.weekdays(targets)
         result = np.empty(offers.shape[1:])
         for number, chosen in self.by_horizon(targets):
-            result[chosen] = self._tried(number)[0].apply(offers[:, chosen])
+            result[chosen] = self._tried(number)[0].apply(offers[:, chosen], weekdays[chosen])
         return result
 
     def offers(self, targets: np.ndarray) -> np.ndarray:
@@ -113,6 +114,7 @@ class Forecaster:
         """For a range of horizons; 0 is the next window."""
         if number not in self._mixes:
             mix, offers = self._tried(number)
+            # One weekday's weights would flatter its few trials.
             self._mixes[number] = mix._replace(forecasts=mix.apply(offers))
         return self._mixes[number]
 
@@ -134,12 +136,22 @@ class Forecaster:
         values = self._read(targets)
         # What lies beyond every offer says nothing of which is better.
         errors = np.abs(values.clip(offers.min(axis=0), offers.max(axis=0)) - offers) ** self._power
-        regrets = np.nansum(errors - errors.min(axis=0), axis=1)
-        regrets += 1e-9 * regrets.max(axis=0) + 1e-300
-        weights = (regrets.min(axis=0) / regrets) ** _SHARPNESS
+        weekdays = self.weekdays(targets)
+        counts = np.equal.outer(range(8), weekdays) + _SHARED_TRIALS / len(targets)
+        regrets = np.moveaxis(counts @ np.nan_to_num(errors - errors.min(axis=0)), 1, 0)
+        regrets += 1e-9 * regrets.max(axis=1, keepdims=True) + 1e-300
+        weights = (regrets.min(axis=1, keepdims=True) / regrets) ** _SHARPNESS
+        weights /= weights.sum(axis=1, keepdims=True)
         has_negatives = (values < 0).any(axis=0) | (offers[0] < 0).any(axis=0)
         least = np.where(has_negatives, -np.inf, 0)
-        return Mix(weights / weights.sum(axis=0), least, values, values), offers
+        return Mix(weights, least, values, values), offers
+
+
+def middle_mean(offers: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Of those that ascend along the first axis, so that no outlier among them counts."""
+    reached = np.add.accumulate(weights)
+    shares = np.minimum(reached, 1 - _TRIMMED) - np.maximum(reached - weights, _TRIMMED)
+    return np.add.reduce(np.maximum(shares, 0.0) * offers) / (1 - 2 * _TRIMMED)
 
 
 def thinned(trials: int, stride: int) -> np.ndarray:

@@ -21,6 +21,8 @@ def find_intervals(
     means, tails = forecast.from_factors, np.array([[1 - coverage], [1 + coverage]]) / 2
     if outlook.loss.domain == "binary":
         return tuple((forecast.values > 1 - tails).astype(np.float64))
+    # A coverage near 0 rounds to the median itself.
+    spreads = max(stats.norm.ppf(tails.item(1)), 1e-16)
     sample = NOISE.find(outlook.model.state)
     values, predicted = np.ones((2, 1)) if sample is None else sample.T
     is_amount = (values >= 0).all() and (outlook.zeros or outlook.loss.domain != "real")
@@ -30,7 +32,7 @@ def find_intervals(
 
     sizes, misses = np.maximum(means, 1e-300), values - predicted
     if not is_amount:
-        deviation = np.quantile(np.abs(misses), coverage) / stats.norm.ppf(tails[1])
+        deviation = np.quantile(np.abs(misses), coverage) / spreads
         variance = deviation**2 * _entries_among(outlook, summed) * (means != 0)
     elif outlook.loss.positive_only:
         variance = sizes**2 * np.mean((misses / np.maximum(predicted, 1e-300)) ** 2)
@@ -40,7 +42,7 @@ def find_intervals(
     if is_forecast.any():
         distinct, places = np.unique(positions[is_forecast], return_inverse=True)
         level = outlook.level(distinct, coverage)
-        doubt = (level.high - level.low) / (2 * stats.norm.ppf(tails[1]))
+        doubt = (level.high - level.low) / (2 * spreads)
         if outlook.zeros or is_amount:
             doubt = (doubt / (np.abs(level.values) + 1e-300)).clip(max=1)[places] * means[
                 is_forecast

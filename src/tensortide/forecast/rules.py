@@ -16,6 +16,8 @@ Read = Callable[[np.ndarray], np.ndarray]
 
 # The weight of a recent window beside the next newer: for the latest known, the last few, and all.
 _FADING = np.array([1e-6, 0.6, 1.0])
+# How much of a recent change moves each usual value. Many changes pass, so one takes only a part.
+_PERSISTENCE = np.array([1, 1, 0.5])
 # How far a value may pass all others, as a share of their range, before it counts as a spike.
 _LEEWAY = 0.25
 
@@ -28,13 +30,11 @@ def apply_rules(
     The rules are three recent levels, their median and their trend line; and for each cycle its
     three usual values, each of them moved by the three recent changes, and its trend.
     """
-    ages, lengths = cycles.recent[:, None], np.array(cycles.lengths)[:, None]
-    # A target several rounds ahead is like its twin in the coming round.
-    rounds = np.ceil((targets - origins) / lengths)
-    twins = cycles.earlier(targets, ((rounds - 1) * lengths).round().astype(np.int64))
+    ages, lengths = cycles.recent[:, None], np.array(cycles.periods)[:, None]
+    twins = cycles.twins(origins, targets)
     distinct, places = np.unique(np.append(origins - ages, twins), return_inverse=True)
     recent_places = places[: ages.size * len(origins)].reshape(-1, len(origins))
-    usual = _usual_values(read(cycles.lags(distinct)))
+    usual = _usual_values(read(cycles.period_lags(distinct)))
     before = usual[:, :, recent_places]
     twin_places = places[recent_places.size :].reshape(twins.shape)
     ahead = usual[:, np.arange(len(lengths))[:, None], twin_places]
@@ -53,6 +53,7 @@ def apply_rules(
 
     was, now = _means(memories, ~np.isnan(seasonal), before, seasonal)
     change, scale = np.where(np.isnan(was), 0, now - was), ahead[:, :, None]
+    change *= _PERSISTENCE[:, None, None, None, None]
     # A change at a busy hour moves a quiet one only in proportion.
     is_quieter = (scale >= 0) & (scale < was) & ~(recent < 0).any(axis=0)
     moved = scale + change * np.divide(scale, was, np.ones(is_quieter.shape), where=is_quieter)
@@ -67,15 +68,24 @@ def apply_rules(
 
 
 @cache
-def memories_of_rules(cycles: Cycles) -> np.ndarray:
-    """A mask, (memories, rules), of the one by which each rule follows recent windows, if any."""
-    own = [0, 1, 2, 2, 2, *[-1, -1, -1, *[0, 1, 2] * 3, 2] * len(cycles.lengths)]
-    return np.equal.outer(range(len(_FADING)), own)
+def responses(cycles: Cycles) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """About how each rule's offer moves with new windows: whose misses it follows, by what share
+    of them, and how much the latest one counts among them."""
+    periods, moved = len(cycles.periods), [*_PERSISTENCE.repeat(len(_FADING)), 1]
+    memories = [0, 1, 2, 2, 2, *[2, 2, 2, *[0, 1, 2] * 3, 2] * periods]
+    gains = np.array([1] * 5 + [0, 0, 0, *moved] * periods)
+    # A rule that takes a part of a change sees it whole in the rule before it with its memory.
+    leaders = np.arange(len(gains)) - len(_FADING) * ((gains > 0) & (gains < 1))
+    return leaders, gains, 1 / _memories(cycles).sum(axis=1)[memories]
 
 
-def memory_rates(cycles: Cycles) -> list[float]:
-    """The weight of the latest window in each."""
-    return (1 / _memories(cycles).sum(axis=1)).tolist()
+def drifts(cycles: Cycles, offers: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """From one case's offers, (periods, series): by how much a forecast misses a trend in the
+    second round of each, which its rules take to be like the first."""
+    offers, weights = (
+        a[5:].reshape(len(cycles.periods), 13, a.shape[-1]) for a in (offers, weights)
+    )
+    return np.abs(offers[:, -1] - offers[:, 0]) * weights.sum(axis=1)
 
 
 def _memories(cycles: Cycles) -> np.ndarray:

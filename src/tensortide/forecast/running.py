@@ -1,7 +1,7 @@
 """Forecasts of each next window of a series, at a small part of the forecaster's cost.
 
-The forecaster plans a stretch of windows at once. Most of its rules follow the latest windows by
-one of three memories, so each planned value is moved by what those hold of the misses since.
+The rules make their offers for a stretch of windows at once. Most rules follow the latest windows,
+so each offer is then moved by what its rule would remember of the misses since.
 """
 
 import math
@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensortide.core.calendar import Calendar
-from tensortide.forecast.forecaster import Mix, error_units
-from tensortide.forecast.rules import memories_of_rules, memory_rates
+from tensortide.forecast.forecaster import error_units, middle_mean
+from tensortide.forecast.rules import drifts, responses
 from tensortide.forecast.series import Series
 from tensortide.state import State
 from tensortide.state.schema.forecast import SeriesKeys
@@ -20,37 +20,39 @@ from tensortide.state.schema.forecast import SeriesKeys
 _WINDOWS_PER_FIT, _STRETCH = 1024, 128
 # A miss counts as at most so many spreads, and two such in a row end a stretch.
 _SURPRISE = 6
-# The rows of the stored plan. The rules' weights follow, and then the windows of the stretch: a
-# value, and what the rules of each memory offer.
-_FITTED_AT, _STARTS_AT, _LEAST, _SIZE, _MISS, _WEIGHTS = range(6)
+# The stored plan is (rows, rules, columns). Its first row begins with these, and the offers for the
+# windows of the stretch follow the weights.
+_FITTED_AT, _STARTS_AT, _LEAST, _SIZE, _MISS = range(5)
+_WEIGHTS, _OFFERS = 1, 2
 
 
-class _Misses:
-    """How far one column has come in a plan, which the plan and the values since decide."""
+class _Stretch:
+    """One column's way through a plan, which the plan and the values since decide."""
 
-    def __init__(self, plan: np.ndarray, memories: np.ndarray, rates: list[float]) -> None:
-        self._least, self._size, self._miss = plan[_LEAST:_WEIGHTS].tolist()
-        weights, windows = np.split(plan[_WEIGHTS:], [memories.shape[1]])
-        self._shares, self._rates = (memories @ weights).tolist(), rates
-        self._windows = windows.reshape(-1, 1 + len(rates)).tolist()
-        self._misses, self._moved = [0.0] * len(rates), 0.0
+    def __init__(self, plan: np.ndarray, leaders: np.ndarray, gains: np.ndarray, rates: np.ndarray):
+        self._least, self._size, self._miss = plan[0, _LEAST : _MISS + 1].tolist()
+        self._weights, self._offers = plan[_WEIGHTS], plan[_OFFERS:]
+        self._led, self._gains, self._rates = self._offers[:, leaders], gains, rates
+        self._misses = np.zeros(len(rates))
+        self._expected: dict[int, tuple[float, float]] = {}
         self.surprises = 0
 
     def expect(self, step: int) -> tuple[float, float]:
-        value = max(self._windows[step][0] + self._moved, self._least)
-        return value, self._miss * error_units(value, self._size)
+        if step not in self._expected:
+            offers = self._offers[step] + self._gains * self._misses
+            order = offers.argsort()
+            value = max(middle_mean(offers[order], self._weights[order]).item(), self._least)
+            self._expected[step] = value, self._miss * error_units(value, self._size)
+        return self._expected[step]
 
     def note(self, step: int, value: float) -> None:
         expected, spread = self.expect(step)
-        if math.isnan(value + expected):
-            return
-        # A NaN spread leaves the value as it is.
-        believed = max(min(value, expected + _SURPRISE * spread), expected - _SURPRISE * spread)
-        self.surprises = self.surprises + 1 if believed != value else 0
-        misses, offers, self._moved = self._misses, self._windows[step], 0.0
-        for memory, rate in enumerate(self._rates):
-            misses[memory] += rate * (believed - offers[1 + memory] - misses[memory])
-            self._moved += self._shares[memory] * misses[memory]
+        if not math.isnan(value + expected):
+            # A NaN spread leaves the value as it is.
+            believed = max(min(value, expected + _SURPRISE * spread), expected - _SURPRISE * spread)
+            self.surprises = self.surprises + 1 if believed != value else 0
+            self._misses += self._rates * (believed - self._led[step] - self._misses)
+            self._expected.clear()
 
 
 class RunningForecast(Series):
@@ -59,7 +61,7 @@ class RunningForecast(Series):
     ) -> None:
         super().__init__(state, keys, calendar, empty)
         self._plan: np.ndarray | None = None
-        self._columns: list[_Misses] = []
+        self._columns: list[_Stretch] = []
         self._start = self._stop = self._reached = 0
 
     def expect(self, position: int, windows: int = 1) -> list[list[tuple[float, float]]]:
@@ -85,33 +87,30 @@ class RunningForecast(Series):
         if position < self._reached:
             self._plan = None
         plan = self._keys.weights.find(self._state)
-        if plan is not None and 0 < plan.item(_STARTS_AT, 0) - position <= self.cycles.recent[-1]:
-            plan = plan.copy()
-            plan[_STARTS_AT] = -(2**62)
-            self._keys.weights.set(self._state, plan)
+        if plan is not None and 0 < plan.item(0, _STARTS_AT, 0) - position <= _STRETCH:
+            self._keys.weights.set(self._state, plan[:_OFFERS])
 
     def _follow(self, plan: np.ndarray) -> None:
-        memories, rates = memories_of_rules(self.cycles), memory_rates(self.cycles)
-        self._plan, self._columns = plan, [_Misses(column, memories, rates) for column in plan.T]
-        self._start = self._reached = int(plan[_STARTS_AT, 0])
-        self._stop = self._start + (len(plan) - _WEIGHTS - memories.shape[1]) // (1 + len(rates))
+        columns = np.moveaxis(plan, -1, 0).copy()
+        self._plan, self._columns = plan, [_Stretch(c, *responses(self.cycles)) for c in columns]
+        self._start = self._reached = int(plan[0, _STARTS_AT, 0])
+        self._stop = self._start + len(plan) - _OFFERS
 
     def _planned(self, position: int, windows: int, earlier: np.ndarray | None) -> np.ndarray:
         forecaster, span = self.forecaster(position), self.span
-        memories = memories_of_rules(self.cycles)
         # What a short history has shown goes out of date sooner.
         patience = min(max((position - span.first) // 6, 1), _WINDOWS_PER_FIT) if span else 1
-        if earlier is not None and 0 <= position - earlier[_FITTED_AT, 0] < patience:
-            head = earlier[: _WEIGHTS + memories.shape[1]].copy()
-        else:
-            mix = forecaster.mix(0)
-            head = np.vstack([np.zeros((_WEIGHTS, len(mix.least))), mix.weights])
-            head[_FITTED_AT], head[_LEAST] = position, mix.least
-            head[_SIZE], head[_MISS] = mix.size(), mix.misses(0)[0]
-        head[_STARTS_AT], weights = position, head[_WEIGHTS:]
         length = max(min(patience, _STRETCH, int(self.cycles.recent[-1])), windows)
         offers = forecaster.offers(position + np.arange(length))
-        values = Mix(weights, head[_LEAST], head[:0], head[:0]).apply(offers)
-        shares = memories[:, :, None] * weights
-        means = np.einsum("mrs,rws->wms", shares, offers) / (shares.sum(axis=1) + 1e-300)
-        return np.vstack([head, np.hstack([values[:, None], means]).reshape(-1, head.shape[1])])
+        plan = np.zeros((_OFFERS + length, len(offers), offers.shape[-1]))
+        if earlier is not None and 0 <= position - earlier[0, _FITTED_AT, 0] < patience:
+            plan[:_OFFERS] = earlier[:_OFFERS]
+        else:
+            mix, head = forecaster.mix(0), plan[0]
+            head[_FITTED_AT], head[_LEAST], plan[_WEIGHTS] = position, mix.least, mix.weights[-1]
+            head[_SIZE], head[_MISS] = mix.size(), mix.misses(0)[0]
+        plan[0, _STARTS_AT], plan[_OFFERS:] = position, offers.swapaxes(0, 1)
+        spreads = plan[0, _MISS] * error_units(offers[0, 0], plan[0, _SIZE])
+        is_drifting = (drifts(self.cycles, offers[:, 0], plan[_WEIGHTS]) > spreads).any(axis=1)
+        shortest = np.min(self.cycles.periods, where=is_drifting, initial=length)
+        return plan[: _OFFERS + max(int(shortest), windows)]

@@ -70,14 +70,21 @@ class Series:
         for position in range(max(first, stop - self.cycles.span), stop):
             self.write(position, nothing)
 
-    def forecaster(self, before: int) -> Forecaster:
+    def forecaster(self, before: int, stride: int = 1) -> Forecaster:
         """From the windows written before this position."""
         span = self.span or Span(before, before, before)
+        origin = min(span.last, before - 1)
 
         def read(positions: np.ndarray) -> np.ndarray:
-            return np.where((positions < before)[..., None], self.read(positions), np.nan)
+            oldest = max(int(positions.min(initial=origin)), span.first - 1)
+            if positions.size <= origin - oldest:
+                return np.where((positions <= origin)[..., None], self.read(positions), np.nan)
+            # Trials read each window many times.
+            values = self.read(np.arange(min(oldest, origin), origin + 2))
+            values[-1] = np.nan
+            return values.take(positions - min(oldest, origin), axis=0, mode="clip")
 
-        return Forecaster(self.cycles, read, span.first, min(span.last, before - 1))
+        return Forecaster(self.cycles, read, span.first, origin, stride=stride)
 
 
 def _stamp(laps: Any) -> Any:

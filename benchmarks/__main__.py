@@ -15,6 +15,8 @@ parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
 parser.add_argument("--data", required=True, help="the folder of real data sets")
 parser.add_argument("--alto", help="the path of ALTO's cpd64")
 parser.add_argument("--splatt", help="the path of splatt")
+parser.add_argument("--midas", help="the path of MIDAS's Demo")
+parser.add_argument("--anograph", help="the path of AnoGraph's main")
 parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
 names = parser.parse_known_args()[0].only
 

@@ -1,9 +1,8 @@
-"""How attacks, known disruptions and planted anomalies rank, and how often noise alerts."""
+"""How known disruptions and planted anomalies rank, and how often noise alerts."""
 
 import argparse
 import time
 from collections.abc import Callable, Iterator
-from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +18,7 @@ from tensortide.anomalies.layout import ALERT_SCORE
 from tensortide.anomalies.reading import Anomaly, anomalies_since
 from tensortide.config.root import Config, parse_config
 from tensortide.core.calendar import HOUR
-from tensortide.evaluation.labels import compare_with_labels, score_stream, separation
+from tensortide.evaluation.labels import separation
 from tensortide.ingest.events.batch import Events
 from tensortide.ingest.events.ids import encode_ids
 from tensortide.ingest.events.indexer import Indexer
@@ -31,9 +30,8 @@ BURST_IDS = 3
 BURST_WINDOWS = 0.04
 COMMUNITIES = 4
 PAIR_SHARE = 0.002
-# The scorer's constants were chosen on the weeks before.
-HELD_OUT_FROM = datetime(1998, 6, 29)
-DARPA_LEAST = 50
+NOISES = (3, 20, 12_000), (40, 50, 12_000), (300, 200, 8_000), (1500, 20_000, 2_000)
+"""Events an hour, ids and hours."""
 
 
 class Source(NamedTuple):
@@ -183,11 +181,12 @@ def stream_rows(runs: dict[str, Run]) -> Iterator[list[object]]:
         yield [name, len(scores), *shares, 1000 * scoring, scoring / solving, top]
 
 
-def plant_pairs(source: Source, seed: int = 0) -> tuple[Source, np.ndarray, float]:
+def plant_pairs(source: Source, seed: int = 0) -> tuple[Source, np.ndarray, np.ndarray, float]:
     """Exchange the second ids of two events of one window and of different communities.
 
     Every id keeps its total, and both pairs are new. Communities come from a spectral clustering of
-    the whole stream. Also returns which rows changed, and the share of events inside communities.
+    the whole stream. Also returns which rows changed; a group for each row, by its ids' communities
+    and roughly their totals; and the share of events inside communities.
     """
     rng, (first, second) = np.random.default_rng(seed), source.modes[:2]
     left = np.unique(source.rows[first].to_numpy(), return_inverse=True)[1]
@@ -211,51 +210,45 @@ def plant_pairs(source: Source, seed: int = 0) -> tuple[Source, np.ndarray, floa
             right[[one, other]], planted[[one, other]] = right[[other, one]], True
             pairs, wanted = pairs | new, wanted - 2
     rows = source.rows.with_columns(pl.Series(second, names[right]))
-    return source._replace(rows=rows), planted, float(np.mean(community >= 0))
+    sizes = np.log2(np.bincount(left)[left] * np.bincount(right)[right]).astype(np.int64)
+    groups = (sizes * COMMUNITIES + found[left]) * COMMUNITIES + found[len(lefts) + right]
+    return source._replace(rows=rows), planted, groups, float(np.mean(community >= 0))
 
 
 def pair_row(name: str, source: Source) -> list[object]:
-    source, planted, inside = plant_pairs(source)
+    source, planted, groups, inside = plant_pairs(source)
     scores, events = np.zeros(len(planted)), source.events()
     fit_events(source.config(), events, scores=scores)
     pairs = source.rows.with_columns(start=events.starts)
     is_new = pairs.select(pl.col("start") == pl.col("start").min().over(source.modes[:2]))
     is_new = is_new.to_series().to_numpy()
     late = events.starts >= events.starts[planted].min()
-    rules = (scores, late), (scores, late & is_new), (is_new, late)
+    # The oracle knows, of the new pairs in each group, what share was planted.
+    shares = np.bincount(groups, planted) / np.bincount(groups, late & is_new).clip(1)
+    rules = (scores, late), (scores, late & is_new), (is_new, late), (shares[groups] * is_new, late)
     precisions = [separation(rule[mask], planted[mask]).average_precision for rule, mask in rules]
     return [name, inside, int(planted.sum()), *precisions]
 
 
-def darpa_rows(data: Path, windows: list[str]) -> Iterator[list[object]]:
-    rows = pl.read_parquet(data / "darpa-1998.parquet")
-    attacks = rows["attack"].to_numpy()
-    first_held_out = rows.filter(pl.col("time") >= HELD_OUT_FROM)["tick"].min()
-    is_held_out = (rows["tick"] >= first_held_out).to_numpy()
-    for window in windows:
-        time = pl.col("time" if window == "1m" else "tick")
-        source = Source(rows.select("source", "destination", time=time), window)
-        scored = score_stream(source.config(), source.events(), len(rows), window == "1")
-        for part, chosen in ("whole", True), ("held out", is_held_out):
-            found = compare_with_labels(scored, np.where(chosen, attacks, np.nan), DARPA_LEAST)
-            for result in found.results:
-                yield [window, part, result.of, result.name, result.auc, result.average_precision]
+def noise_row(events: int, ids: int, hours: int, seed: int) -> list[object]:
+    scores = np.array([anomaly.score for anomaly in run(noise(events, ids, hours, seed)).anomalies])
+    counts = [int((scores >= least).sum()) for least in (2, 3, ALERT_SCORE)]
+    return [events, ids, len(scores), *counts, scores.max().item()]
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="the folder of real data sets")
-    parser.add_argument("--parts", default="streams,bursts,pairs,darpa")
-    parser.add_argument("--darpa-windows", default="1,30,1m")
+    parser.add_argument("--parts", default="streams,bursts,pairs,noise")
     options = parser.parse_known_args(argv)[0]
     data, parts = options.data, options.parts.split(",")
-    if data and "darpa" in parts:
+    if "noise" in parts:
         print_table(
-            "DARPA (targets: AUC 0.985 for events, 0.85 for 30 ticks, 0.985 for minutes)",
-            ["Window", "Rows", "Of", "Score", "AUC", "AP"],
-            darpa_rows(data, options.darpa_windows.split(",")),
+            "Plain noise (target: at most 1 window in 10,000 scores 4)",
+            ["Events an hour", "Ids", "Scores", "≥ 2", "≥ 3", "≥ 4", "Highest"],
+            (noise_row(*shape, seed) for seed, shape in enumerate(NOISES, 1)),
         )
-    sources = real_sources(data) if data and parts != ["darpa"] else {}
+    sources = real_sources(data) if data and parts != ["noise"] else {}
     if sources and "pairs" in parts:
         chosen = {name: sources[name] for name in ("bike share, days", "Enron, weeks")}
         planes = pl.read_csv(data / "nycflights13.csv.gz", null_values="NA").drop_nulls("tailnum")
@@ -263,7 +256,7 @@ def main(argv: list[str] | None = None) -> None:
         chosen |= {"planes, days": Source(planes, "1d"), "retail, days": sources["retail, days"]}
         print_table(
             "Pairs that cross communities (target: average precision 0.8)",
-            ["Stream", "Events inside", "Planted", "AP", "AP among new pairs", "AP of being new"],
+            ["Stream", "Events inside", "Planted", "AP", "Among new", "Being new", "Oracle"],
             (pair_row(name, source) for name, source in chosen.items()),
         )
     if "streams" in parts or "bursts" in parts:

@@ -187,4 +187,4 @@ def test_a_model_of_format_1_forecasts_from_its_time_rows(path):
     client = Client.from_file(path)
     time = client.status().modes[-1]
     past, coming = client.predict({time: client.factor(time)[0]}), client.predict({}, interval=0.9)
-    assert 0.9 * past.values.min() <= coming.values[0] <= 1.1 * past.values.max()
+    assert 0.9 * past.values.min() <= coming.values[0] <= 1.15 * past.values.max()

@@ -31,7 +31,8 @@ class Assessment:
     level: float = 0.0
     """The total without what unusual ids have added or left out."""
     pairs: np.ndarray | None = None
-    """For each cell, the score of being new and implausible."""
+    """For each cell, the score of being new and implausible: first as its window's, which allows
+    for the other new cells, and then as an event's, which does not but stays below an alert."""
 
     @property
     def modes(self) -> int:
@@ -45,7 +46,7 @@ class Assessment:
     @property
     def score(self) -> float:
         best = max(self.tallies[:, SCORE].tolist())
-        return best if self.pairs is None else max(best, self.pairs.max().item())
+        return best if self.pairs is None else max(best, self.pairs[0].max().item())
 
     @property
     def excused(self) -> float:
@@ -79,9 +80,9 @@ class Assessment:
         return scores
 
     def cell_scores(self, scores: np.ndarray) -> np.ndarray:
-        """From `scores()`, what the events of each cell score. An id that fell adds nothing."""
+        """From `scores()`, the highest of each cell and its ids. An id that fell adds nothing."""
         bounds, cells, modes = self.bounds.tolist(), self.observation.cells.cells, self.modes
-        best = np.zeros(len(cells)) if self.pairs is None else self.pairs.copy()
+        best = np.zeros(len(cells))
         for check in range(2 * modes + 1):
             if len(own := scores[bounds[check] : bounds[check + 1]]):
                 own = own if check == 2 * modes else own.take(cells[:, check % modes])

@@ -9,7 +9,7 @@ import numpy as np
 from tensortide.anomalies import cell_memory, profiles
 from tensortide.anomalies.assessment import Assessment
 from tensortide.anomalies.layout import FLAG_SCORE
-from tensortide.anomalies.observation import CELLS, MOST_CELLS, VALUES, WindowSummary
+from tensortide.anomalies.observation import CELLS, VALUES, WindowSummary
 from tensortide.anomalies.profiles import (
     CEILING,
     DEVIANCE,
@@ -23,7 +23,7 @@ from tensortide.anomalies.profiles import (
     Levels,
     Rules,
 )
-from tensortide.anomalies.surprise import CALIBRATION_FIELDS, as_score, calibrated, score_of
+from tensortide.anomalies.surprise import CALIBRATION_FIELDS, calibrated, score_of
 from tensortide.config.anomalies import AnomaliesConfig
 from tensortide.core.calendar import DAY
 from tensortide.core.losses import LOSSES
@@ -107,7 +107,7 @@ class UsualTraffic:
         found = self._recall(seen, records, rules)
         if self.rated:
             self._judge_values(found)
-        elif seen.modelled is not None or (self.has_cells and seen.nnz > MOST_CELLS):
+        elif seen.modelled is not None or (self.has_cells and seen.is_large):
             self._judge_pairs(found)
         self.judge(found, forecast, with_falls)
         return found
@@ -151,7 +151,7 @@ class UsualTraffic:
         Its observation has their coordinates.
         """
         seen = found.observation
-        if not self.has_cells or seen.nnz > MOST_CELLS:
+        if not self.has_cells or seen.is_large:
             return None
         keys, table = cell_memory.remembered(self._state, self._modes)
         is_theirs = np.zeros(len(keys), bool)
@@ -190,8 +190,11 @@ class UsualTraffic:
             table.mark(written[: profiles.learn(table.data, checks, totals, *shared, written)])
             self._watched[mode].set(state, profiles.heaviest(table.data, rows, rules))
         if self.has_cells:
-            rows = found.rows[bounds[-2] :]
-            cell_memory.remember(state, seen.coords, rows, rules)
+            rows, cells = found.rows[bounds[-2] :], found.findings[:, bounds[-2] :]
+            if seen.is_large:
+                # Most of its cells never come again, and each would cost a write.
+                cells[OBSERVED, (rows < 0) & (cells[DEVIANCE] < 1)] = 0
+            cell_memory.remember(state, seen.coords, cells[OBSERVED] > 0, rows, rules)
             table, written = CELL_PROFILES.get(state), np.empty(len(rows), np.int64)
             count = profiles.learn(table.data, self._of_cells, totals, *shared, written)
             table.mark(written[:count])
@@ -264,37 +267,28 @@ class UsualTraffic:
         )
 
     def _judge_pairs(self, found: Assessment) -> None:
-        """For new cells: how much less the model expects them than chance would.
-
-        An id with so many events, its evidence, may still do something new once in as many.
-        """
-        seen, rules, findings, own = (
-            found.observation,
-            found.rules,
-            found.findings,
-            found.bounds[-2],
-        )
+        """For new cells: how much less the model expects them than chance would."""
+        seen, findings, own = found.observation, found.findings, found.bounds.item(-2)
         shares = findings[SHARE].take(seen.cells.cells[:, :-1] + found.bounds[: self._modes])
-        random, tests = shares.prod(axis=1), 0
-        modelled = random if seen.modelled is None else seen.modelled
-        if seen.nnz > MOST_CELLS:
+        random, is_new = np.multiply.reduce(shares, 1), findings[SHARE, own:] == 0
+        modelled, is_large = random if seen.modelled is None else seen.modelled, seen.is_large
+        if is_large:
             # A large window's cells are remembered only when they stand out.
             np.fmax(findings[CEILING, own:], np.fmax(modelled, random), out=findings[CEILING, own:])
-            found.tallies[-1, TESTS] = tests = seen.nnz
-        is_new = findings[SHARE, own:] == 0
-        new = (is_new & (modelled < random)).nonzero()[0]
-        if len(new):
-            clump = rules.noise_floor or seen.total / seen.nnz or 1.0
-            evidence = shares[new].min(axis=1) * (
-                rules.weight * found.records.item(0, MASS) / clump
-            )
-            lifts = modelled[new] / random[new] + 1 / (1 + evidence)
-            tests = max(tests, int(np.count_nonzero(is_new)))
-            found.pairs = np.zeros(len(random))
-            found.pairs[new] = [
-                as_score(math.log((1 - lift) / lift / tests), rules.checks) if lift < 1 else 0.0
-                for lift in lifts.tolist()
-            ]
+            found.tallies[-1, TESTS] = seen.nnz
+        if not len(new := (is_new & (modelled < random)).nonzero()[0]):
+            return
+        clump = self.noise_floor or seen.total / seen.nnz or 1.0
+        events = found.rules.weight * found.records.item(0, MASS) / clump
+        # An id with so many events may still do something new once in as many.
+        lifts = modelled[new] / random[new] + 1 / (1 + events * np.minimum.reduce(shares[new], 1))
+        found.pairs = np.zeros((2, len(random)))
+        chances = np.minimum(lifts, 1.0)
+        tests = self.checks * (seen.nnz if is_large else np.count_nonzero(is_new))
+        found.pairs[0, new] = np.log10(1 + (1 - chances) / (chances * tests))
+        # Ids that chance would often have brought together have avoided each other.
+        avoided = 1 + (0 if is_large else events) * random[new]
+        found.pairs[1, new] = np.minimum(np.log10(avoided / chances), FLAG_SCORE)
 
     def _judge_values(self, found: Assessment) -> None:
         """Each value, and each id's values together, against the model's."""

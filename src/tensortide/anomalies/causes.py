@@ -36,7 +36,7 @@ def name_causes(baselines: UsualTraffic, found: Assessment, direction: int) -> l
     scores = np.maximum(direction * signed, 0) if direction else np.abs(signed)
     of_cells = scores[bounds[-2] :]
     if found.pairs is not None and direction >= 0:
-        np.maximum(of_cells, found.pairs, out=of_cells)
+        np.maximum(of_cells, found.pairs[0], out=of_cells)
     least = min(FLAG_SCORE, _NEAR_THE_TOP * scores.max().item()) or 1.0
     named: dict[tuple[int, int], Cause] = {}
 

@@ -23,23 +23,29 @@ def remembered(state: State, modes: int) -> tuple[np.ndarray, np.ndarray]:
     return keys.data, CELL_PROFILES.get(state).data
 
 
-def remember(state: State, coords: np.ndarray, rows: np.ndarray, rules: Rules) -> None:
-    """Fill in the `rows` that `find` gave as -1. The caller must write and mark their profiles."""
-    if not len(new := (rows < 0).nonzero()[0]):
+def remember(
+    state: State, coords: np.ndarray, wanted: np.ndarray, rows: np.ndarray, rules: Rules
+) -> None:
+    """Give rows to the `wanted` cells for which `find` gave -1, and renew those that move. The
+    caller must write and mark the new profiles."""
+    new = (wanted & (rows < 0)).nonzero()[0]
+    if not len(new) and CELL_KEYS.find(state):
         return
     (keys, profiles), count = remembered(state, coords.shape[1]), CELL_COUNT.get(state, 0)
     size = min(1 << (2 * (count + len(new)) - 1).bit_length(), _MOST_CELLS)
-    if size > len(keys) or not count:
+    if size > len(keys) or not CELL_KEYS.find(state):
         used = keys[:, 0] != ANY
         held = keys[used].astype(np.int64), profiles[used]
         keys, profiles = _empty(max(size, len(keys)), coords.shape[1])
         moved = np.full(len(held[0]), -1)
-        _insert(keys, profiles, held[0], moved, rules, np.zeros(len(keys), bool))
+        _insert(
+            keys, profiles, held[0], np.arange(len(moved)), moved, rules, np.zeros(len(keys), bool)
+        )
         profiles[moved] = held[1]
         CELL_KEYS.set(state, Table.of(keys))
         CELL_PROFILES.set(state, Table.of(profiles))
         rows[:] = find(keys, coords)
-    count += _insert(keys, profiles, coords, rows, rules, np.zeros(len(keys), bool))
+    count += _insert(keys, profiles, coords, new, rows, rules, np.zeros(len(keys), bool))
     CELL_COUNT.set(state, count)
     CELL_KEYS.get(state).mark(rows.take(new))
 
@@ -82,18 +88,17 @@ def _insert(
     keys: np.ndarray,
     profiles: np.ndarray,
     coords: np.ndarray,
+    new: np.ndarray,
     rows: np.ndarray,
     rules: Rules,
     taken: np.ndarray,
 ) -> int:
-    """Fill in the rows that are -1. Returns how many free ones that took."""
+    """Fill in the rows of the `new` cells. Returns how many free ones that took."""
     filled = 0
     for row in rows:
         if row >= 0:
             taken[row] = True
-    for i in range(len(coords)):
-        if rows[i] >= 0:
-            continue
+    for i in new:
         first = _first_row(coords, i, len(keys))
         chosen, least = -1, np.inf
         for row in range(first + _SET - 1, first - 1, -1):

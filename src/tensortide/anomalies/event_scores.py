@@ -22,6 +22,7 @@ class EventScorer:
         self._state, self._calendar, self._settings = state, calendar_of(state), SETTINGS.get(state)
         self._baselines = UsualTraffic(state)
         self._observer = Observer(state, self._baselines)
+        self._totals = Totals(state, self._baselines, only_reads=True)
 
     def score(
         self, events: Events, find: Callable[[int, list[str]], np.ndarray], rows: int
@@ -68,28 +69,31 @@ class EventScorer:
         if not seen.nnz:
             return np.zeros(len(values))
         position = self._calendar.position(start)
-        totals = Totals(self._state.scratch(), self._baselines)
-        forecast = totals.expect(position, course).values[TOTAL]
+        forecast = self._totals.expect(position, course).values[TOTAL]
         # Whenever the events were, they are held to what is usual now.
-        assessment = self._baselines.assess(seen, course.newest + 1, forecast, course, False)
-        return _of_events(seen.coords, assessment.cell_scores(assessment.scores()), coords)
+        found = self._baselines.assess(seen, course.newest + 1, forecast, course, False)
+        of_cells, scores = found.cell_scores(found.scores()), np.zeros(len(values))
+        if found.pairs is not None:
+            np.maximum(of_cells, found.pairs.max(axis=0), out=of_cells)
+        _spread_over_events(seen.coords, of_cells, coords, scores)
+        return scores
 
 
 @kernel
-def _of_events(cells: np.ndarray, scores: np.ndarray, events: np.ndarray) -> np.ndarray:
-    """Each event's cell is looked for among the sorted `cells`. It scores 0 if it is not there."""
-    result = np.zeros(len(events))
+def _spread_over_events(
+    cells: np.ndarray, of_cells: np.ndarray, events: np.ndarray, scores: np.ndarray
+) -> None:
+    """Each event's cell is looked for among the sorted `cells`, which lack the muted ones."""
     for i in range(len(events)):
         low, high = 0, len(cells)
         while low < high:
-            middle, mode = (low + high) // 2, 0
+            middle, mode = (low + high) >> 1, 0
             while mode < cells.shape[1] and cells[middle, mode] == events[i, mode]:
                 mode += 1
             if mode == cells.shape[1]:
-                result[i] = scores[middle]
+                scores[i] = of_cells[middle]
                 break
             if cells[middle, mode] < events[i, mode]:
                 low = middle + 1
             else:
                 high = middle
-    return result

@@ -56,6 +56,10 @@ class WindowSummary(NamedTuple):
     NaN where it is not needed."""
     residuals: Residuals | None
 
+    @property
+    def is_large(self) -> bool:
+        return self.nnz > MOST_CELLS
+
 
 def slice_sums(batch: Batch, left_out: list[BySlice], rated: bool) -> list[np.ndarray]:
     """For each mode, (slices, 3). An amount is a sum of magnitudes or, for ratings, a count."""

@@ -49,7 +49,7 @@ class OpenWindowScorer:
         seen = self._observer.observe(entries, self._observer.muted(entries, new_ids))
         if not (seen.nnz and seen.total):
             return None
-        totals = Totals(state.scratch(), baselines)
+        totals = Totals(state, baselines, only_reads=True)
         expected = totals.expect(position, course)
         assessment = baselines.assess(seen, position, expected.values[TOTAL], course, False)
         so_far = seen.total * (max(events / len(values), 1) if self._counts_events else 1)

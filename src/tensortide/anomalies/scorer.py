@@ -94,7 +94,7 @@ class Scorer:
         if before and before.end >= end:
             return before.score
         # The forecaster's stored weights must not depend on when this is asked.
-        totals = Totals(self._state.scratch(), self._baselines)
+        totals = Totals(self._state, self._baselines, only_reads=True)
         score, expected = totals.check_gap(course, stop, is_over=False)
         score = max(score, before.score) if before else score
         if score >= ALERT_SCORE:

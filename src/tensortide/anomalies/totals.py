@@ -37,11 +37,12 @@ class Expectation(NamedTuple):
 
 
 class Totals:
-    """Only `write` and the like, and now and then `expect`, change the state."""
+    """Unless it `only_reads`, `expect` and `check_gap` now and then store the forecaster's plan."""
 
-    def __init__(self, state: State, baselines: UsualTraffic) -> None:
+    def __init__(self, state: State, baselines: UsualTraffic, only_reads: bool = False) -> None:
         self._calendar, empty = baselines.calendar, [0.0, np.nan][: 1 + baselines.rated]
         self._usual = RunningForecast(state, USUAL_TOTALS, self._calendar, empty)
+        self._usual.stores_plans = not only_reads
         self._observed = Series(state, OBSERVED_TOTALS, self._calendar, empty)
         self._noise_floor, self._checks = baselines.noise_floor, baselines.checks
         self._state = state

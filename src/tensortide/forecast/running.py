@@ -60,35 +60,43 @@ class RunningForecast(Series):
         self, state: State, keys: SeriesKeys, calendar: Calendar, empty: Sequence[float]
     ) -> None:
         super().__init__(state, keys, calendar, empty)
+        self.stores_plans = True
+        """Otherwise `expect` leaves the state as it is."""
         self._plan: np.ndarray | None = None
         self._columns: list[_Stretch] = []
         self._start = self._stop = self._reached = 0
 
     def expect(self, position: int, windows: int = 1) -> list[list[tuple[float, float]]]:
         """For a few windows from `position` on, and each column: nearly the value and the spread
-        that the forecaster gives. Now and then it stores a new plan."""
+        that the forecaster gives."""
         plan = self._keys.weights.find(self._state)
-        if plan is not None and (plan is not self._plan or position < self._reached):
-            self._follow(plan)
-        is_planned = plan is not None and self._start <= position <= self._stop - windows
-        while is_planned and self._reached < position:
-            for column, value in zip(self._columns, self.at(self._reached), strict=True):
-                column.note(self._reached - self._start, value)
-                is_planned &= column.surprises < 2
-            self._reached += 1
-        if not is_planned:
-            self._keys.weights.set(self._state, plan := self._planned(position, windows, plan))
-            self._follow(plan)
+        if plan is None or not self._has_reached(plan, position, windows):
+            self._follow(plan := self._planned(position, windows, plan))
+            if self.stores_plans:
+                self._keys.weights.set(self._state, plan)
         steps = range(position - self._start, position - self._start + windows)
         return [[column.expect(step) for column in self._columns] for step in steps]
 
-    def write(self, position: int, values: Sequence[float] | np.ndarray) -> None:
-        super().write(position, values)
+    def _note_rewriting(self, position: int) -> None:
         if position < self._reached:
             self._plan = None
         plan = self._keys.weights.find(self._state)
         if plan is not None and 0 < plan.item(0, _STARTS_AT, 0) - position <= _STRETCH:
             self._keys.weights.set(self._state, plan[:_OFFERS])
+
+    def _has_reached(self, plan: np.ndarray, position: int, windows: int) -> bool:
+        """Note the windows before `position`, if the plan covers it and they hold no surprise."""
+        if plan is not self._plan or position < self._reached:
+            self._follow(plan)
+        if not self._start <= position <= self._stop - windows or not (span := self.span):
+            return False
+        for earlier in range(self._reached, min(position, span.last + 1)):
+            for column, value in zip(self._columns, self.at(earlier, span), strict=True):
+                column.note(earlier - self._start, value)
+                if column.surprises > 1:
+                    return False
+            self._reached = earlier + 1
+        return True
 
     def _follow(self, plan: np.ndarray) -> None:
         columns = np.moveaxis(plan, -1, 0).copy()

@@ -42,14 +42,12 @@ class Series:
         values[(later > 0) | (positions < span.first) | (positions > span.last)] = np.nan
         return values
 
-    def at(self, position: int) -> list[float]:
-        """One window's `read`, which is quick if it was written."""
-        if span := self.span:
-            data = self._keys.values.get(self._state).data
-            lap, row = divmod(position - span.anchor, self.cycles.span)
-            if row < len(data) and (stored := data[row].tolist())[0] == _stamp(lap):
-                return stored[1:]
-        return self.read(np.array([position]))[0].tolist()
+    def at(self, position: int, span: Span) -> list[float]:
+        """The `read` of one window within the span, in a tenth of the time."""
+        data = self._keys.values.get(self._state).data
+        lap, row = divmod(position - span.anchor, self.cycles.span)
+        stamp, *values = data[row].tolist() if row < len(data) else [0]
+        return values if stamp == _stamp(lap) else self.read(np.array([position]))[0].tolist()
 
     def write(self, position: int, values: Sequence[float] | np.ndarray) -> None:
         """Does nothing for a window whose place a later one has taken."""
@@ -61,6 +59,8 @@ class Series:
             return
         table.mark(np.array([row]))
         table.data[row, 0], table.data[row, 1:] = stamp, values
+        if position <= span.last:
+            self._note_rewriting(position)
         span.first, span.last = min(span.first, position), max(span.last, position)
         self._keys.span.set(state, span)
 
@@ -69,6 +69,9 @@ class Series:
         nothing = np.full(len(self._empty), np.nan)
         for position in range(max(first, stop - self.cycles.span), stop):
             self.write(position, nothing)
+
+    def _note_rewriting(self, position: int) -> None:
+        """For a subclass that keeps something of the past."""
 
     def forecaster(self, before: int, stride: int = 1) -> Forecaster:
         """From the windows written before this position."""

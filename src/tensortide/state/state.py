@@ -27,10 +27,6 @@ class State:
     ids: list[list[str]] = field(default_factory=list)
     """For each mode but time, the user's id of every row. `state.id_rows` changes them."""
 
-    def scratch(self) -> "State":
-        """A copy whose values and arrays can be set with no effect here. It shares the rest."""
-        return State(dict(self.meta), dict(self.arrays), self.tables, self.ids)
-
     @contextmanager
     def restored_on_error(self) -> Iterator[None]:
         """Undo every change but those to the ids, at the cost of a copy of each row written."""

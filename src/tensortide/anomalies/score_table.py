@@ -7,6 +7,7 @@ import numpy as np
 from tensortide.anomalies import layout
 from tensortide.anomalies.causes import Cause
 from tensortide.anomalies.layout import ALERT_SCORE, ANY, CAUSE_FIELDS, LULL, UNSET, Kind
+from tensortide.ingest.events.time_rows import FAR
 from tensortide.state import State
 from tensortide.state.schema.anomalies import CAUSES, SCORES
 from tensortide.state.schema.events import WINDOW_CLOCK, WINDOWS, calendar_of
@@ -63,9 +64,9 @@ class ScoreTable:
         place, calendar = time_row - self.scores.first, self._calendar
         position = calendar.position(starts.item(place)) - LULL
         earliest = calendar.start_at(position)
-        # The stream's clock never goes back, and no row is newer than the clock was when it came.
+        # The stream's clock never goes back, and no scored row was far ahead of it.
         clocks = TIME_POSITIONS.get(self._state).data[:, 1]
-        first = bisect_left(clocks, position - WINDOW_CLOCK.get(self._state).origin)
+        first = bisect_left(clocks, position - FAR - WINDOW_CLOCK.get(self._state).origin)
         recent = starts[first : len(records)]
         near = first + ((recent >= earliest) & (recent < starts[place])).nonzero()[0]
         own, kind = self._named(records[place]), records[place, layout.KIND]

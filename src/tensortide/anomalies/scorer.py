@@ -10,7 +10,7 @@ from tensortide.anomalies.acceptance import accept_changes
 from tensortide.anomalies.assessment import Assessment
 from tensortide.anomalies.baselines import UsualTraffic
 from tensortide.anomalies.causes import Cause, name_causes
-from tensortide.anomalies.layout import ALERT_SCORE, FLAG_SCORE, UNSET, Kind
+from tensortide.anomalies.layout import ALERT_SCORE, FLAG_SCORE, LULL, UNSET, Kind
 from tensortide.anomalies.observation import AMOUNTS, WindowSummary, slice_sums
 from tensortide.anomalies.observer import Observer
 from tensortide.anomalies.score_table import ScoreTable
@@ -18,6 +18,7 @@ from tensortide.anomalies.surprise import HISTORY, excused
 from tensortide.anomalies.totals import MEAN, TOTAL, Expectation, Totals
 from tensortide.config.anomalies import AnomaliesConfig
 from tensortide.ingest.events.indexer import Window
+from tensortide.ingest.events.time_rows import FAR
 from tensortide.state import State
 from tensortide.state.schema.anomalies import ANOMALY_SETTINGS, COURSE, OUTAGE, Course, Outage
 from tensortide.state.schema.events import WINDOW_CLOCK, WINDOWS, calendar_of
@@ -124,7 +125,7 @@ class Scorer:
         record = self._table.record(arrival.time_row)
         record[layout.FIT], record[layout.TOTAL] = fit, arrival.total
         record[layout.ON_TIME] = record[layout.ARRIVED] = seen.total
-        if self._is_stray(arrival.time_row, position):
+        if self._is_stray(arrival.time_row, position, seen.nnz):
             return
         course, before = COURSE.get(state, None), arrival.time_row - 1
         # The stream's first events may have turned out to be strays.
@@ -233,11 +234,15 @@ class Scorer:
         amounts = observed, usual if of_values else max(usual, 0.0)
         self._table.conclude(time_row, best, kinds[direction], amounts, causes)
 
-    def _is_stray(self, time_row: int, position: int) -> bool:
-        """A few events far from the rest, which the stream's clock has not followed."""
+    def _is_stray(self, time_row: int, position: int, cells: int = 0) -> bool:
+        """A few events far from the rest, which the stream's clock has not followed.
+
+        It is slow to follow the few `cells` after an outage, which must be scored all the same.
+        """
         positions = TIME_POSITIONS.get(self._state)
         placed = positions.data.item(time_row - positions.first, 0)
-        return placed + WINDOW_CLOCK.get(self._state).origin != position
+        ahead = position - placed - WINDOW_CLOCK.get(self._state).origin
+        return ahead != 0 and not (0 < ahead <= FAR and cells > LULL)
 
     def _close_gap(self, record: np.ndarray, position: int, course: Course) -> None:
         score, expected = self._totals.check_gap(course, position, is_over=True)

@@ -28,8 +28,9 @@ from tensortide.tensor.entries import Entries
 from tensortide.tensor.entry_functions import BySlice, entry_function
 
 _MOST_TRACKED, _MOST_VALUES = 512, 2**21
-# Every so many batches, heavy cells may replace light ones and the noise is sampled.
-_BATCHES_PER_REVIEW = 16
+# Every so many batches, heavy cells may replace light ones and the noise is sampled. The second
+# number counts once a stream has had that many reviews.
+_BATCHES_PER_REVIEW = 16, 128
 _CELLS_PER_REVIEW = 64
 _NOISE_KEPT = 1024
 _USUAL_PLACES = 8
@@ -74,7 +75,9 @@ class Recorder:
             slots, places = np.where(kept, kept.cumsum() - 1, -1), places[kept]
         tracked = self._no_cells if (stored := TRACKED.find(state)) is None else stored
         batches, tracks_all = BATCHES.get(state), TRACKS_ALL.get(state, self._model.order == 0)
-        is_review, room = batches % _BATCHES_PER_REVIEW == 0, self._capacity - len(tracked)
+        often, seldom = _BATCHES_PER_REVIEW
+        is_review = batches % (often if batches < often * seldom else seldom) == 0
+        room = self._capacity - len(tracked)
         wanted = max(room + tracks_all, _CELLS_PER_REVIEW * is_review)
         arguments = BySlice(len(batch.rows) - 1, slots), len(places), self._zeros
         parts = batch.collect(_read, tracked, *arguments, wanted)

@@ -19,7 +19,7 @@ from tensortide.state.id_rows import freed_rows, turnover, vacant_rows
 # Secret, so that nobody can make up ids that collide. No result depends on them.
 _SEEDS = secrets.randbits(63), secrets.randbits(63)
 _WORTH_DEDUPLICATING = 2**16
-_WORTH_POLARS = 2**10
+_WORTH_POLARS = 2**6
 
 
 class Ids(NamedTuple):
@@ -104,7 +104,7 @@ class IdRows:
         repeated = ids.codes[rows < 0]
         _, places = grouping.number_distinct(*ids.keys.take(repeated, axis=0).T.copy())
         distinct = repeated[places]
-        order, new = _in_order(ids.names[distinct])
+        order, new = _in_order(ids.names, distinct)
         return IdLookup(rows, new, ids.keys.take(distinct.take(order), axis=0))
 
     def add(self, ids: Ids, lookup: IdLookup) -> np.ndarray:
@@ -130,12 +130,13 @@ class IdRows:
             self._vacant, self._freed = np.append(self._vacant, rows), freed
 
 
-def _in_order(names: pl.Series) -> tuple[Sequence[int] | np.ndarray, list[str]]:
-    """What sorts the names by code point, and the result."""
-    if len(names) > _WORTH_POLARS:
+def _in_order(names: pl.Series, chosen: np.ndarray) -> tuple[Sequence[int] | np.ndarray, list[str]]:
+    """What sorts the chosen names by code point, and the result."""
+    if len(chosen) > _WORTH_POLARS:
+        names = names[chosen]
         order = names.arg_sort()
         return order.to_numpy(), names[order].to_list()
-    texts = names.to_list()
+    texts = list(map(names.item, chosen.tolist()))
     places = sorted(range(len(texts)), key=texts.__getitem__)
     return places, list(map(texts.__getitem__, places))
 

@@ -20,7 +20,7 @@ _ROWS_PER_RETAINED = 10
 # Events this many windows from all others are strays, until they are this share of a usual window.
 _NEAR, _BULK = 8, 0.1
 # This far away, it also takes this many.
-_FAR, _FEWEST_EVENTS = 100, 3
+FAR, _FEWEST_EVENTS = 100, 3
 # One jump must not make a stray at any distance believable.
 _MOST_PAUSE_GROWTH = 8
 _WINDOWS_AVERAGED = 16
@@ -93,7 +93,7 @@ class TimeRows:
     def _add(self, start: int, events: int) -> tuple[int, int, int]:
         clock, row = self._clock, self._first + len(self._held)
         step = self._position(start) - self._now
-        if not self._held or (clock.awaited and not -_NEAR <= step <= _FAR):
+        if not self._held or (clock.awaited and not -_NEAR <= step <= FAR):
             # Positions never go back, so the calendar moves, and any earlier rows become strays.
             clock.origin, clock.usual_events, step = clock.origin + step - 1, events, 1
             clock.earliest = self._now + 1
@@ -118,7 +118,7 @@ class TimeRows:
         """To believe a window that is so far from all others."""
         if distance <= max(_NEAR, 2 * self._clock.longest_pause):
             return 0
-        return max(_BULK * self._clock.usual_events, _FEWEST_EVENTS if distance > _FAR else 0)
+        return max(_BULK * self._clock.usual_events, _FEWEST_EVENTS if distance > FAR else 0)
 
     def _position(self, start: int) -> int:
         return self._calendar.position(start) - self._clock.origin

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 # Multiples of what the last commit took: the rest after it, and how long a backlog is learnt.
-_REST, _BACKLOG = 2, 9
+_REST, _BACKLOG = 2, 19
 _SHORTEST_BACKLOG, _LONGEST_WAIT = 0.1, 10.0
 
 

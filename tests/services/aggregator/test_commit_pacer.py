@@ -23,7 +23,7 @@ def test_windows_that_come_far_apart_are_committed_at_once():
     assert commit_times(0.5, [0, 10, 20]) == pytest.approx([1.5, 11.5, 21.5], abs=0.1)
 
 
-@pytest.mark.parametrize(("seconds", "windows"), [(0.01, 1), (0.5, 5), (4, 10)])
+@pytest.mark.parametrize(("seconds", "windows"), [(0.01, 1), (0.25, 5), (4, 10)])
 def test_a_backlog_shares_commits_by_what_they_cost(seconds, windows):
     times = commit_times(seconds, [0] * 31)
     assert len(times) == 1 + 30 // windows

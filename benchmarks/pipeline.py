@@ -23,13 +23,13 @@ class _Event(msgspec.Struct, gc=False):
     t: int
 
 
-def bare_rate(servers: str, events: int) -> float:
+def bare_rate(
+    servers: str, events: int, topic: str = "bench.events", partitions: int = _PARTITIONS
+) -> float:
     settings = {"bootstrap.servers": servers, "group.id": "bare", "fetch.queue.backoff.ms": 10}
     decode = msgspec.json.Decoder(_Event).decode
     with closing(Consumer(settings | {"fetch.wait.max.ms": 10})) as consumer:
-        consumer.assign(
-            [TopicPartition("bench.events", n, OFFSET_BEGINNING) for n in range(_PARTITIONS)]
-        )
+        consumer.assign([TopicPartition(topic, n, OFFSET_BEGINNING) for n in range(partitions)])
         consumer.poll(30)
         began, count = time.perf_counter(), 0
         while count < events:

@@ -21,6 +21,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from redis import Redis
 from tests.support.deployment import DEFAULTS, ROLES, Deployment, ServiceProcess
 
+from benchmarks.pipeline import bare_rate
 from benchmarks.services import ROWS_PER_BATCH, arrow_batches, zipf_events
 from benchmarks.timing import print_table, seconds
 from benchmarks.workloads import NETFLIX_SHAPE
@@ -217,6 +218,13 @@ def run(options: argparse.Namespace, source: Source, case: str) -> Iterator[dict
             deletion.result()
 
 
+def print_bare_loop(options: argparse.Namespace, source: Source) -> None:
+    events, began = options.window_events // 4, time.process_time()
+    rate = bare_rate(options.kafka, events, source.topic, _PARTITIONS)
+    cost = (time.process_time() - began) / events * 1e6
+    print(f"Consuming and decoding alone: {rate:,.0f} events a second, at {cost:.2f} µs of CPU")
+
+
 def default_cases() -> list[str]:
     sizes = "1,0", "4,4", "8,8"
     targets = [f"{m},{h},{n}" for m in ("poisson", "dtd") for h in ("on", "off") for n in sizes]
@@ -240,6 +248,8 @@ def main(argv: list[str] | None = None) -> None:
         return print("skipped: it needs --kafka")
     os.environ.update(NUMBA_NUM_THREADS="1", POLARS_MAX_THREADS="1")
     with source_topic(options) as source:
+        if not options.arrow:
+            print_bare_loop(options, source)
         rows = chain.from_iterable(run(options, source, case) for case in options.cases)
         first = next(rows)
         print_table(

@@ -7,6 +7,7 @@ from support.shards import fit_on_shards
 from support.solver_cases import CASES, distance, every_solver, new_model, trained, window
 from support.states import assert_same_state, copy_state
 from tensortide.errors import ShardLost
+from tensortide.sharding.batch import ShardedBatch
 from tensortide.sharding.transport import LocalTransport
 
 
@@ -39,6 +40,16 @@ def test_shards_change_only_the_rounding(case, shards, settings):
         )
     limit = 1e-4 if whole.settings.dtype == "float32" else 1e-8
     assert max(map(distance, split.factors, whole.factors)) < limit
+
+
+def test_completion_leaves_large_batches_on_the_shards(monkeypatch):
+    monkeypatch.setattr("tensortide.solvers.completion.schedule._MOST_ENTRIES", 10)
+    monkeypatch.delattr(ShardedBatch, "fetch")
+    whole, split = new_model("completion"), new_model("completion")
+    for coords, values in batches(whole):
+        whole.partial_fit(coords, values)
+        fit_on_shards(split, coords, values)
+    assert max(map(distance, split.factors, whole.factors)) < 1e-4
 
 
 def failing_at(number, rounds):

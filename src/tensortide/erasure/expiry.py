@@ -7,6 +7,7 @@ from tensortide.config.events import EventsConfig
 from tensortide.state import State
 from tensortide.state.id_rows import vacant_rows
 from tensortide.state.schema.erasure import LAST_SEEN, SEEN_OFFSET, SWEPT
+from tensortide.state.schema.events import WINDOW_CLOCK, WINDOWS
 from tensortide.state.schema.model import NOW, POSITION, TIME_POSITIONS
 from tensortide.tensor.entries import Entries
 from tensortide.tensor.entry_functions import entry_function
@@ -21,6 +22,7 @@ class Expiry:
 
     def __init__(self, state: State, events: EventsConfig) -> None:
         self._state, self._spans = state, events.expiry_windows
+        self._calendar = events.calendar()
         for mode, ids in enumerate(state.ids):
             key = LAST_SEEN.at(mode=mode)
             if mode not in self._spans:
@@ -34,7 +36,7 @@ class Expiry:
         """After the state has been given the batch's ids and time rows."""
         for mode in self._spans:
             table, rows = LAST_SEEN.at(mode=mode).get(self._state), batch.rows[mode]
-            places = TIME_POSITIONS.get(self._state).read(batch.rows[-1])[:, POSITION] + SEEN_OFFSET
+            places = self._places(batch.rows[-1]) + SEEN_OFFSET
             table.grow(len(self._state.ids[mode]))
             table.mark(rows)
             if len(places) == 1:
@@ -50,10 +52,20 @@ class Expiry:
             now, swept = self._now, SWEPT.at(mode=mode)
             if now - swept.get(self._state, -SEEN_OFFSET) >= max(span // _SWEEPS_PER_SPAN, 1):
                 swept.set(self._state, now)
-                last = LAST_SEEN.at(mode=mode).get(self._state).data[:, 0]
+                table = LAST_SEEN.at(mode=mode).get(self._state)
+                last = table.data[:, 0]
+                table.mark(ahead := np.flatnonzero(last > now + SEEN_OFFSET))
+                last[ahead] = now + SEEN_OFFSET
                 if len(rows := np.flatnonzero((last > 0) & (last <= now - span + SEEN_OFFSET))):
                     silent[mode] = rows
         return silent
+
+    def _places(self, time_rows: np.ndarray) -> np.ndarray:
+        """The clock may yet follow a stray. If it has not by the next sweep, that corrects it."""
+        state = self._state
+        dated = self._calendar.positions(WINDOWS.get(state).read(time_rows)[:, 0])
+        placed = TIME_POSITIONS.get(state).read(time_rows)[:, POSITION]
+        return np.maximum(placed, dated - WINDOW_CLOCK.get(state).origin)
 
     @property
     def _now(self) -> int:

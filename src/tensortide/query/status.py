@@ -7,8 +7,8 @@ import msgspec
 from tensortide.state import State
 from tensortide.state.id_rows import reused_count
 from tensortide.state.schema.erasure import FREED
-from tensortide.state.schema.events import COUNTS, EVENTS, WINDOWS, mode_names
-from tensortide.state.schema.model import FACTOR, NEWEST_ROW, SETTINGS, TIME_POSITIONS
+from tensortide.state.schema.events import COUNTS, EVENTS, WINDOWS, mode_names, newest_start
+from tensortide.state.schema.model import FACTOR, SETTINGS, TIME_POSITIONS
 from tensortide.state.schema.pipeline import CHECKPOINT, Checkpoint, Waiting
 from tensortide.store.layout import Catalog
 
@@ -56,8 +56,7 @@ def find_status(state: State, catalog: Catalog, version: int | None) -> Status:
         for n in range(len(names))
     ]
     if events and catalog.size(WINDOWS):
-        windows, newest = WINDOWS.get(state), TIME_POSITIONS.get(state).data.item(-1, NEWEST_ROW)
-        latest = events.calendar().label(windows.data.item(newest - windows.first, 0))
+        latest = events.calendar().label(newest_start(state))
     return Status(
         version=version,
         events=counts.events if counts else None,

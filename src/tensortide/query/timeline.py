@@ -25,8 +25,8 @@ class Timeline:
         rows = np.arange(factor.table.first, factor.table.size)
         rows = rows[~np.isin(rows, view.gaps(view.time_mode))]
         starts = WINDOWS.get(state).read(rows)[:, 0] if events else rows
-        # A late event may have added a row for an earlier window.
-        order = starts.argsort()
+        # A late event may have added a row for an earlier window, and a stray's may be superseded.
+        order = len(starts) - 1 - np.unique(starts[::-1], return_index=True)[1]
         self.starts, self.rows = starts[order], factor.rows(rows[order]).astype(np.float64)
         self.now = self.calendar.start_at(self.outlook.origin + 1)
         """The start of the window after the latest that was learnt, strays aside."""

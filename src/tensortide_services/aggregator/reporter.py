@@ -6,7 +6,7 @@ from tensortide.core.calendar import SECOND
 from tensortide.ingest.events.indexer import Window
 from tensortide.query.components import component_weights
 from tensortide.solvers.interface import Progress
-from tensortide.state.schema.events import COUNTS, WINDOWS
+from tensortide.state.schema.events import COUNTS, newest_start
 from tensortide.state.schema.model import BATCHES
 from tensortide.state.schema.pipeline import APPLIED_AT, Cursor
 from tensortide.stream import Stream
@@ -77,7 +77,7 @@ class Reporter:
             return
         score = self.anomalies.score
         if not self._calendar.counts_steps:
-            newest = int(WINDOWS.get(state).data.max())
+            newest = newest_start(state)
             self._metrics(Metric.LAST_WINDOW_TIMESTAMP_SECONDS).set(newest / SECOND)
             score = max(score, self._silence_after(newest))
         self._metrics(Metric.ANOMALY_SCORE).set(score)

@@ -104,6 +104,8 @@ class Trigger:
         while not self._groups:
             self._take_in(self._is_wanted)
             if self.open.events >= self._most:
+                if (latest := max(self.open.by_start)) >= self._tomorrow:
+                    return ClosedBatch([self.open.take(latest)], is_stray=True)
                 oldest = self.open.take(min(self.open.by_start))
                 return ClosedBatch([oldest], is_unfinished=True)
             if self._move_low_watermark() or self._close_for_silence() or self._close_backfill():

@@ -118,6 +118,35 @@ def test_after_a_stray_the_model_goes_on_in_the_present(place, stray):
     assert [(a.window, a.kind) for a in model.anomalies(k=1)] == [("10028", "surge")]
 
 
+def visit(model, step, users):
+    model.learn({"u": users, "i": np.arange(len(users)) % 3, "t": np.full(len(users), step)})
+
+
+def test_a_window_that_began_with_a_stray_is_learnt_at_its_own_time():
+    model, usual = EventModel(["u", "i"], "t", "1", rank=2, retention=12), np.arange(50)
+    for step, users in [
+        *((n, usual) for n in range(4)),
+        (14, [1]),
+        *((n, usual) for n in range(4, 14)),
+    ]:
+        visit(model, step, users)
+    visit(model, 14, np.tile(usual, 3))
+    assert model.status().latest_window == "14"
+    assert model.factor("t")[0] == list(map(str, range(3, 15)))
+    assert model.predict({"u": 1, "i": 1, "t": 14}).values > 1
+    for step in range(15, 40):
+        visit(model, step, usual)
+    assert model.factor("t")[0] == list(map(str, range(28, 40)))
+
+
+@pytest.mark.parametrize(("then", "is_kept"), [([17], True), (range(4, 12), False)])
+def test_the_ids_of_a_stray_expire_by_whether_the_clock_follows_it(then, is_kept):
+    model = EventModel(["u", "i"], "t", "1", rank=2, expire={"u": "6"})
+    for step in (0, 1, 2, 3, 16, *then):
+        visit(model, step, [999] if step == 16 else np.arange(50))
+    assert ("999" in model.factor("u")[0]) == is_kept
+
+
 def test_a_restart_in_a_backfill_changes_nothing():
     steps = [40, 41, *range(20, 40), 42, 55, 47, 56]
     assert_same_state(learn(steps[9:], copy_state(learn(steps[:9]))), learn(steps))

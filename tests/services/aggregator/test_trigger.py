@@ -291,6 +291,14 @@ def test_an_overfull_window_closes_early_and_says_so():
     assert run.applied == 2240
 
 
+def test_events_of_the_future_make_room_before_any_window_closes_early():
+    run = Simulation(1, max_open_events=1000)
+    run.send(steady(NOW, 1) + steady(NOW + 1000 * DAY, 50))
+    run.read_all()
+    assert run.strays and all(max(batch) <= NOW for batch in run.windows())
+    assert not any(batch.is_unfinished for batch in run.closed)
+
+
 def test_events_with_a_letter_from_an_uncommitted_run_stay_dead():
     run = Simulation(1)
     run.send(steady(0, 2))

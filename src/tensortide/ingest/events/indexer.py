@@ -127,8 +127,7 @@ class Indexer:
                 raise InputError(f"a mode holds at most {MAX_IDS_PER_MODE:,} ids")
 
         id_rows = list(map(IdRows.add, self._modes, ids, lookups))
-        new_starts = [start for start in starts if not self.has_row(start)]
         time_rows, change = self._time_rows.add(starts, counts)
         late = sum(counts[: bisect_right(starts, newest)]) if self.newest >= newest else 0
         new_ids = [lookup.new for lookup in lookups]
-        return Numbering(id_rows, time_rows, new_ids, new_starts, events, late, change)
+        return Numbering(id_rows, time_rows, new_ids, change.starts, events, late, change)

@@ -29,8 +29,9 @@ _WINDOWS_AVERAGED = 16
 class TimeChange(NamedTuple):
     """What one batch does to the time rows."""
 
+    starts: list[int]
     positions: list[tuple[int, int, int]]
-    """The new rows of `TIME_POSITIONS`."""
+    """The new rows of `WINDOWS` and of `TIME_POSITIONS`."""
     clock: WindowClock
     first: int
     """The oldest row that does not retire."""
@@ -65,29 +66,39 @@ class TimeRows:
         return np.isin(starts, [s for s in rowless if self._position(s) <= self._now - retention])
 
     def has_row(self, start: int) -> bool:
-        return start in self._rows
+        """Other than a stray's, which is placed elsewhere in time."""
+        row = self._rows.get(start)
+        return row is not None and self._held[row - self._first][1] == self._position(start)
 
     def add(self, starts: list[int], counts: list[int]) -> tuple[np.ndarray, TimeChange]:
         """The rows of a batch's windows, which ascend and have so many events."""
-        self._clock, positions = replace(self._clock), []
+        self._clock, new, positions = replace(self._clock), [], []
         for start, events in zip(starts, counts, strict=True):
-            if start not in self._rows:
+            if start not in self._rows or self._outgrows_stray(start, events):
+                new.append(start)
                 positions.append(self._add(start, events))
             self._clock.awaited = max(0, self._clock.awaited - events)
         rows = np.array([self._rows[start] for start in starts])
         self._retire()
-        return rows, TimeChange(positions, self._clock, self._first, self._retired)
+        return rows, TimeChange(new, positions, self._clock, self._first, self._retired)
+
+    def _outgrows_stray(self, start: int, events: int) -> bool:
+        """The solvers have weighted that row by its place, so the window gets another."""
+        clock, position = self._clock, self._position(start)
+        needed = self._events_needed(max(position - self._now, clock.earliest - position))
+        return not self.has_row(start) and events >= max(needed, _BULK * clock.usual_events)
 
     def _retire(self) -> None:
         while self._retention and self._held[0][1] <= self._now - self._retention:
             start, position = self._held[0]
-            # A stray is as old as the clock was when it came, unless the clock has followed it.
-            if (dated := self._position(start)) <= self._now:
-                if dated > max(position, self._now - self._retention):
-                    return
-                self._retired = max(self._retired, start)
+            if self._rows[start] == self._first:
+                # A stray is as old as the clock was when it came, unless the clock has followed it.
+                if (dated := self._position(start)) <= self._now:
+                    if dated > max(position, self._now - self._retention):
+                        return
+                    self._retired = max(self._retired, start)
+                del self._rows[start]
             self._held.popleft()
-            del self._rows[start]
             self._first += 1
 
     def _add(self, start: int, events: int) -> tuple[int, int, int]:

@@ -5,7 +5,8 @@ import msgspec
 from tensortide.config.events import EventsConfig
 from tensortide.core.calendar import Calendar
 from tensortide.state.keys import HasMeta, Rows, TableKey, ValueKey
-from tensortide.state.schema.model import ORDER
+from tensortide.state.schema.model import NEWEST_ROW, ORDER, TIME_POSITIONS
+from tensortide.state.state import State
 
 
 class Counts(msgspec.Struct):
@@ -50,6 +51,12 @@ def calendar_of(model: HasMeta) -> Calendar:
     """A model that was fitted to indices counts time steps."""
     events = EVENTS.get(model, None)
     return events.calendar() if events else Calendar("1")
+
+
+def newest_start(state: State) -> int:
+    """That of the latest window, strays aside."""
+    windows, row = WINDOWS.get(state), TIME_POSITIONS.get(state).data.item(-1, NEWEST_ROW)
+    return windows.data.item(row - windows.first, 0)
 
 
 def mode_names(model: HasMeta) -> list[str]:

@@ -28,8 +28,8 @@ from tensortide.kernels.jit import inlined, kernel
     _PEAK,  # How far it strays in a burst.
 ) = range(FIELDS := 7)
 
-# A check's record has sums that fade, of which the last two are over first appearances.
-MASS, _EXPOSURE, _WINDOWS, _NEW_IDS, _NEW_LOGS = range(RECORD_FIELDS := 5)
+# A check's record has sums that fade, of which the last two are over windows with new ids.
+MASS, _EXPOSURE, _WINDOWS, _NEW_WINDOWS, _NEW_LOGS = range(RECORD_FIELDS := 5)
 
 # The rows of the findings. `judge` sets the last two.
 (
@@ -47,7 +47,7 @@ USUAL, FLAGGED, HABITUAL, ACCEPTED = range(4)
 # A check's tally.
 (
     SCORE,
-    LARGEST,  # Of the deviances that are not excused.
+    LARGEST,  # Of the deviances that are not excused, and continue no run.
     TESTS,
     MARKED,  # By how much the amounts that are not usual exceed their shares of the forecast.
     EXCUSED,  # The same for the habitual ones.
@@ -123,7 +123,7 @@ def recall(
     for check in range(checks[0], checks[1], checks[2]):
         first, start = column * FIELDS, bounds[check]
         mass, windows = records[check, MASS], records[check, _WINDOWS]
-        prior = math.exp(records[check, _NEW_LOGS] / records[check, _NEW_IDS])
+        prior = math.exp(records[check, _NEW_LOGS] / records[check, _NEW_WINDOWS])
         floor = 1.0 if column else rules.noise_floor
         for i in range(bounds[check + 1] - start):
             if i < len(touched):
@@ -175,7 +175,8 @@ def judge(
     """
     for check in range(len(bounds) - 1):
         (low, high, forecast), mass = totals[check // modes], records[check, MASS]
-        tests, largest, largest_excused, marked, spared = 1.0, 0.0, 0.0, 0.0, 0.0
+        tests, marked, spared = 1.0, 0.0, 0.0
+        largest, largest_excused, largest_fresh = 0.0, 0.0, 0.0
         for i in range(bounds[check], bounds[check + 1]):
             tests += findings[OBSERVED, i] > 0
         tests = max(tests, tallies[check, TESTS])
@@ -207,12 +208,14 @@ def judge(
                 largest_excused = max(largest_excused, deviance)
             else:
                 largest = max(largest, deviance)
+                if not findings[_RUN_SO_FAR, i]:
+                    largest_fresh = max(largest_fresh, deviance)
             findings[DEVIANCE, i], findings[MARK, i] = deviance if is_rise else -deviance, mark
         tallies[check, SCORE] = max(
             score_of(largest, tests * rules.checks, calibration),
             excused(score_of(largest_excused, tests * rules.checks, calibration)),
         )
-        tallies[check, LARGEST], tallies[check, TESTS] = largest, tests
+        tallies[check, LARGEST], tallies[check, TESTS] = largest_fresh, tests
         tallies[check, MARKED], tallies[check, EXCUSED] = marked, spared
 
 
@@ -257,7 +260,7 @@ def learn(
         records[check, MASS] += weight * total
         records[check, _EXPOSURE] += weight * exposure
         records[check, _WINDOWS] += weight
-        present, gained = 1, 0.0
+        present, gained, newcomers, logs = 1, 0.0, 0, 0.0
         for i in range(bounds[check], bounds[check + 1]):
             row, amount, mark = rows[i], findings[OBSERVED, i], findings[MARK, i]
             if amount == 0 and mark == USUAL:
@@ -270,10 +273,13 @@ def learn(
                 table[row, field] *= kept
             table[row, first + _STAMP] = int(rules.position) & (_STAMPS - 1)
             table[row, first + _RUN] = 0
+            if table[row, first + AMOUNT] == 0 and amount > 0 and not (is_first or run):
+                # If those flagged did not count, too small a clump would stay so for good.
+                logs += math.log(
+                    amount if mark == USUAL else min(amount, _MOST_LEARNT * dispersion)
+                )
+                newcomers += 1
             if mark == USUAL:
-                if table[row, first + AMOUNT] == 0 and not is_first:
-                    records[check, _NEW_IDS] += weight
-                    records[check, _NEW_LOGS] += weight * math.log(amount)
                 if findings[DEVIANCE, i] > _MOST_LEARNT:
                     amount = usual + (amount - usual) * _MOST_LEARNT / findings[DEVIANCE, i]
                 table[row, first + AMOUNT] += weight * amount
@@ -299,10 +305,14 @@ def learn(
             if not column:
                 written[count], count = row, count + 1
         records[check, MASS] = max(records[check, MASS] + gained, weight * total)
-        if records[check, _NEW_IDS] < 1e-6:
+        if newcomers:
+            # Each window counts alike, so that a sweep over many new ids does not decide.
+            records[check, _NEW_WINDOWS] += weight
+            records[check, _NEW_LOGS] += weight * logs / newcomers
+        if records[check, _NEW_WINDOWS] < 1e-6:
             # One clump of a usual size, until there are new ids to go by.
             clump = 1.0 if column or rules.noise_floor else total / present
-            records[check, _NEW_IDS], records[check, _NEW_LOGS] = 1, math.log(clump)
+            records[check, _NEW_WINDOWS], records[check, _NEW_LOGS] = 1, math.log(clump)
         column += 1
     return count
 

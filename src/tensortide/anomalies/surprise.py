@@ -9,8 +9,8 @@ from numba.extending import register_jitable
 from tensortide.anomalies.layout import ALERT_SCORE, FLAG_SCORE
 
 # A calibration has the mean and variance, over so many windows, of the logarithm of a window's
-# largest deviance, and whether the last one was flagged.
-WINDOWS, CENTRE, VARIANCE, FLAGGED = range(CALIBRATION_FIELDS := 4)
+# largest deviance.
+WINDOWS, CENTRE, VARIANCE = range(CALIBRATION_FIELDS := 3)
 
 # Real streams have heavier tails than a normal distribution, however long their history.
 _MOST_FREEDOM = 24.0
@@ -67,10 +67,8 @@ def score_of(deviance: float, tests: float, calibration: np.ndarray) -> float:
 
 
 def calibrated(calibration: Sequence[float], deviance: float, is_flagged: bool) -> list[float]:
-    """With a window's largest deviance. Of a run of flagged windows only the first counts."""
-    windows, centre, variance, was_flagged = calibration
-    if is_flagged and was_flagged:
-        return list(calibration)
+    """With a window's largest deviance, among the ids and cells that were not flagged already."""
+    windows, centre, variance = calibration
     # A stream's first windows are unlike the rest, so they fade faster than in a plain mean.
     rate, offset = max(2 / (windows + 2), 1 / HISTORY), math.log1p(deviance) - centre
     if is_flagged:
@@ -78,4 +76,4 @@ def calibrated(calibration: Sequence[float], deviance: float, is_flagged: bool) 
     # Once it has settled, the centre is nearly a median.
     step = _spread(variance) / 2 if rate < 1 / CLIP**2 else math.inf
     centre += rate * min(max(offset, -step), step)
-    return [windows + 1, centre, (1 - rate) * (variance + rate * offset**2), is_flagged]
+    return [windows + 1, centre, (1 - rate) * (variance + rate * offset**2)]

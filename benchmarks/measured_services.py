@@ -25,15 +25,15 @@ def gate_reading(gate: Path) -> None:
     fetch, has_room, limit = Reader._fetch, Splitter.has_room, 0
 
     def gated_fetch(reader, seconds):
+        # By now, a partition that had messages dropped is unassigned, and will be read again.
+        nonlocal limit
+        limit = int(gate.read_text() or limit)
         messages = fetch(reader, seconds)
         reader._notices = [notice for notice in reader._notices if notice.offset() <= limit]
         is_before = messages.offsets < limit
         return messages if is_before.all() else messages.where(is_before)
 
     def gated_room(splitter, *arguments):
-        nonlocal limit
-        if splitter.offset >= limit:
-            limit = int(gate.read_text() or limit)
         return has_room(splitter, *arguments) and splitter.offset < limit
 
     Reader._fetch, Splitter.has_room = gated_fetch, gated_room

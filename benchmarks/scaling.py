@@ -46,6 +46,7 @@ _MODELS = {"poisson": {}, "dtd": _DTD, "dtd-50": _DTD | {"rank": 50}}
 class Stage(NamedTuple):
     """The end of a window."""
 
+    windows: int
     gate: int
     """The offset, in every partition, up to which reading closes it."""
     events: int
@@ -69,7 +70,8 @@ def source_topic(options: argparse.Namespace) -> Iterator[Source]:
     ]
     per_message = ROWS_PER_BATCH if options.arrow else 1
     gates = accumulate(sum(-(-count // per_message) for _, count in pair) for pair in runs)
-    stages = [Stage(g, _PARTITIONS * n) for g, n in zip(gates, accumulate(sizes), strict=True)]
+    events = accumulate(_PARTITIONS * size for size in sizes)
+    stages = list(map(Stage, range(1, len(sizes) + 1), gates, events))
     try:
         if topic not in admin.list_topics(timeout=60).topics:
             admin.create_topics([NewTopic(topic, _PARTITIONS)])[topic].result()
@@ -130,7 +132,9 @@ def learn(services: Deployment, stage: Stage) -> None:
         time.sleep(0.1)
         # A large commit keeps Redis busy.
         with suppress(StoreUnavailableError):
-            return services.counts().events == stage.events
+            if (counts := services.counts()).windows == stage.windows:
+                assert counts.events == stage.events, counts
+                return True
         return False
 
     (services.folder / "gate").write_text(str(stage.gate))

@@ -50,8 +50,7 @@ def main(argv: list[str] | None = None) -> None:
     splatt = parser.parse_known_args(argv)[0].splatt
     header = ["Size", "New non-zeros", "DTD s", "DTD fit"]
     header += ["SPLATT s", "SPLATT fit", "SPLATT ÷ DTD"] if splatt else []
-    for workload in (workloads.zipf, workloads.uniform):
-        print_table(f"A growing {workload.__name__}", header, steps(workload(), splatt))
+    print_table("Growing communities", header, steps(workloads.communities(RANK), splatt))
 
 
 if __name__ == "__main__":

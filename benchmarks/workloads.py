@@ -53,6 +53,28 @@ def uniform(nnz: int = 10_000_000, shape: tuple[int, ...] = (50_000,) * 3, seed:
     return _distinct(rng, rng.integers(shape, size=(nnz, len(shape))), shape)
 
 
+def skewed(nnz: int, shape: tuple[int, ...], skew: float, seed: int = 0) -> Tensor:
+    """Each index is ⌊size · u^skew⌋ for a uniform u, then permuted."""
+    rng = np.random.default_rng(seed)
+    columns = [rng.permutation(n)[(n * rng.random(nnz) ** skew).astype(int)] for n in shape]
+    return _distinct(rng, np.column_stack(columns), shape)
+
+
+def communities(rank: int, seed: int = 0) -> Tensor:
+    """In `zipf`'s shape. Each component is 400 × 80 × 32 random ids, with noise of a tenth."""
+    rng, parts = np.random.default_rng(seed), []
+    for _ in range(rank):
+        sizes = zip(NETFLIX_SHAPE, (400, 80, 32), strict=True)
+        ids = [rng.choice(size, count, replace=False) for size, count in sizes]
+        values = np.einsum("i,j,k", *(rng.uniform(0.5, 1.5, len(chosen)) for chosen in ids))
+        cells = np.stack(np.meshgrid(*ids, indexing="ij"), axis=-1)
+        parts.append((cells.reshape(-1, 3), rng.normal(values.ravel(), 0.1)))
+    coords, values = map(np.concatenate, zip(*parts, strict=True))
+    distinct = np.unique(np.ravel_multi_index(coords.T, NETFLIX_SHAPE), return_index=True)[1]
+    distinct = rng.permutation(distinct)
+    return Tensor(coords[distinct], values[distinct])
+
+
 def _distinct(rng: np.random.Generator, coords: np.ndarray, shape: tuple[int, ...]) -> Tensor:
     """The few cells drawn twice are dropped, as peers differ in what they do with them."""
     keys = np.sort(np.ravel_multi_index(coords.T, shape))

@@ -1,0 +1,69 @@
+"""Static CP-ALS against ALTO on orders 3 to 5 and ranks 8 to 64, and the cost of a high rank."""
+
+import argparse
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from statistics import geometric_mean
+
+import numpy as np
+
+from benchmarks import workloads
+from benchmarks.native_peers import alto_als
+from benchmarks.static import SWEEPS, ours
+from benchmarks.timing import print_table, seconds
+from tensortide import StreamingCP
+
+SHAPES = [
+    ((2_000_000, 500_000, 1_000), 3, (8, 16)),
+    ((40_000, 9_000, 700), 1.5, (32, 64)),
+    ((90_000, 7_000, 300, 60), 2, (8, 24, 64)),
+    ((30_000, 12_000, 800, 50, 12), 2.5, (8, 32)),
+]
+"""With the skew of the indices, and the ranks."""
+
+
+def rows(alto: Path, non_zeros: int) -> Iterator[list[object]]:
+    ratios = []
+    for shape, skew, ranks in SHAPES:
+        tensor = workloads.skewed(non_zeros, shape, skew)
+        for rank in ranks:
+            runs = []
+            for dtype in "float32", "float64":
+                ours(
+                    workloads.Tensor(tensor.coords[:1000] % 100, tensor.values[:1000]), rank, dtype
+                )
+                runs.append(ours(tensor, rank, dtype))
+            (narrow, wide), theirs = runs, alto_als(alto, tensor, rank, SWEEPS)
+            whole = (theirs.set_up + theirs.solve) / (narrow.set_up + narrow.solve)
+            ratios.append([theirs.solve / narrow.solve, theirs.solve / wide.solve, whole])
+            name = " × ".join(f"{size:,}" for size in shape)
+            yield [name, rank, narrow.solve * 1000 / SWEEPS, *ratios[-1]]
+    yield ["Geometric mean", None, None, *map(geometric_mean, zip(*ratios, strict=True))]
+
+
+def high_ranks() -> Iterator[list[object]]:
+    cells = np.random.default_rng(0).integers((300, 200, 10), size=(5000, 3))
+    for loss in "poisson", "gaussian":
+        times = []
+        for rank in 128, 512:
+            StreamingCP(rank, loss, max_iters=1).partial_fit(cells[:50] % 10, np.ones(50))
+            fit = partial(StreamingCP(rank, loss).partial_fit, cells, np.ones(len(cells)))
+            times.append(seconds(fit))
+        yield [loss, *times, times[1] / times[0]]
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--alto", type=Path)
+    parser.add_argument("--non-zeros", type=int, default=5_000_000)
+    options = parser.parse_known_args(argv)[0]
+    if options.alto:
+        header = ["Shape", "Rank", "ms per sweep", "× ALTO", "In float64", "With set-up"]
+        print_table("Static CP-ALS", header, rows(options.alto, options.non_zeros))
+    header = ["Loss", "Rank 128, s", "Rank 512, s", "Ratio"]
+    print_table("A first batch of 5,000 events", header, high_ranks())
+
+
+if __name__ == "__main__":
+    main()

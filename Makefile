@@ -1,7 +1,9 @@
 PYTHON ?= python3
 VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH):$(CURDIR)/.tools/redis/bin
-INSTALL := $(VENV)/bin/pip install --quiet --constraint requirements.lock
+# The build compiles kernels, which only the same version of numba can load.
+INSTALL := PIP_CONSTRAINT=$(CURDIR)/requirements.lock PIP_BUILD_CONSTRAINT=$(CURDIR)/requirements.lock \
+	$(VENV)/bin/pip install --quiet
 
 .PHONY: demo docs test lint lock
 

@@ -7,6 +7,8 @@ FROM ${BASE} AS source
 RUN apt-get update && apt-get install -y --no-install-recommends redis-server \
     && rm -rf /var/lib/apt/lists/* && python3 -m venv /opt/tensortide
 ENV PATH=/opt/tensortide/bin:$PATH PIP_NO_CACHE_DIR=1
+# The warm-up below compiles the kernels instead, for a family of CPUs and not for this one.
+ENV HATCH_BUILD_NO_HOOKS=true
 WORKDIR /src
 COPY pyproject.toml requirements.lock README.md LICENSE ./
 COPY src src

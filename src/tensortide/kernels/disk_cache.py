@@ -3,6 +3,8 @@
 numba's own index of compiled versions has two faults that would run the wrong code. It notices
 changes only to a kernel's own file, not to what the kernel calls, and processes that compile at the
 same time, as the services do, can file different versions under one number.
+
+The folder `compiled` has those that were compiled when the package was built.
 """
 
 import hashlib
@@ -14,6 +16,7 @@ from typing import Any
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 _PACKAGES = Path(__file__).parents[2]
+_SHIPPED = Path(__file__).with_name("compiled")
 _IMPORT = re.compile(r"^from (tensortide[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
@@ -29,8 +32,10 @@ class _FilesNamedByContent(IndexDataCacheFile):
         self._save_data(self._name(key), data)
 
     def load(self, key: Any) -> Any:
+        name = self._name(key)
         try:
-            return self._load_data(self._name(key))
+            # An absolute path takes the place of the cache's folder.
+            return self._load_data(_SHIPPED / name if (_SHIPPED / name).exists() else name)
         except FileNotFoundError:
             return None
 

@@ -49,7 +49,6 @@ def demo(
     else:
         typer.echo("No redis-server or valkey-server is on PATH, so this runs in one process.")
         learn = flights.learn_in_one_process
-    typer.echo("A first run compiles the kernels before the first day goes through.")
 
     began = time.monotonic()
     with progress_bar("Flights in the model", total) as advance:

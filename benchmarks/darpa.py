@@ -38,6 +38,7 @@ def anograph_scores(program: Path, rows: pl.DataFrame, windows: np.ndarray) -> n
         data.mkdir(parents=True)
         results.mkdir()
         edges = rows.select("source", "destination", window=pl.Series(windows))
+        edges = edges.sort("window", maintain_order=True)
         edges.write_csv(data / "Data.csv", include_header=False)
         (data / "Label_1_1.csv").write_text("0\n" * (windows.max() + 1))
         command = [program.resolve(), "anograph_k", "darpa", "1", "1", "2", "32", "5"]

@@ -61,6 +61,21 @@ def test_a_busy_host_that_contacts_100_new_targets_is_named(first_target):
     assert (alert.ids[0].observed, alert.ids[0].expected) == pytest.approx((140, 40), rel=0.15)
 
 
+def test_a_sweep_over_new_ids_does_not_make_ordinary_sessions_alert():
+    flows, targets = Flows(0), iter(range(200, 5000))
+
+    def send_with_a_session():
+        size = flows.rng.integers(5, 40)
+        flows.send(joined(flows.flows(300), flows.rng.integers(200), [next(targets)] * size))
+
+    for _ in range(60):
+        send_with_a_session()
+    sweep = flows.send(joined(flows.flows(300), ATTACKER, [next(targets) for _ in range(4000)]))
+    for _ in range(40):
+        send_with_a_session()
+    assert starts(flows.alerts()) == [sweep]
+
+
 def test_a_loss_after_empty_minutes_is_a_drop():
     flows = Flows().calm(10, 0).calm(5, 100).calm(10)
     assert [alert.kind for alert in flows.alerts()] == ["empty"] + ["drop"] * 5

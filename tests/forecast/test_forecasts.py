@@ -160,6 +160,12 @@ def test_intervals_hold_their_share_after_a_few_windows():
     assert np.mean((found.low <= counts[6:]) & (counts[6:] <= found.high)) > 0.8
 
 
+@pytest.mark.filterwarnings("error")
+def test_an_interval_that_holds_next_to_nothing_is_finite():
+    found = model_of(weeks(2), "1d", DAY).predict({"id": 0}, interval=1e-300)
+    assert np.isfinite([found.low, found.high]).all()
+
+
 def test_a_heavy_newcomer_takes_the_place_of_a_light_cell(monkeypatch):
     monkeypatch.setattr(recorder, "_MOST_TRACKED", 2)
     values = np.c_[weeks(10)[:, 0], np.ones(70), 100 * weeks(10)[::-1, 0]]

@@ -69,6 +69,22 @@ def test_expect_is_about_as_good_as_a_fresh_forecast():
     assert quick < 1.15 * fresh < 30
 
 
+def test_a_monday_is_forecast_from_the_workdays_before_it():
+    days = np.arange(24 * 9) // 24
+    # Position 120 is a Tuesday, so Mondays have not come round yet.
+    values = np.where((days + 1) % 7 < 5, wave(np.arange(24 * 9)), 100)
+    found = series_of(values[:144], first=120).forecaster(264).values(np.arange(264, 288))
+    assert found[:, 0] == pytest.approx(values[144:168], abs=0.25 * 2000)
+
+
+def test_expect_is_the_same_after_a_restart_whatever_was_asked_before():
+    rng, series = np.random.default_rng(0), series_of(wave(np.arange(200)))
+    for position in (200, 201, 205, 206, 203, 207, 208, 212, 213):
+        found = series.expect(position)
+        assert RunningForecast(series._state, KEYS, Calendar("1h"), [0.0]).expect(position) == found
+        series.write(position, [wave(position) + rng.normal(0, 0.1)])
+
+
 def test_a_window_far_ahead_costs_the_history_one_window():
     series = series_of(wave(np.arange(200)))
     series.write(10**6, [1])

@@ -25,6 +25,8 @@ Measure = Literal["score", "predicted", "cosine", "open"]
 
 # A batch's arrays stay in the processor's cache. A user counts as some entries more than they have.
 _ENTRIES_AT_ONCE, _ENTRIES_PER_USER = 2**15, 64
+# The length of a taste, beside directions of length 1.
+_USUAL_TASTE = 4
 
 
 class Ranking(msgspec.Struct):
@@ -280,13 +282,18 @@ def vectors(view: View, mode: str | int, for_each: str | int, ids: Iterable[Id] 
     if user_mode not in recorded_with(view, target):
         raise InputError("vectors needs two modes that `seen` in [events] records")
     pair, (names, users) = Pair(view, user_mode, target), _asking(view, user_mode, ids)
-    scorer, queries = pair.scorer, np.empty((len(users), RANK + 2), np.float32)
+    scorer, queries = pair.scorer, np.empty((len(users), RANK + 3), np.float32)
+    rows = pair.features.active_rows()
+    # An index links items by their own products, so the priors must not drown the directions.
+    priors = scorer.priors.T[rows]
+    means = priors.sum(axis=0) / max(len(rows), 1)
     for piece in _batches(pair, users):
         past = pair.histories(users[piece], names=names[piece])
         is_known = np.diff(past.bounds) > 0
-        queries[piece] = np.column_stack([scorer.tastes(past, {})[0], is_known, ~is_known])
-    rows = pair.features.active_rows()
-    items = np.hstack([scorer.directions, scorer.priors.T])[rows]
+        kinds, tastes = np.column_stack([is_known, ~is_known]), scorer.tastes(past, {})[0]
+        queries[piece] = np.column_stack([tastes, _USUAL_TASTE * kinds, kinds @ means])
+    ones = np.ones((len(rows), 1), np.float32)
+    items = np.hstack([scorer.directions[rows], (priors - means) / _USUAL_TASTE, ones])
     return Vectors(view.ids(target, rows), items, names, queries)
 
 

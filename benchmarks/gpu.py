@@ -7,6 +7,8 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from importlib.util import find_spec
 from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -18,23 +20,29 @@ from tensortide.backends.devices import make_backend
 from tensortide.backends.passes import LeastSquaresUpdate
 from tensortide.errors import DeviceError
 from tensortide.kernels.threads import thread_count
-from tensortide.tensor.entries import Block, gather_entries, group_by_slice
+from tensortide.tensor.entries import Block, Entries, gather_entries, group_by_slice
 
 RANK, SWEEPS = 16, 10
+FITS = {"zipf": {"gaussian": [16, 8, 4, 2, 1], "poisson": [16]}, "uniform": {"gaussian": [16]}}
+"""By workload and loss, the CPU's thread counts."""
 
-Formulations = dict[str, Callable[[], object]]
-"""Ways to compute one MTTKRP from data that is on the device. Each waits for its result."""
+Formulation = Callable[[], float]
+"""Computes one MTTKRP from data that is on the device, and returns its first element."""
+Formulations = dict[str, Formulation]
 
 
-def ours(block: Block, b: np.ndarray, c: np.ndarray) -> Formulations:
+def ours(entries: Entries, mode: int, b: np.ndarray, c: np.ndarray) -> Formulation:
     from numba import cuda
 
-    from tensortide.backends.cuda.device import upload_block
+    from tensortide.backends.cuda.arrays import upload
     from tensortide.backends.cuda.passes import REDUCTIONS
+    from tensortide.backends.cuda.sorting import group_on_device
 
-    own = cuda.device_array((len(block.slices), RANK), np.float32)
-    arguments = None, upload_block(block), (cuda.to_device(b), cuda.to_device(c)), own
-    return {"ours": lambda: (REDUCTIONS[LeastSquaresUpdate](*arguments), cuda.synchronize())}
+    slices = len(entries.rows[mode])
+    block = group_on_device(upload(entries.cells), upload(entries.values), mode, slices)
+    own = cuda.device_array((slices, RANK), np.float32)
+    arguments = None, block, (cuda.to_device(b), cuda.to_device(c)), own
+    return lambda: REDUCTIONS[LeastSquaresUpdate](*arguments)[0, 0]
 
 
 def pytorch(block: Block, b: np.ndarray, c: np.ndarray, device: str = "cuda") -> Formulations:
@@ -74,32 +82,38 @@ def mttkrp_rows(tensor: Tensor) -> Iterator[tuple[object, ...]]:
     peers = [peer for name, peer in (("torch", pytorch), ("cupy", cupy)) if find_spec(name)]
     for mode in range(3):
         arguments = group_by_slice(entries, mode), *factors[:mode], *factors[mode + 1 :]
-        ways = {name: way for maker in (ours, *peers) for name, way in maker(*arguments).items()}
+        ways = {name: way for maker in peers for name, way in maker(*arguments).items()}
+        ways["ours"] = ours(entries, mode, *arguments[1:])
+        np.testing.assert_allclose([way() for way in ways.values()], ways["ours"](), rtol=1e-3)
         times = take_turns({name: partial(seconds, way) for name, way in ways.items()}, rounds=5)
         own = times.pop("ours")
         best = min(times, key=times.get, default=None)
         yield mode, own * 1000, *((best, times[best] * 1000, times[best] / own) if best else ())
 
 
-def fit_seconds(workload: Callable[[], Tensor], device: str) -> float:
-    tensor = workload()
+def fit_seconds(folder: Path, loss: str, device: str) -> float:
+    tensor = [np.load(folder / f"{name}.npy") for name in Tensor._fields]
 
     def fit() -> float:
-        model = StreamingCP(RANK, max_iters=SWEEPS, tol=0, device=device)
+        model = StreamingCP(RANK, loss, max_iters=SWEEPS, tol=0, device=device)
         return seconds(lambda: model.partial_fit(*tensor))
 
     return min(fit(), fit())
 
 
-def fit_rows(workload: Callable[[], Tensor]) -> Iterator[tuple[object, ...]]:
-    on_gpu = fit_seconds(workload, "cuda")
-    yield "GPU", on_gpu, 1.0
-    for threads in (count for count in (1, 2, 4, 8, 16) if count <= thread_count()):
-        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            os.environ["NUMBA_NUM_THREADS"] = str(threads)
-            run = pool.submit(fit_seconds, workload, "cpu")
-            del os.environ["NUMBA_NUM_THREADS"]
-            yield f"CPU threads: {threads}", run.result(), run.result() / on_gpu
+def fit_rows(tensor: Tensor, loss: str, threads: list[int]) -> Iterator[tuple[object, ...]]:
+    with TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        for name, array in tensor._asdict().items():
+            np.save(folder / name, array)
+        on_gpu = fit_seconds(folder, loss, "cuda")
+        yield "GPU", on_gpu, 1.0
+        for count in (count for count in threads if count <= thread_count()):
+            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+                os.environ["NUMBA_NUM_THREADS"] = str(count)
+                run = pool.submit(fit_seconds, folder, loss, "cpu")
+                del os.environ["NUMBA_NUM_THREADS"]
+                yield f"CPU threads: {count}", run.result(), run.result() / on_gpu
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -110,12 +124,13 @@ def main(argv: list[str] | None = None) -> None:
         make_backend("cuda")
     except DeviceError as error:
         return print(f"\nNo GPU benchmark: {error}")
-    for maker in (workloads.zipf, workloads.uniform):
-        workload = partial(maker, count)
+    for name, fits in FITS.items():
+        tensor = getattr(workloads, name)(count)
         header = ["Mode", "Ours, ms", "Best peer", "Its ms", "Peer ÷ ours"]
-        print_table(f"MTTKRP on {maker.__name__}", header, mttkrp_rows(workload()))
-        title = f"partial_fit of {SWEEPS} sweeps on {maker.__name__}, transfers included"
-        print_table(title, ["Where", "s", "÷ GPU"], fit_rows(workload))
+        print_table(f"MTTKRP on {name}", header, mttkrp_rows(tensor))
+        for loss, threads in fits.items():
+            title = f"{loss} partial_fit of {SWEEPS} sweeps on {name}, transfers included"
+            print_table(title, ["Where", "s", "÷ GPU"], fit_rows(tensor, loss, threads))
 
 
 if __name__ == "__main__":

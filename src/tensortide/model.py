@@ -31,7 +31,7 @@ from tensortide.state.restart import starting_over
 from tensortide.state.schema.model import BATCHES, DECLARED_SHAPE, FACTOR, ORDER, SETTINGS
 from tensortide.state.schema.solvers import VALUE_RANGE, ValueRange
 from tensortide.tensor.checks import as_values, smallest
-from tensortide.tensor.entries import Entries, gather_entries
+from tensortide.tensor.entries import Entries
 from tensortide.tensor.entry_functions import entry_function
 
 
@@ -112,7 +112,8 @@ class StreamingCP(Decomposition):
     def _attach(self, state: State, device: str) -> None:
         super().__init__(state)
         self._arguments = msgspec.structs.asdict(self.settings) | {"device": device}
-        self.backend: Backend = make_backend(device)
+        self._device = make_backend(device)
+        self.backend: Backend = self._device
         """Where the passes over the entries run."""
         self.progress: Progress | None = None
         """The loss after each sweep of the last batch, and its fit."""
@@ -165,7 +166,7 @@ class StreamingCP(Decomposition):
         cells = as_coords(coords, self.order, smallest)
         numbers = as_values(self.settings.loss, values, len(cells))
         if len(cells):
-            entries = gather_entries(cells, numbers, self.settings.merge, self.settings.dtype)
+            entries = self._device.gather(cells, numbers, self.settings.merge, self.settings.dtype)
             self.fit_entries(entries, trusted)
             self._declare(declared)
         return self

@@ -1,12 +1,12 @@
 """Runs each GPU step with launches that compile their kernel instead, and prints the kernels."""
 
+import sys
 from types import SimpleNamespace
 
 import numpy as np
 from numba import cuda, typeof
 from numba.cuda import dispatcher
 
-from tensortide.backends.cuda import backend, device, passes
 from tensortide.kernels.rows import padded
 from tensortide.tensor.entries import gather_entries
 
@@ -31,6 +31,11 @@ def compile_instead(kernel, jobs, *arguments):
 dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(9, 0))
 cuda.to_device = lambda array: array.view(HostArray)
 cuda.device_array = lambda shape, dtype: np.empty(shape, dtype).view(HostArray)
+sys.modules.update(cupy=np, cupyx=SimpleNamespace(empty_like_pinned=np.empty_like))
+
+from tensortide.backends.cuda import arrays, backend, device, passes  # noqa: E402
+
+arrays.IS_SIMULATED = True
 device.launch = passes.launch = compile_instead
 
 for order, dtype in (3, "float32"), (2, "float64"):

@@ -5,7 +5,7 @@ import numpy as np
 from tensortide.backends.interface import Reduction, Update
 from tensortide.backends.parts import join_sums, join_update, reduce_part, update_part
 from tensortide.kernels.threads import in_parallel, spans
-from tensortide.tensor.entries import Block, Entries, group_by_slice
+from tensortide.tensor.entries import Block, Entries, gather_entries, group_by_slice
 from tensortide.tensor.partitioning import Part, partition
 
 # A job has enough entries to repay handing it to a thread. Each holds the GIL for a moment, so
@@ -90,5 +90,7 @@ class CpuWorkspace(HeldRows):
 
 
 class CpuBackend:
+    gather = staticmethod(gather_entries)
+
     def open(self, entries: Entries) -> CpuWorkspace:
         return CpuWorkspace(entries)

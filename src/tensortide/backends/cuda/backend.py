@@ -2,14 +2,20 @@
 
 import numpy as np
 from numba import cuda
+from numpy.typing import DTypeLike
 
 from tensortide.backends.cpu import CpuWorkspace
-from tensortide.backends.cuda.device import DeviceArray, DeviceBlock, upload_block
+from tensortide.backends.cuda.arrays import free_unused, upload
+from tensortide.backends.cuda.device import DeviceArray, DeviceBlock
 from tensortide.backends.cuda.failures import explaining_failure
 from tensortide.backends.cuda.passes import FINISHES, REDUCTIONS
+from tensortide.backends.cuda.sorting import gather_on_device, group_on_device
 from tensortide.backends.interface import Reduction, Update
-from tensortide.errors import DeviceError
-from tensortide.tensor.entries import Entries, group_by_slice
+from tensortide.core.losses import Merge
+from tensortide.tensor.entries import Entries, gather_entries
+
+# Fewer are sorted on the CPU before the GPU's launches would have returned.
+_WORTH_THE_DEVICE = 2**17
 
 
 class CudaWorkspace(CpuWorkspace):
@@ -17,7 +23,7 @@ class CudaWorkspace(CpuWorkspace):
 
     def __init__(self, entries: Entries) -> None:
         super().__init__(entries)
-        self._device_blocks: dict[int, DeviceBlock] = {}
+        self._device_blocks: list[DeviceBlock] = []
         self._device_rows: dict[int, DeviceArray] = {}
         self._device_priors: dict[int, DeviceArray] = {}
         self._newer_on_device: set[int] = set()
@@ -57,8 +63,9 @@ class CudaWorkspace(CpuWorkspace):
             return FINISHES[type(update)](update, sums, own, self._device_priors[mode])
 
     def _reduce(self, mode: int, reduction: Reduction) -> DeviceArray:
-        if mode not in self._device_blocks:
-            self._device_blocks[mode] = upload_block(group_by_slice(self._entries, mode))
+        if not self._device_blocks:
+            self._device_blocks = _grouped_by_each_mode(self._entries)
+            free_unused()
         for n, rows in enumerate(self._rows):
             if n not in self._device_rows:
                 self._device_rows[n] = cuda.to_device(rows)
@@ -71,10 +78,19 @@ class CudaWorkspace(CpuWorkspace):
             self.rows(mode)
 
 
-class CudaBackend:
-    def __init__(self) -> None:
-        if not cuda.is_available():
-            raise DeviceError('device "cuda" needs an NVIDIA GPU and its driver, and found none')
+def _grouped_by_each_mode(entries: Entries) -> list[DeviceBlock]:
+    cells, values = upload(entries.cells), upload(entries.values)
+    return [group_on_device(cells, values, n, len(rows)) for n, rows in enumerate(entries.rows)]
 
+
+class CudaBackend:
     def open(self, entries: Entries) -> CudaWorkspace:
         return CudaWorkspace(entries)
+
+    def gather(
+        self, coords: np.ndarray, values: np.ndarray, merge: Merge, dtype: DTypeLike
+    ) -> Entries:
+        if len(values) < _WORTH_THE_DEVICE:
+            return gather_entries(coords, values, merge, dtype)
+        with explaining_failure(len(values)):
+            return gather_on_device(coords, values, merge, dtype)

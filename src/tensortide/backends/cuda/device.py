@@ -7,9 +7,6 @@ import numpy as np
 from numba import cuda
 
 from tensortide.kernels.cuda.updates import clear
-from tensortide.kernels.mttkrp import RUN
-from tensortide.tensor.entries import Block
-from tensortide.tensor.partitioning import cut_slices
 
 DeviceArray = Any
 
@@ -23,15 +20,6 @@ class DeviceBlock(NamedTuple):
     runs: DeviceArray
     indices: DeviceArray
     values: DeviceArray
-
-
-def upload_block(block: Block) -> DeviceBlock:
-    slices, starts, stops = cut_slices(block, RUN)
-    longest_first = np.argsort((starts - stops).astype(np.int16), kind="stable")
-    runs = np.column_stack([slices, starts, stops - starts])[longest_first]
-    # A shard's entries may leave slices empty, and a run needs an entry.
-    runs = runs[: np.count_nonzero(runs[:, 2])]
-    return DeviceBlock(*map(cuda.to_device, (runs, block.indices, block.values)))
 
 
 def launch(kernel: Any, jobs: int, *arguments: object) -> None:

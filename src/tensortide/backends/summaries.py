@@ -4,7 +4,7 @@ import numpy as np
 
 from tensortide.backends.batch import Batch
 from tensortide.kernels import slice_sums
-from tensortide.kernels.threads import PIECE, in_pieces
+from tensortide.kernels.threads import PIECE, in_parallel, in_pieces
 from tensortide.tensor.entries import Entries, gather_entries, numbered_by
 from tensortide.tensor.entry_functions import BySlice, by_mode, entry_function
 
@@ -54,7 +54,12 @@ def weighted_by_step(batch: Batch, weights: np.ndarray) -> Batch:
 @entry_function
 def totals_by_slice(entries: Entries) -> list[BySlice]:
     rows, cells, values = entries
-    return by_mode(slice_sums.totals(cells, values, n, len(rows[n])) for n in range(len(rows)))
+
+    def of_mode(mode: int) -> np.ndarray:
+        return slice_sums.totals(cells, values, mode, len(rows[mode]))
+
+    modes = range(len(rows))
+    return by_mode(in_parallel(of_mode, modes) if len(values) > PIECE else map(of_mode, modes))
 
 
 @entry_function
@@ -72,7 +77,8 @@ def _sample(
     entries: Entries, share: float, key: int, with_largest: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Coordinates, values, and which of them are in the sample whatever their size."""
-    taken = slice_sums.sample_cells(entries.cells, entries.rows, share, key)
+    pieces = in_pieces(slice_sums.sample_cells, PIECE, (entries.cells,), entries.rows, share, key)
+    taken = np.concatenate([found + number * PIECE for number, found in enumerate(pieces)])
     chosen = np.union1d(taken, np.abs(entries.values).argmax()) if with_largest else taken
     return entries.select(chosen).coords(), entries.values[chosen], np.isin(chosen, taken)
 

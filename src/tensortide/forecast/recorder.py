@@ -34,6 +34,7 @@ _BATCHES_PER_REVIEW = 16, 128
 _CELLS_PER_REVIEW = 64
 _NOISE_KEPT = 1024
 _USUAL_PLACES = 8
+_ENTRIES_PER_JOB = 2**22
 # A cell's mean includes its quiet windows, while a newcomer shows a busy one.
 _NEWCOMER_DISCOUNT = 8
 _ALWAYS = -(2**62)
@@ -194,8 +195,18 @@ def _read(
     """Rows of the history, and up to `wanted` heavy cells that are not tracked, and their sizes."""
     rows, cells, values = entries
     # The history widens in few steps, since each one rewrites it.
-    result = np.full((places, FIRST_CELL + (1 << (len(tracked) - 1).bit_length())), np.nan)
-    done = read_tracked(cells, values, rows, tracked, slots.values, result, zeros)
+    shape = places, FIRST_CELL + (1 << (len(tracked) - 1).bit_length())
+    done = np.empty(len(values), bool)
+
+    def read(cells: np.ndarray, values: np.ndarray, done: np.ndarray) -> np.ndarray:
+        found = np.full(shape, np.nan)
+        done[:] = read_tracked(cells, values, rows, tracked, slots.values, found, zeros)
+        return found
+
+    result, *others = in_pieces(read, _ENTRIES_PER_JOB, (cells, values, done))
+    for other in others:
+        other[:, :FIRST_CELL] += result[:, :FIRST_CELL]
+        result = np.where(np.isnan(other), result, other)
     if not wanted or done.all():
         return result, tracked[:0, :-1], values[:0]
     # A cell has at most one entry for each place, and most have far fewer.

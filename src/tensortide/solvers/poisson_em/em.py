@@ -18,7 +18,7 @@ from tensortide.backends.summaries import (
 from tensortide.kernels import poisson_em
 from tensortide.kernels.poisson_em import TINY
 from tensortide.kernels.rows import lanes_of, new_rows, padded
-from tensortide.kernels.threads import spans
+from tensortide.kernels.threads import PIECE, in_pieces, spans
 from tensortide.solvers.interface import Progress
 from tensortide.tensor.entries import Entries
 from tensortide.tensor.entry_functions import BySlice, entry_function
@@ -184,5 +184,9 @@ class Em:
 @entry_function
 def _totals_and_logs(entries: Entries) -> tuple[list[BySlice], float]:
     """The slices' totals, and Σ x log x."""
-    logs = np.log(entries.values + np.finfo(entries.dtype).tiny)
-    return totals_by_slice(entries), float(np.einsum("i,i", entries.values, logs, dtype=np.float64))
+    return totals_by_slice(entries), sum(in_pieces(_logs, PIECE, (entries.values,)))
+
+
+def _logs(values: np.ndarray) -> float:
+    logs = np.log(values + np.finfo(values.dtype).tiny)
+    return float(np.einsum("i,i", values, logs, dtype=np.float64))

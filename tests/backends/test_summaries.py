@@ -41,3 +41,9 @@ def test_a_sample_is_the_same_wherever_the_entries_are(batch):
     np.testing.assert_equal(tuple(summaries.sample(batch, 10**4, 1)), tuple(ENTRIES))
     largest = summaries.sample(batch, 0, 1, with_largest=True)
     assert largest.cells.tolist() == [ENTRIES.cells[np.abs(ENTRIES.values).argmax()].tolist()]
+
+
+def test_a_sample_is_the_same_in_pieces(monkeypatch):
+    whole = summaries.sample(ENTRIES, 200, key=1)
+    monkeypatch.setattr(summaries, "PIECE", 256)
+    np.testing.assert_array_equal(summaries.sample(ENTRIES, 200, key=1).cells, whole.cells)

@@ -160,7 +160,7 @@ class Client:
         Examples:
             >>> days = ["2024-03-01", "2024-03-02"]
             >>> client.predict({"customer": "hiker7", "product": "boots", "ordered": days}).values
-            array([0.019, 0.178])
+            array([0.020, 0.178])
         """
         with self._lock:
             return predict(self._source.view(), cells, interval)

@@ -15,6 +15,7 @@ from support.stored_models import (
 from tensortide import Client
 from tensortide.query import view
 from tensortide.state.bounds import bounds
+from tensortide.state.schema.ranking import EXTENT
 from tensortide.store.model_file import load_model, save_model
 from tensortide.store.redis_store import RedisStore
 
@@ -34,6 +35,7 @@ def test_a_model_from_any_release_opens_and_goes_on(format_version, family, name
     learn(config, rows, store.claim(), store.commit)
     assert_same_state(store.load(), learn(config, rows, load_model(folder / f"{family}.npz")))
     assert served.status().windows == DAYS + 3
+    assert EXTENT.get(store.load()).newest == DAYS + 2
     assert np.isfinite(served.predict(CELLS).values).all()
 
 

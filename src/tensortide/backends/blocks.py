@@ -24,7 +24,7 @@ def solve_block(
     def solve(job: slice) -> float:
         summary = 0.0
         for first in range(job.start, job.stop, _SLICES_AT_ONCE):
-            piece = slice(first, first + _SLICES_AT_ONCE)
+            piece = slice(first, min(first + _SLICES_AT_ONCE, job.stop))
             part = Block(slices[piece], starts[piece], stops[piece], indices, values)
             summary += update.finish(part.slices, update.reduce(part, others, own), own, own)[0]
         return float(summary)

@@ -48,7 +48,7 @@ class RankingLearner:
                     keys.gram.set(state, np.zeros((RANK, RANK)))
 
     def learn(self, batch: Batch, positions: np.ndarray) -> None:
-        """`positions` has the calendar position of each time slice."""
+        """`positions` has each time slice's position on the stream's clock."""
         if not self._pairs:
             return
         state, rows, entries = self._state, batch.rows, batch.fetch()

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from tensortide.core.calendar import Calendar
 from tensortide.state.factor import true_rows
 from tensortide.state.state import State
 from tensortide.state.table import Table
@@ -26,8 +25,8 @@ def start_from_seen_pairs(state: State) -> None:
     }
     if not any(map(len, records.values())):
         return
-    events, starts = state.meta["events"], state.tables["windows"]
-    positions = np.sort(Calendar(events["window"], events["timezone"]).positions(starts.data[:, 0]))
+    starts = state.tables["windows/positions"]
+    positions = np.sort(starts.data[:, 0])
     positions = np.append(np.arange(-starts.first, 0) + positions[0], positions)
     newest, kinds = int(positions[-1]), len({mode for pair in records for mode in pair}) - 2
     state.meta["ranking"] = {

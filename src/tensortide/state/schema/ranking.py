@@ -13,7 +13,7 @@ from tensortide.state.keys import ArrayKey, Rows, TableKey, ValueKey
 
 class Extent(msgspec.Struct):
     first: int
-    """The calendar position of the earliest window that was learnt."""
+    """The earliest window that was learnt, as in `TIME_POSITIONS`."""
     newest: int
     value_sums: list[float]
     """The number of cells, and the sums of their values and squares, on the histories' scale."""

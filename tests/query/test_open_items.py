@@ -37,7 +37,7 @@ def test_an_item_without_a_row_ranks_by_its_users_not_its_events(client):
     found = client.top("item", {"user": "stranger"}, 1000)
     scores = dict(zip(found.ids, found.scores, strict=True))
     assert len(scores) == len(found.ids) == client.status().shape[1] + 3
-    assert scores["kettle"] > scores["spam"] == scores["rope"]
+    assert scores["kettle"] > scores["spam"] == pytest.approx(scores["rope"])
     assert (np.diff(found.scores) <= 0).all()
     assert "kettle" in client.top("item", {"user": "stranger"}).ids
 

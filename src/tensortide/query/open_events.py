@@ -34,6 +34,9 @@ _SEGMENT_BYTES = 2**22
 _JOINING_RATIO = 8
 _PLACE_BITS = 31
 
+Uptake = dict[str, tuple[int, float]]
+"""By item, from the most taken: its number of users, and what their cells count together."""
+
 decode_alerts = msgspec.json.Decoder(list[Anomaly]).decode
 
 
@@ -49,7 +52,7 @@ class Segment:
         self.size, self._modes = records.nbytes + len(ids), records["keys"].shape[1]
         self._indexes: dict[int, np.ndarray] = {}
         self._frequent: dict[int, np.ndarray] = {}
-        self.unknown: dict[tuple[int, int], tuple[object, dict[str, int]]] = {}
+        self.unknown: dict[tuple[int, int], tuple[object, Uptake]] = {}
         """Kept here by `open_items`, for as long as the segment lasts."""
 
     @classmethod

@@ -6,7 +6,8 @@ from itertools import islice
 import numpy as np
 
 from tensortide.query.histories import Pair
-from tensortide.query.open_events import Segment
+from tensortide.query.open_events import Segment, Uptake
+from tensortide.ranking.features import cell_weights
 from tensortide.state.id_rows import turnover
 
 
@@ -40,20 +41,21 @@ class OpenItems:
         return [ids[place] for place in best.tolist()], scores[best]
 
     def _score(self, count: int) -> tuple[list[str], np.ndarray]:
-        users: dict[str, int] = {}
+        found: dict[str, tuple[float, ...]] = {}
         for counts in self._users:
             named = counts if self._allowed is None else filter(counts.get, self._allowed)
             usable = (name for name in named if name not in self._denied)
             for name in islice(usable, count if self._allowed is None else None):
-                if name not in users:
-                    users[name] = sum(each.get(name, 0) for each in self._users)
-        if not users:
+                if name not in found:
+                    parts = (each[name] for each in self._users if name in each)
+                    found[name] = tuple(map(sum, zip(*parts, strict=True)))
+        if not found:
             return [], np.zeros((2, 0))
-        return list(users), self._pair.scorer.debut_priors(np.array(list(users.values())))
+        return list(found), self._pair.scorer.debut_priors(*np.array(list(found.values())).T)
 
 
-def users_of_unknown(pair: Pair) -> list[dict[str, int]]:
-    """For each segment of the open events, how many users each unknown item has; most first."""
+def users_of_unknown(pair: Pair) -> list[Uptake]:
+    """For each segment of the open events that has unknown items."""
     view, mode, found = pair.view, pair.item_mode, []
     ids = len(view.state.ids[mode]), turnover(view.state, mode)
     for segment in view.open_events.segments:
@@ -67,11 +69,14 @@ def users_of_unknown(pair: Pair) -> list[dict[str, int]]:
     return found
 
 
-def _count_users(segment: Segment, pair: Pair) -> dict[str, int]:
+def _count_users(segment: Segment, pair: Pair) -> Uptake:
     keys = segment.records["keys"].astype(np.uint64)
     cells = keys[:, pair.item_mode] << 32 | keys[:, pair.user_mode]
     cells, places = np.unique(cells, return_index=True)
+    _, owners, sizes = np.unique(cells.astype(np.uint32), return_inverse=True, return_counts=True)
     _, firsts, users = np.unique(cells >> 32, return_index=True, return_counts=True)
-    order = np.argsort(-users, kind="stable")
+    weights = np.add.reduceat(cell_weights(sizes)[owners], firsts)
+    order = np.argsort(-weights, kind="stable")
     names = segment.names(pair.item_mode, places[firsts[order]])
-    return dict(zip(names, users[order].tolist(), strict=True))
+    counts = zip(users[order].tolist(), weights[order].tolist(), strict=True)
+    return dict(zip(names, counts, strict=True))

@@ -22,6 +22,8 @@ from tensortide.store.remote_parts import RemoteIds
 from tensortide.store.remote_reader import FetchedHistories, NotHeld, RemoteReader
 from tensortide.store.snapshots import FrozenModel
 
+_LARGE_ROUND = 64
+
 
 class SnapshotView(View):
     """Threads share its caches, each through a `session` of its own."""
@@ -46,7 +48,7 @@ class SnapshotView(View):
         for pair in self._ranked_pairs():
             nothing = pair.entries(np.array([-1]))[1]
             pasts = [pair.features.history(nothing, np.arange(count)) for count in (0, 1)]
-            for past in *pasts, pair.histories(np.array([-1, -1])):
+            for past in *pasts, pair.histories(np.full(_LARGE_ROUND, -1)):
                 pair.scorer.best(past, {}, 1, Filters(), False)
 
     def prepare_open_events(self) -> None:

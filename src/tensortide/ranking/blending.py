@@ -14,10 +14,11 @@ from tensortide.ranking.features import (
     REPEAT,
     REPEAT_ITEM_FEATURES,
     Features,
+    cell_weights,
     sum_by_owner,
 )
 from tensortide.ranking.rivals import likely_rivals, recent_rivals
-from tensortide.ranking.samples import cell_weights, note_items, note_newcomers
+from tensortide.ranking.samples import note_items, note_newcomers
 from tensortide.ranking.softmax import Choices, stressed, updated
 from tensortide.solvers.implicit.history import Grouped
 from tensortide.state import State

@@ -43,11 +43,14 @@ BROAD_TASTE = np.array([1, 1, 0, 0, 1, 0, 0, 0], np.float32)
 
 _PAIR_FEATURES, _WEIGHED_KINDS = 16, 4
 _NEWCOMERS_HALF_LIVES = np.array([[2], [26]], np.float32)
+_BEST_GAINS = (1 / np.log2(np.arange(10) + 2)).cumsum()
 _FADING_RATES = (-np.log(2) / HALF_LIVES[:, None]).astype(np.float32)
 # Added to an item's counts, so that their logarithms are finite.
 _FEW = 0.3
 # Vectors whose square is below this share of the mean are mostly noise, and get short directions.
 _LEAST_SQUARE = 0.02
+# The fixed costs of one dense product and of making a sparse matrix, in entries.
+_ENTRIES_WORTH_A_PRODUCT, _ENTRIES_WORTH_A_MATRIX = 64, 1280
 _CONTEXT_SHRINKAGE = 30
 # By blend and feature. They serve until a stream has taught its own.
 _PRIOR_WEIGHTS = {
@@ -114,10 +117,11 @@ class Features:
         users = self._keys.slots.get(self._state).read(rows)[:, LENGTH]
         return self._of_activity(self._activity.read(rows), users)
 
-    def of_debuts(self, users: np.ndarray) -> np.ndarray:
-        """The same for items that so many users have had in the newest window, and none before."""
+    def of_debuts(self, users: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """The same for items that so many users have had in the newest window, and none before.
+        `cells` is the sum of their `cell_weights`."""
         activity = np.full((len(users), len(HALF_LIVES) + 2), as_stamps(self.newest))
-        activity.view(np.float32)[:, : len(HALF_LIVES)] = users[:, None]
+        activity.view(np.float32)[:, : len(HALF_LIVES)] = cells[:, None]
         return self._of_activity(activity, users)
 
     def _of_activity(self, activity: np.ndarray, users: np.ndarray) -> np.ndarray:
@@ -246,6 +250,12 @@ def scaled_values(values: np.ndarray) -> np.ndarray:
     return np.copysign(np.log1p(np.abs(values)), values)
 
 
+def cell_weights(cells: np.ndarray) -> np.ndarray:
+    """What each cell counts, of a user with so many in a window: as much as listing it would add
+    to their NDCG@10. So a busy user counts more than others, but not in proportion."""
+    return 1 / _BEST_GAINS.take(cells.astype(int) - 1, mode="clip")
+
+
 def kind_bits(rows: np.ndarray) -> np.ndarray:
     return (1 << np.minimum(rows, KINDS_TOLD_APART)).astype(np.int32)
 
@@ -254,12 +264,13 @@ def sum_by_owner(
     bounds: np.ndarray, weights: np.ndarray, vectors: np.ndarray, places: np.ndarray
 ) -> np.ndarray:
     """(rows of `weights`, owners, rank): the sum over each owner's entries of weight × vector."""
-    if len(bounds) == 2:
-        return (weights @ vectors.take(places, axis=0))[:, None]
+    ways, owners = len(weights), len(bounds) - 1
+    if 0 < owners * _ENTRIES_WORTH_A_PRODUCT <= len(places) + _ENTRIES_WORTH_A_MATRIX:
+        spans = (slice(*span) for span in pairwise(bounds.tolist()))
+        return np.stack([weights[:, s] @ vectors.take(places[s], axis=0) for s in spans], axis=1)
     # scipy takes longer to import than one user takes to rank.
     from scipy.sparse import csr_array
 
-    ways, owners = len(weights), len(bounds) - 1
     starts = np.append(bounds[:-1] + len(places) * np.arange(ways)[:, None], weights.size)
     matrix = csr_array(
         (weights.ravel(), np.tile(places, ways), starts), (ways * owners, len(vectors))

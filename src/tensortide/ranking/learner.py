@@ -9,8 +9,14 @@ from tensortide.backends.batch import Batch
 from tensortide.backends.blocks import BlockSolver, solve_block
 from tensortide.kernels.row_histories import add_activity
 from tensortide.ranking.blending import Lesson
-from tensortide.ranking.features import HALF_LIVES, RANK, Features, kind_bits, scaled_values
-from tensortide.ranking.samples import cell_weights
+from tensortide.ranking.features import (
+    HALF_LIVES,
+    RANK,
+    Features,
+    cell_weights,
+    kind_bits,
+    scaled_values,
+)
 from tensortide.solvers.implicit.history import Grouped, HistoryWriter, Lists
 from tensortide.solvers.implicit.sweeps import HistorySweeps, Schedule
 from tensortide.state import State

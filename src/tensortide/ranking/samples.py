@@ -3,7 +3,7 @@
 import numpy as np
 
 from tensortide.core.positions import in_ranges
-from tensortide.ranking.features import RANK, Features
+from tensortide.ranking.features import RANK, Features, cell_weights
 from tensortide.solvers.implicit.history import Grouped
 from tensortide.state import State
 from tensortide.state.history import as_stamps
@@ -12,13 +12,6 @@ from tensortide.state.schema.ranking import CONTEXTS, side_keys
 _LATEST_CELLS, _SAMPLED_CELLS = 2048, 1024
 _NEWCOMERS_CELLS = 8192
 _CELLS_IN_MEAN, _CELLS_IN_CONTEXT = 20_000, 2000
-_BEST_GAINS = (1 / np.log2(np.arange(10) + 2)).cumsum()
-
-
-def cell_weights(cells: np.ndarray) -> np.ndarray:
-    """What each cell counts, of a user with so many in a window: as much as listing it would add
-    to their NDCG@10. So a busy user counts more than others, but not in proportion."""
-    return 1 / _BEST_GAINS.take(cells.astype(int) - 1, mode="clip")
 
 
 def note_items(state: State, features: Features, cells: Grouped, rng: np.random.Generator) -> None:

@@ -58,9 +58,9 @@ class ItemScorer:
             self.directions[piece] = features.directions(rows)
         self.priors[1] += of_their_items @ features.among_newcomers(np.arange(count))
 
-    def debut_priors(self, users: np.ndarray) -> np.ndarray:
-        """As `priors`, for items without a row that so many users have just had."""
-        return self._prior_weights @ self.features.of_debuts(users)
+    def debut_priors(self, users: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """As `priors`, for items without a row; see `Features.of_debuts`."""
+        return self._prior_weights @ self.features.of_debuts(users, cells)
 
     def tastes(
         self, past: Histories, contexts: dict[int, np.ndarray]

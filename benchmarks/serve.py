@@ -150,7 +150,7 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--users", type=int, default=1_000_000)
     parser.add_argument("--items", type=int, default=100_000)
-    parser.add_argument("--events", type=int, default=1_000_000, help="learnt before the start")
+    parser.add_argument("--events", type=int, default=2_000_000, help="learnt before the start")
     parser.add_argument("--commit-events", type=int, default=2000)
     parser.add_argument("--commit-every", type=float, nargs="+", default=[1.0, 10.0])
     parser.add_argument("--seconds", type=float, default=6.0, help="of each steady load")

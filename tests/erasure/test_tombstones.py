@@ -46,3 +46,16 @@ def test_a_files_own_erasure_is_not_repeated_on_an_id_that_started_afresh():
     assert tombstones.bound_by(served.state, lambda: ENDS)
     restored_again.erase_again(list(tombstones.records_after(served.state, 0, ENDS)))
     assert user in restored_again.state.ids[0]
+
+
+def test_a_tombstone_covers_a_files_copies_while_their_window_is_retained():
+    rows = [shop_rows([0])[0] | {"user": "mallory"}, *shop_rows(range(3))]
+    model = EventModel(["user", "item"], "day", "1d", rank=4, retention=4).learn(pl.DataFrame(rows))
+    stream = model._stream
+    stream.erase("user", "mallory", ENDS)
+    stream.erase("user", "nobody", ENDS)
+    tombstones.drop_passed(stream.state, lambda: ENDS)
+    assert len(TOMBSTONES.get(stream.state)) == 1
+    model.learn(pl.DataFrame(shop_rows(range(3, 6))))
+    tombstones.drop_passed(stream.state, lambda: ENDS)
+    assert TOMBSTONES.find(stream.state) is None

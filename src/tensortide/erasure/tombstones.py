@@ -20,7 +20,7 @@ from tensortide.ingest.events.batch import Events
 from tensortide.state import State
 from tensortide.state.keys import ArrayKey
 from tensortide.state.schema.erasure import ERASURES, HAS_NEW_TOMBSTONES, TOMBSTONES, TOPIC_ENDS
-from tensortide.state.schema.events import mode_names
+from tensortide.state.schema.events import WINDOWS, mode_names
 from tensortide.state.schema.pipeline import FOREVER, NEVER
 
 PARTS = (TOMBSTONES.part, TOPIC_ENDS.part)
@@ -119,10 +119,11 @@ def bound_by(state: State, ends: Callable[[], Offsets]) -> bool:
     return True
 
 
-def drop_passed(state: State, needed: Callable[[], Offsets], newest: int) -> None:
+def drop_passed(state: State, needed: Callable[[], Offsets]) -> None:
     """Remove the tombstones that can cover nothing any more.
 
-    No replay reads before the `needed` offsets, and the newest window starts at `newest`.
+    No replay reads before the `needed` offsets. A copy of a file's event may come at any offset,
+    and would be learnt for as long as its window is retained.
     """
     if (stones := TOMBSTONES.find(state)) is None:
         return
@@ -130,7 +131,7 @@ def drop_passed(state: State, needed: Callable[[], Offsets], newest: int) -> Non
     offsets = {_partition_digest(*place): offset for place, offset in needed().items()}
     ahead = [number for number, place, end in ends.tolist() if offsets.get(place, end) < end]
     is_kept = np.isin(stones[:, _ENDS], [*ahead, _NOT_KNOWN])
-    is_kept |= (stones[:, _LAST_COPY] >= newest) & (stones[:, _LAST_COPY] > NEVER)
+    is_kept |= stones[:, _LAST_COPY] >= WINDOWS.get(state).data.min(initial=FOREVER)
     if not is_kept.any():
         TOMBSTONES.remove(state)
         TOPIC_ENDS.remove(state)

@@ -33,10 +33,6 @@ class BatchLearner:
         self.indexer = Indexer(self._config, stream.state)
         self.router = Router(self._config.pipeline)
 
-    @property
-    def newest(self) -> int:
-        return self.indexer.newest
-
     def is_learnt(self, start: int) -> bool:
         return self.indexer.has_row(start)
 

@@ -335,7 +335,7 @@ class Aggregator:
         self._stream.count_rejected(epoch.trigger.rejected)
         epoch.trigger.rejected = 0
         self._set_waiting(epoch.trigger.open.ranges)
-        drop_passed(self._stream.state, epoch.first_needed, self._learner.newest)
+        drop_passed(self._stream.state, epoch.first_needed)
         self._commit(replace(epoch.checkpoint(), rejections=self._rejector.take()))
         self._write_letters()
 

@@ -52,12 +52,14 @@ def test_several_topics_are_read_as_one_stream(deploy, kafka, name):
     assert {letter["key"] for letter in deployment.dead_letters()} == {f"{topics[1]}:1:50"}
 
 
-def test_a_topic_made_anew_is_not_read_at_the_old_offsets(deploy, kafka, cleanup):
+def test_a_topic_made_anew_is_not_read_at_the_old_offsets(deploy, kafka, cleanup, cli):
     deployment = deploy(events=EVENTS)
     deployment.send(messages(range(100)))
     deployment.start_all()
     deployment.wait_for_events(100)
     deployment.stop_all()
+    # The tombstone's offsets must not cover that id's events in the new topic either.
+    cli("erase", "u", "u100", "u99", "--config", deployment.path)
     if isinstance(kafka, MockCluster):
         deployment.move_to(cleanup.enter_context(MockCluster()).servers)
     else:

@@ -26,7 +26,7 @@ from tensortide.state.schema.pipeline import FOREVER, NEVER
 PARTS = (TOMBSTONES.part, TOPIC_ENDS.part)
 
 Offsets = Mapping[tuple[str, int], int]
-"""By topic and partition."""
+"""By topic id and partition, as offsets mean nothing in a topic that was made anew."""
 
 _MODE, _DIGEST, _LAST_COPY, _LAST_STAMP, _ENDS = range(5)
 """A tombstone's last three are an event time, a message's timestamp and a number in TOPIC_ENDS."""
@@ -39,7 +39,7 @@ _IDS_PER_RECORD = 20_000
 class Envelope(NamedTuple):
     """Of an event's message."""
 
-    topic: str
+    topic_id: str
     partition: int
     offset: int
     stamp: int
@@ -53,7 +53,7 @@ class ErasureRecord(msgspec.Struct):
     digests: list[int]
     stamp: int
     ends: list[tuple[str, int, int]]
-    """A topic, a partition and an offset."""
+    """A topic id, a partition and an offset."""
 
 
 class HashedIds:
@@ -160,10 +160,12 @@ class Tombstones:
     def __bool__(self) -> bool:
         return bool(self._stones)
 
-    def reach(self, topic: str, partition: int) -> int:
+    def reach(self, topic_id: str, partition: int) -> int:
         """An offset."""
         return (
-            FOREVER if self._is_open else self._reaches.get(_partition_digest(topic, partition), 0)
+            FOREVER
+            if self._is_open
+            else self._reaches.get(_partition_digest(topic_id, partition), 0)
         )
 
     def covered(self, events: Events, envelope: Callable[[int], Envelope]) -> np.ndarray:
@@ -183,7 +185,7 @@ class Tombstones:
         return found
 
     def _came_before(self, message: Envelope, stamp: int, number: int) -> bool:
-        end = self._ends.get((number, _partition_digest(message.topic, message.partition)), 0)
+        end = self._ends.get((number, _partition_digest(message.topic_id, message.partition)), 0)
         return message.stamp <= stamp and (number == _NOT_KNOWN or message.offset < end)
 
 
@@ -209,8 +211,8 @@ def _append(state: State, key: ArrayKey, added: np.ndarray) -> None:
     key.set(state, np.concatenate([_rows(state, key, added.shape[1]), added]))
 
 
-def _partition_digest(topic: str, partition: int) -> int:
-    return _digest(f"{topic}:{partition}")
+def _partition_digest(topic_id: str, partition: int) -> int:
+    return _digest(f"{topic_id}:{partition}")
 
 
 def _digest(text: str) -> int:

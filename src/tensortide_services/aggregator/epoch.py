@@ -75,11 +75,13 @@ class Epoch:
         return self.trigger.open.events + sum(source.queued_events for source in sources)
 
     def first_needed(self) -> dict[tuple[str, int], int]:
-        """By topic and partition, the offset before which no event waits or is unread."""
+        """By topic id and partition, the offset before which no event waits or is unread."""
         offsets = self.offsets
         for each in self.trigger.open.ranges:
             offsets[each.source] = min(offsets[each.source], each.first)
-        return {(self.cursors[n].topic, self.cursors[n].partition): at for n, at in offsets.items()}
+        return {
+            (self.cursors[n].topic_id, self.cursors[n].partition): at for n, at in offsets.items()
+        }
 
     def panes(self) -> list[Pane]:
         windows, sources = self.trigger.open.by_start.values(), self.trigger.sources.values()

@@ -21,12 +21,6 @@ from tensortide_services.kafka.writer import Writer
 log = logging.getLogger(__name__)
 
 
-class _LoggedErasure(msgspec.Struct):
-    erasure: ErasureRecord
-    topic_ids: dict[str, str]
-    """Its offsets mean nothing in a source topic that was made anew."""
-
-
 class ErasureLog:
     """An erasure is written here before it is committed. For one claim of the model."""
 
@@ -42,8 +36,8 @@ class ErasureLog:
         self._last: int | None = None
 
     def source_ends(self) -> Offsets:
-        """By topic and partition, the offset that its next message gets."""
-        return {(each.topic, each.partition): each.held.stop for each in self._sources()}
+        """By topic id and partition, the offset that its next message gets."""
+        return {(each.topic_id, each.partition): each.held.stop for each in self._sources()}
 
     def reconcile(self, stream: Stream) -> bool:
         """Give the model the erasures that it lacks, and the topic those that it lacks. Returns
@@ -51,24 +45,21 @@ class ErasureLog:
         state, missed = stream.state, []
         if self._last is None:
             logged = self._read()
-            self._last = max((each.erasure.number for each in logged), default=0)
-            if missed := [each for each in logged if each.erasure.number > ERASURES.get(state, 0)]:
+            self._last = max((each.number for each in logged), default=0)
+            if missed := [each for each in logged if each.number > ERASURES.get(state, 0)]:
                 log.warning("the model lacks erasures that %s lists; repeating them", self._topic)
-                topic_ids = _topic_ids(self._sources())
-                stream.erase_again([_in_these_topics(each, topic_ids) for each in missed])
+                stream.erase_again(missed)
         has_bound = bound_by(state, self.source_ends)
         if (latest := ERASURES.get(state, 0)) > self._last:
-            sources = self._sources()
-            places = [(each.topic, each.partition) for each in sources]
+            places = [(each.topic_id, each.partition) for each in self._sources()]
             with closing(Writer(self._config, self._while_waiting)) as writer:
                 for record in records_after(state, self._last, places):
-                    message = _LoggedErasure(record, _topic_ids(sources))
-                    writer.write(self._topic, 0, msgspec.json.encode(message))
+                    writer.write(self._topic, 0, msgspec.json.encode(record))
                 writer.flush()
             self._last = latest
         return has_bound or bool(missed)
 
-    def _read(self) -> list[_LoggedErasure]:
+    def _read(self) -> list[ErasureRecord]:
         if not (offsets := held_offsets(self._admin, self._topic, 1)[0]):
             return []
         found = []
@@ -76,20 +67,10 @@ class ErasureLog:
             pieces = read_range(consumer, self._topic, 0, offsets, self._while_waiting)
             for message in chain.from_iterable(pieces):
                 try:
-                    found.append(msgspec.json.decode(message.value() or b"", type=_LoggedErasure))
+                    found.append(msgspec.json.decode(message.value() or b"", type=ErasureRecord))
                 except (msgspec.DecodeError, UnicodeDecodeError):
                     log.warning("offset %s of %s is no erasure", message.offset(), self._topic)
         return found
 
     def _sources(self) -> list[Log]:
         return source_logs(self._admin, self._cluster, self._config)
-
-
-def _topic_ids(sources: list[Log]) -> dict[str, str]:
-    return {each.topic: each.topic_id for each in sources}
-
-
-def _in_these_topics(logged: _LoggedErasure, topic_ids: dict[str, str]) -> ErasureRecord:
-    same = {topic for topic, _ in logged.topic_ids.items() & topic_ids.items()}
-    ends = [end for end in logged.erasure.ends if end[0] in same]
-    return msgspec.structs.replace(logged.erasure, ends=ends)

@@ -59,6 +59,7 @@ class Rejector:
         if not self._has_recalled:
             self._letters.recall()
             self._has_recalled = True
+        self._decoder.identify_topics(committed.cursors)
         by_source: dict[int, list[Rejection]] = defaultdict(list)
         for each in committed.rejections:
             by_source[each.source].append(each)

@@ -128,6 +128,7 @@ class Partitioner:
             if (place := (cursor.topic, cursor.partition)) in held
         }
         self._decoder.reload()
+        self._decoder.identify_topics(plan.cursors.values())
         modes, metrics = len(self._service.config.events.modes), self._service.metrics
         open_log = OpenLogWriter(self._store.connection, plan.epoch, modes, metrics)
         self._reader = Reader(

@@ -1,6 +1,7 @@
 """Kafka messages as events. A replay gets the same from each message."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from confluent_kafka import Message
 from tensortide.core.calendar import DAY
 from tensortide.ingest.events.batch import Events
 from tensortide.ingest.events.decoder import Decoded, Decoder, Reject
-from tensortide.state.schema.pipeline import FOREVER
+from tensortide.state.schema.pipeline import FOREVER, Cursor
 from tensortide.store.redis_store import RedisStore
 from tensortide_services.kafka.message_columns import MessageColumns
 from tensortide_services.kafka.schema_registry import RegistryUnavailableError, translator
@@ -47,18 +48,23 @@ class MessageDecoder:
         self._erased = ErasedEvents(store)
         self._decoder = Decoder(service.config, translator(service.config))
         self._topics = service.config.source_topics
+        self._topic_ids: dict[str, str] = {}
 
     def reload(self) -> None:
         """A model may have been restored since, or ids erased."""
         self._overlap = Overlap(self._store)
         self._erased = ErasedEvents(self._store)
 
+    def identify_topics(self, cursors: Iterable[Cursor]) -> None:
+        """Tell it which logs the coming messages are from."""
+        self._topic_ids = {cursor.topic: cursor.topic_id for cursor in cursors}
+
     def columns(self, messages: list[Message]) -> MessageColumns:
         return MessageColumns.of(messages, self._topics, self._decoder.needs_keys)
 
     def decode_first(self, messages: MessageColumns) -> DecodedMessages:
         (decoded, taken), stamps = self._decode(messages), messages.stamps
-        decoded = self._erased.leave_out(decoded, messages)
+        decoded = self._erased.leave_out(decoded, messages, self._topic_ids)
         (events, rejects, filtered), doubtful = self._overlap.leave_out(decoded, messages)
         refusals = [Refusal(reject, reject.kind) for reject in rejects]
         refusals += self._refuse(messages, doubtful, "overlap", _MAY_REPEAT)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from support.traffic import Traffic
+from tensortide.anomalies.acceptance import accept_changes
 from tensortide.anomalies.incidents import find_incidents, with_incidents
 from tensortide.anomalies.open_scores import OpenWindowScorer
 from tensortide.state.id_rows import rows_for_new
@@ -66,3 +67,11 @@ def test_a_flood_over_several_open_windows_is_one_incident(traffic):
 def test_a_surge_counts_the_events_that_are_no_longer_held(traffic):
     found = alert(traffic, traffic.visits(1000), 500, events=5000)
     assert (found.kind, found.observed) == ("surge", 5000)
+
+
+def test_an_accepted_surge_raises_no_alert_in_the_open_window(traffic):
+    for _ in range(3):
+        learn(traffic, traffic.visits(3000))
+    assert alert(traffic, traffic.visits(3000)).kind == "surge"
+    accept_changes(traffic.state)
+    assert alert(traffic, traffic.visits(3000)) is None

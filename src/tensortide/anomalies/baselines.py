@@ -95,6 +95,11 @@ class UsualTraffic:
             return self._accept_after + 1
         return min(self._accept_after + 1, max(position - course.accepted, 1))
 
+    def accepts_total(self, position: int, course: Course) -> bool:
+        """Whether a flagged total at `position` has lasted long enough to become usual."""
+        since = position if course.held_since is None else course.held_since
+        return position - since + 1 >= self.accepted_run(position, course)
+
     def assess(
         self, seen: WindowSummary, position: int, forecast: float, course: Course, with_falls: bool
     ) -> Assessment:

@@ -13,6 +13,7 @@ from tensortide.anomalies.causes import name_causes
 from tensortide.anomalies.layout import ALERT_SCORE, Kind
 from tensortide.anomalies.observer import Observer
 from tensortide.anomalies.reading import Anomaly, read_causes
+from tensortide.anomalies.surprise import excused
 from tensortide.anomalies.totals import TOTAL, Totals
 from tensortide.state import State
 from tensortide.state.id_rows import rows_for_new
@@ -59,6 +60,8 @@ class OpenWindowScorer:
             expected = totals.reconsider(position, observed, expected, course)
             baselines.judge(assessment, expected.values[TOTAL], False)
             of_total = totals.score(TOTAL, total, expected) * (total > expected.values[TOTAL])
+            if baselines.accepts_total(position, course):
+                of_total = excused(of_total)
         usual = so_far if math.isnan(expected.values[TOTAL]) else max(expected.values[TOTAL], 0)
         # The ids and cells that are still to come will each have their chance to stand out too.
         allowance = math.log10(max(usual / seen.total, 1))

@@ -207,7 +207,7 @@ class Scorer:
             course.held_since = None
             return scores
         course.held_since = since = position if course.held_since is None else course.held_since
-        if position - since + 1 < self._baselines.accepted_run(position, course):
+        if not self._baselines.accepts_total(position, course):
             return scores
         self._totals.accept(since, position + 1)
         course.held_since, course.unsettled_since, course.is_catching_up = None, position, True

@@ -85,7 +85,8 @@ def stream_row(case: Case, loss: str) -> list[object]:
         return [*row, None, 1e3 * seconds, None, None]
     # OnlineGCP takes up to a minute a run.
     seeds = range(case.seeds if loss == "gaussian" else 1)
-    theirs = [genten.stream(case.tensor, case.rank, loss, seed) for seed in seeds]
+    tuning = genten.FOR_TAILS if case.name == "tails" else genten.USUAL
+    theirs = [genten.stream(case.tensor, case.rank, loss, seed, tuning=tuning) for seed in seeds]
     their_score = median(score(run.factors) for run in theirs)
     their_seconds = median(run.seconds for run in theirs)
     return [*row, their_score, 1e3 * seconds, 1e3 * their_seconds, their_seconds / seconds]

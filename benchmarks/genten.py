@@ -21,6 +21,19 @@ HISTORY_SIZE, HISTORY_PENALTY = 50, 10
 _LOSS_NAMES = {"gaussian": "gaussian", "poisson": "poisson", "bernoulli-odds": "bernoulli"}
 
 
+class Tuning(NamedTuple):
+    """Of OnlineGCP."""
+
+    time_rate: float = 1.0
+    id_rate: float = 1e-3
+    history_penalty: float = HISTORY_PENALTY
+
+
+USUAL = Tuning()
+FOR_TAILS = Tuning(10, 1e-5, 1000)
+"""The best of four on the first 50 days. With the usual one it diverges."""
+
+
 class Result(NamedTuple):
     factors: list[np.ndarray]
     """With the weights folded in. Time has a row for every step."""
@@ -32,12 +45,14 @@ def cp_als(tensor: Tensor, rank: int, sweeps: int, seed: int = 0, threads: int =
     return _apart(threads, _cp_als, tensor, rank, sweeps, seed)
 
 
-def stream(tensor: Tensor, rank: int, loss: str, seed: int = 0, threads: int = 1) -> Result:
+def stream(
+    tensor: Tensor, rank: int, loss: str, seed: int = 0, threads: int = 1, tuning: Tuning = USUAL
+) -> Result:
     """OnlineGCP, or for the Gaussian loss Online CP, from a static fit of the first batch.
 
     GenTen cannot grow a mode, so it is told the final sizes.
     """
-    return _apart(threads, _stream, tensor, rank, loss, seed)
+    return _apart(threads, _stream, tensor, rank, loss, seed, tuning)
 
 
 def _apart(threads: int, work: Callable[..., Result], *arguments: Any) -> Result:
@@ -80,7 +95,7 @@ def _static_gcp(
     return Result(_factors(model[0]), time.perf_counter() - start)
 
 
-def _stream(tensor: Tensor, rank: int, loss: str, seed: int) -> Result:
+def _stream(tensor: Tensor, rank: int, loss: str, seed: int, tuning: Tuning) -> Result:
     import pygenten
 
     first, *steps = tensor.batches()
@@ -99,9 +114,10 @@ def _stream(tensor: Tensor, rank: int, loss: str, seed: int) -> Result:
         temporal = {"sampling": "stratified", "hash": True, "fuse": True, "gcp_seed": seed + 1}
         temporal |= {"fnzs": LOSS_SAMPLES, "fzs": LOSS_SAMPLES}
         temporal |= {"gnzs": GRADIENT_SAMPLES, "gzs": GRADIENT_SAMPLES}
-        temporal |= {"maxiters": EPOCHS, "epochiters": EPOCH_STEPS, "fails": 3, "rate": 1.0}
-        spatial = temporal | {"rate": 1e-3}
-        options = {"window-size": HISTORY_SIZE, "window-penalty": HISTORY_PENALTY}
+        temporal |= {"maxiters": EPOCHS, "epochiters": EPOCH_STEPS, "fails": 3}
+        temporal["rate"] = tuning.time_rate
+        spatial = temporal | {"rate": tuning.id_rate}
+        options = {"window-size": HISTORY_SIZE, "window-penalty": tuning.history_penalty}
     options = options | {"type": _LOSS_NAMES[loss], "rank": rank, "seed": seed + 1, "printitn": 0}
     guess = pygenten.Ktensor(np.ones(rank), warm)
     start = time.perf_counter()

@@ -44,12 +44,12 @@ def rows(alto: Path, non_zeros: int) -> Iterator[list[object]]:
 
 def high_ranks() -> Iterator[list[object]]:
     cells = np.random.default_rng(0).integers((300, 200, 10), size=(5000, 3))
+    values = np.ones(len(cells))
     for loss in "poisson", "gaussian":
         times = []
         for rank in 128, 512:
-            StreamingCP(rank, loss, max_iters=1).partial_fit(cells[:50] % 10, np.ones(50))
-            fit = partial(StreamingCP(rank, loss).partial_fit, cells, np.ones(len(cells)))
-            times.append(seconds(fit))
+            models = (StreamingCP(rank, loss) for _ in range(2))
+            times.append(min(seconds(partial(m.partial_fit, cells, values)) for m in models))
         yield [loss, *times, times[1] / times[0]]
 
 

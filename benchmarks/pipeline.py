@@ -3,6 +3,7 @@
 import argparse
 import signal
 import time
+from collections.abc import Callable
 from contextlib import closing
 
 import msgspec
@@ -14,7 +15,7 @@ from benchmarks.timing import print_table, seconds
 # The test cluster keeps 5 MiB of each, and the backlog has to fit.
 _PARTITIONS = 32
 _IDS = (100_000, 10_000)
-_MODELS = {"default (Poisson)": {}, "DTD": {"loss": "gaussian", "solver": "dtd"}}
+_MODELS = {"Poisson": {}, "DTD": {"loss": "gaussian", "solver": "dtd"}}
 
 
 class _Event(msgspec.Struct, gc=False):
@@ -37,33 +38,40 @@ def bare_rate(
         return count / (time.perf_counter() - began)
 
 
+def backlog_seconds(deployment, send: Callable[[], None], wait: Callable[[], None]) -> float:
+    [partitioner] = deployment.running["partitioner"]
+    partitioner.signal(signal.SIGSTOP)
+    send()
+    partitioner.signal(signal.SIGCONT)
+    return seconds(wait)
+
+
 def measure(model: dict, arrow: bool, windows: int, events: int) -> tuple[float, ...]:
-    """The rate, the partitioner's and aggregator's CPU µs an event, and for JSON the bare rate."""
-    with deployed(_PARTITIONS, model) as deployment:
+    """The rate, and the partitioner's and aggregator's CPU µs an event. For JSON, then the rates of
+    the partitioner, while the aggregator waits for one long window, and of the bare loop."""
+    # The partitioner stays in its group while it is stopped.
+    with deployed(_PARTITIONS, model, kafka={"session.timeout.ms": 60_000}) as deployment:
         deployment.start_all()
         feed, total = Feed(deployment, _PARTITIONS, _IDS), windows * events
         feed.send(4, min(events, 100_000), arrow)
         feed.wait()
         before = by_role(deployment, "process_cpu_seconds_total")
-        [partitioner] = deployment.running["partitioner"]
-        partitioner.signal(signal.SIGSTOP)
-        feed.send(windows, events, arrow)
-        partitioner.signal(signal.SIGCONT)
-        rate = total / seconds(feed.wait)
+        taken = backlog_seconds(deployment, lambda: feed.send(windows, events, arrow), feed.wait)
         after = by_role(deployment, "process_cpu_seconds_total")
         costs = [(after[r] - before[r]).sum() / total * 1e6 for r in ("partitioner", "aggregator")]
-    if arrow:
-        return rate, *costs
-    with deployed(_PARTITIONS, model) as deployment:
-        Feed(deployment, _PARTITIONS, _IDS).send(windows, events)
-        return rate, *costs, bare_rate(deployment.servers, total)
+        if arrow:
+            return total / taken, *costs
+        own = backlog_seconds(deployment, lambda: feed.send(1, total), feed.wait_until_read)
+        feed.wait()
+        return total / taken, *costs, total / own, bare_rate(deployment.servers, total)
 
 
-def rows(windows: int, events: int):
-    for name, model in _MODELS.items():
-        json_rate, *costs, bare = measure(model, False, windows, events)
-        yield name, "JSON", json_rate, *costs, f"{json_rate / bare:.0%} of {bare:,.0f} (bare)"
-        rate, *costs = measure(model, True, windows, events)
+def rows(models: list[str], windows: int, events: int):
+    for name in models:
+        json_rate, *costs, own, bare = measure(_MODELS[name], False, windows, events)
+        shares = f"{json_rate / bare:.0%} of {bare:,.0f} (bare); the partitioner {own / bare:.0%}"
+        yield name, "JSON", json_rate, *costs, shares
+        rate, *costs = measure(_MODELS[name], True, windows, events)
         yield name, "Arrow", rate, *costs, f"{rate / json_rate:.1f}× JSON"
 
 
@@ -71,11 +79,12 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--windows", type=int, default=10)
     parser.add_argument("--window-events", type=int, default=200_000)
+    parser.add_argument("--models", nargs="+", choices=_MODELS, default=list(_MODELS))
     options, _ = parser.parse_known_args(argv)
     print_table(
         f"A backlog of {options.windows} windows of {options.window_events:,} events, rank 16",
         ["Model", "Messages", "Events/s", "Partitioner µs", "Aggregator µs", "Ratio"],
-        rows(options.windows, options.window_events),
+        rows(options.models, options.windows, options.window_events),
     )
 
 

@@ -2,6 +2,7 @@
 
 import io
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -63,6 +64,11 @@ class Feed:
 
     def wait(self) -> None:
         self._deployment.wait_for_events(self._closed)
+
+    def wait_until_read(self) -> None:
+        [partitioner] = self._deployment.running["partitioner"]
+        while partitioner.metric("events_read_total") < self._closed:
+            time.sleep(0.1)
 
     def _frame(self, windows: np.ndarray) -> pl.DataFrame:
         return zipf_events(self._rng, self._ids, self._windows + windows)

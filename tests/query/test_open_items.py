@@ -17,7 +17,7 @@ def segment(events):
     records["start"], records["value"] = TODAY, 1
     records["keys"] = [keys_of(ids) for ids in events]
     records["lengths"] = [list(map(len, ids)) for ids in events]
-    return Segment(records, "".join(map("".join, events)).encode(), np.zeros(len(events), "u4"))
+    return Segment(records, "".join(map("".join, events)).encode())
 
 
 @pytest.fixture(scope="module")

@@ -45,10 +45,10 @@ def keys_of(ids: Iterable[str]) -> np.ndarray:
 
 
 class Segment:
-    """Consecutive events, with the number of each one's block. It never changes."""
+    """Consecutive events. It never changes."""
 
-    def __init__(self, records: np.ndarray, ids: bytes, blocks: np.ndarray) -> None:
-        self.records, self.ids, self.blocks = records, ids, blocks
+    def __init__(self, records: np.ndarray, ids: bytes) -> None:
+        self.records, self.ids = records, ids
         self.size, self._modes = records.nbytes + len(ids), records["keys"].shape[1]
         self._indexes: dict[int, np.ndarray] = {}
         self._frequent: dict[int, np.ndarray] = {}
@@ -56,17 +56,12 @@ class Segment:
         """Kept here by `open_items`, for as long as the segment lasts."""
 
     @classmethod
-    def of(cls, block: LogBlock) -> "Segment":
-        return cls(block.records, block.ids, np.full(len(block.records), block.number, np.uint32))
-
-    @classmethod
     def joining(cls, parts: Sequence["Segment"]) -> "Segment":
         # numpy copies records field by field, and bytes at once.
         records = np.frombuffer(
             b"".join(part.records.data for part in parts), parts[0].records.dtype
         )
-        blocks = np.concatenate([part.blocks for part in parts])
-        return cls(records, b"".join(part.ids for part in parts), blocks)
+        return cls(records, b"".join(part.ids for part in parts))
 
     @cached_property
     def bounds(self) -> np.ndarray:
@@ -78,7 +73,7 @@ class Segment:
             return self
         is_kept = mask.repeat(np.diff(self.bounds[:: self._modes]))
         ids = np.frombuffer(self.ids, np.uint8)[is_kept].tobytes()
-        return Segment(self.records.compress(mask), ids, self.blocks[mask])
+        return Segment(self.records.compress(mask), ids)
 
     def names(self, mode: int, places: np.ndarray) -> list[str]:
         at, ids = places * self._modes + mode, self.ids
@@ -162,10 +157,13 @@ class OpenEvents:
 
 class OpenLogFollower:
     """Call `fetch`, then bring the model up to date, then call `settle`. In that order, whatever
-    has been trimmed from the log is in the model."""
+    has been trimmed from the log is in the model.
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    With `enough`, it follows only about so many bytes of the latest records.
+    """
+
+    def __init__(self, connection: Connection, enough: int = 0) -> None:
+        self._connection, self._enough = connection, enough
         self.place, self._events = LogPlace(), OpenEvents()
         self.alerts: list[Anomaly] = []
         self._fetched: list[LogBlock] = []
@@ -174,7 +172,8 @@ class OpenLogFollower:
 
     def fetch(self) -> str:
         """Returns the stamp of the model in Redis."""
-        self.place, goes_on, blocks, alerts, stamp = read_open_log(self._connection, self.place)
+        news = read_open_log(self._connection, self.place, self._enough)
+        self.place, goes_on, blocks, alerts, stamp = news
         self.alerts = decode_alerts(alerts)
         if not goes_on:
             self._events, self._fetched = OpenEvents(), []
@@ -195,6 +194,8 @@ class OpenLogFollower:
         for new in _grouped([block for block in self._fetched if block.records.dtype == kind]):
             if part := _open_part(new, state):
                 _append(segments, part)
+        while self._enough and sum(each.records.nbytes for each in segments[1:]) >= self._enough:
+            del segments[0]
         self._fetched, self._settled, self._cursors = [], settled, cursors
         if tuple(segments) != self._events.segments:
             self._events = OpenEvents(segments)
@@ -206,7 +207,7 @@ def _follows(cursor: Cursor, earlier: Cursor) -> bool:
 
 
 def _grouped(blocks: list[LogBlock]) -> list[Segment]:
-    parts = list(map(Segment.of, blocks))
+    parts = [Segment(block.records, block.ids) for block in blocks]
     groups = np.cumsum([part.size for part in parts]) // _SEGMENT_BYTES
     firsts = np.flatnonzero(np.diff(groups, prepend=-1)).tolist()
     stops = [*firsts[1:], len(parts)]

@@ -55,11 +55,16 @@ class LogNews(NamedTuple):
     """That of the model in Redis once all this had been read."""
 
 
-def read_open_log(connection: Connection, place: LogPlace) -> LogNews:
-    """What has been added since `place`; one round trip unless that is much."""
+def read_open_log(connection: Connection, place: LogPlace, enough: int = 0) -> LogNews:
+    """What has been added since `place`; one round trip unless that is much.
+
+    With `enough`, it skips the blocks before the latest so many bytes of records.
+    """
     goes_on, blocks = True, list[LogBlock]()
     while True:
-        stamp, alerts, *log = connection.run("open_read", _REPLY_BYTES, *place)
+        stamp, alerts, *log = connection.run("open_read", _REPLY_BYTES, enough, *place)
+        # Or fast writers would make it begin again for ever.
+        enough = 0
         if not log:
             return LogNews(LogPlace(), False, [], alerts, stamp.decode())
         generation, modes, follows, *parts = log
@@ -82,7 +87,7 @@ def read_open_log(connection: Connection, place: LogPlace) -> LogNews:
 
 def read_open_alerts(connection: Connection) -> tuple[bytes, str]:
     """A JSON list, and the stamp of the model in Redis."""
-    stamp, alerts, *_ = connection.run("open_read", 0, *LogPlace())
+    stamp, alerts, *_ = connection.run("open_read", 0, 0, *LogPlace())
     return alerts, stamp.decode()
 
 
@@ -120,11 +125,13 @@ def append_to_open_log(
 
 
 def trim_open_log(
-    connection: Connection, epoch: str, settled: int, place: LogPlace, kept: list[int]
+    connection: Connection, epoch: str, settled: int, needed: list[list[int]]
 ) -> None:
-    """Drop the blocks that end at or before `place`, except those in `kept`."""
-    read = place.block, place.record_bytes, msgspec.json.encode(kept)
-    connection.run("open_write", "trim", epoch, place.generation, settled, *read)
+    """Drop the blocks that hold no needed offset, without reading their events.
+
+    For each source, ascending offsets say in turn where needed ones begin, stop and begin again.
+    """
+    connection.run("open_write", "trim", epoch, settled, msgspec.json.encode(needed))
 
 
 def blank_ids(connection: Connection, epoch: str, block: LogBlock, is_kept: np.ndarray) -> None:

@@ -2,15 +2,16 @@
 
 import hashlib
 import time
+from collections import defaultdict
+from statistics import median
 
 import msgspec
-import numpy as np
 
 from tensortide.anomalies.reading import Anomaly
-from tensortide.core.positions import distinct
 from tensortide.ingest.events.indexer import Indexer
 from tensortide.query.open_events import OpenEvents, OpenLogFollower
 from tensortide.state import State
+from tensortide.state.schema.pipeline import CHECKPOINT, WAITING, Checkpoint
 from tensortide.state.waiting import settled_count, unsettled
 from tensortide.store.open_log import (
     LogPlace,
@@ -18,13 +19,15 @@ from tensortide.store.open_log import (
     blank_ids,
     clear_open_log,
     read_open_log,
+    record_type,
     trim_open_log,
     write_open_alerts,
 )
 from tensortide.store.redis_store import RedisStore
 from tensortide_services.aggregator.anomaly_publisher import AnomalyPublisher
 from tensortide_services.aggregator.epoch import Epoch
-from tensortide_services.aggregator.open_alerts import OpenAlerts
+from tensortide_services.aggregator.open_alerts import MOST_SCORED, OpenAlerts
+from tensortide_services.protocol.ranges import Range, spans
 from tensortide_services.protocol.reports import fingerprint
 from tensortide_services.runtime.service import Service
 
@@ -32,6 +35,8 @@ _SHORTEST_REST, _LONGEST_REST = 0.2, 5.0
 _REST_PER_CPU_SECOND = 10
 # The windows of a backlog are learnt before an alert would help, but the log has to be trimmed.
 _LONGEST_DELAY = 20.0
+# While most partitions have not been read to their ends for so long, the log has no fresh events.
+_SECONDS_BEHIND, _DELAY_BEHIND = 2.0, 5.0
 
 
 class OpenLogKeeper:
@@ -40,7 +45,8 @@ class OpenLogKeeper:
     ) -> None:
         self._config, self._metrics = service.config, service.metrics
         self._store, self._state = store, state
-        self._follower = OpenLogFollower(store.connection)
+        scored_bytes = MOST_SCORED * record_type(len(self._config.events.modes)).itemsize
+        self._follower = OpenLogFollower(store.connection, scored_bytes)
         self._trimmed: tuple[object, ...] = ()
         self._due = time.monotonic()
         self._publisher, self._alerts = publisher, OpenAlerts(state)
@@ -59,7 +65,8 @@ class OpenLogKeeper:
 
     def look_if_due(self, epoch: Epoch, indexer: Indexer, is_busy: bool) -> None:
         """All that has been learnt must be committed."""
-        if time.monotonic() < self._due + _LONGEST_DELAY * is_busy:
+        delay = _LONGEST_DELAY if is_busy else _DELAY_BEHIND * _is_behind(epoch)
+        if time.monotonic() < self._due + delay:
             return
         began = time.thread_time()
         with self._metrics.timing("show"):
@@ -69,7 +76,7 @@ class OpenLogKeeper:
                 # They may name an id that has been erased.
                 self._alerts = OpenAlerts(self._state)
             events = self._follower.settle(self._state)
-            self._trim(epoch, events)
+            self._trim(epoch, has_events=bool(len(events)))
             self._score(epoch, events, indexer)
         rest = _REST_PER_CPU_SECOND * (time.thread_time() - began)
         self._due = time.monotonic() + min(max(rest, _SHORTEST_REST), _LONGEST_REST)
@@ -83,14 +90,12 @@ class OpenLogKeeper:
             self._publisher.publish_provisional(alerts)
             self._shown = alerts
 
-    def _trim(self, epoch: Epoch, events: OpenEvents) -> None:
+    def _trim(self, epoch: Epoch, has_events: bool) -> None:
         settled, place = settled_count(self._state), self._follower.place
         # While events wait, nothing is to be done before the next commit or block.
-        progress = settled, place.generation, place.block, 0 if len(events) else place.record_bytes
+        progress = settled, place.generation, place.block, 0 if has_events else place.record_bytes
         if progress != self._trimmed:
-            blocks = [distinct(segment.blocks) for segment in events.segments]
-            kept = np.concatenate([np.arange(0), *blocks]).tolist()
-            trim_open_log(self._store.connection, epoch.id, settled, place, kept)
+            trim_open_log(self._store.connection, epoch.id, settled, _needed(self._state))
             if self._config.events.expire and progress[:2] != self._trimmed[:2]:
                 self._blank_settled(epoch)
             self._trimmed = progress
@@ -102,3 +107,19 @@ class OpenLogKeeper:
             is_open = unsettled(self._state, records["source"], records["offset"], records["start"])
             if not is_open.all():
                 blank_ids(self._store.connection, epoch.id, block, is_open)
+
+
+def _is_behind(epoch: Epoch) -> bool:
+    all_read_at = median(source.reported_all_read_at for source in epoch.trigger.sources.values())
+    return time.time() > all_read_at + _SECONDS_BEHIND
+
+
+def _needed(state: State) -> list[list[int]]:
+    """The offsets that wait or are unread, as `trim_open_log` takes them."""
+    rows, waiting = WAITING.find(state), defaultdict(list)
+    for each in map(Range._make, [] if rows is None else rows.tolist()):
+        waiting[each.source].append((each.first, each.last))
+    return [
+        [*(end for s in spans(waiting[n]) for end in (s.start, s.stop)), cursor.position.offset]
+        for n, cursor in enumerate(CHECKPOINT.get(state, Checkpoint("")).cursors)
+    ]

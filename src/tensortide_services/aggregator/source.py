@@ -20,6 +20,7 @@ class SourcePartition:
         self.queue: deque[tuple[float, MicroBatch]] = deque()
         """What has been reported beyond `position`, with the time of its arrival."""
         self.queued_events = 0
+        self.reported_all_read_at = 0.0
         self.is_replaying = True
         self.all_read_at = 0.0
         self.silence = 0.0
@@ -28,6 +29,7 @@ class SourcePartition:
 
     def enqueue(self, micro_batch: MicroBatch, arrival: float) -> None:
         self.is_replaying = False
+        self.reported_all_read_at = micro_batch.all_read_at or self.reported_all_read_at
         if len(self.queue) > _LONG_QUEUE and not (micro_batch.panes or self.queue[-1][1].panes):
             older = self.queue.pop()[1]
             micro_batch.rejected += older.rejected

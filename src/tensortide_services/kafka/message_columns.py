@@ -20,7 +20,8 @@ class MessageColumns:
     offsets: np.ndarray
     stamps: np.ndarray
     """Unix milliseconds, and -1 for none."""
-    leader_epochs: list[int | None]
+    leader_epochs: np.ndarray
+    """0 for none."""
     values: list[bytes | None]
     keys: list[bytes | None]
     """Empty unless they were asked for."""
@@ -32,12 +33,13 @@ class MessageColumns:
         if len(topics) > 1:
             numbers = map(topics.index, map(Message.topic, messages))
             origins = origins * len(topics) + np.fromiter(numbers, np.int64, count)
+        offsets, leader_epochs = _log_positions(messages, origins)
         return cls(
             topics,
             origins,
-            np.fromiter(map(Message.offset, messages), np.int64, count),
+            offsets,
             np.fromiter([message.timestamp()[1] for message in messages], np.int64, count),
-            list(map(Message.leader_epoch, messages)),
+            leader_epochs,
             list(map(Message.value, messages)),
             list(map(Message.key, messages)) if keys else [],
         )
@@ -50,7 +52,7 @@ class MessageColumns:
             np.concatenate([part.origins for part in parts]),
             np.concatenate([part.offsets for part in parts]),
             np.concatenate([part.stamps for part in parts]),
-            list(chain.from_iterable(part.leader_epochs for part in parts)),
+            np.concatenate([part.leader_epochs for part in parts]),
             list(chain.from_iterable(part.values for part in parts)),
             list(chain.from_iterable(part.keys for part in parts)),
         )
@@ -65,7 +67,7 @@ class MessageColumns:
             self.origins[mask],
             self.offsets[mask],
             self.stamps[mask],
-            list(compress(self.leader_epochs, chosen)),
+            self.leader_epochs[mask],
             list(compress(self.values, chosen)),
             list(compress(self.keys, chosen)),
         )
@@ -86,5 +88,17 @@ class MessageColumns:
 
     def identity(self, position: int) -> tuple[int, int, int]:
         """As `Position.last_message`."""
-        epoch = self.leader_epochs[position] or 0
+        epoch = self.leader_epochs.item(position)
         return self.offsets.item(position), epoch, self.stamps.item(position)
+
+
+def _log_positions(messages: list[Message], origins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Offsets and leader epochs. Both only rise in a partition, so a run's ends may tell them."""
+    count = len(messages)
+    if count and (origins == origins[0]).all():
+        first, last = messages[0], messages[-1]
+        start, epoch = first.offset() or 0, first.leader_epoch()
+        if last.offset() == start + count - 1 and last.leader_epoch() == epoch:
+            return np.arange(start, start + count), np.full(count, epoch or 0)
+    epochs = np.fromiter([message.leader_epoch() or 0 for message in messages], np.int64, count)
+    return np.fromiter(map(Message.offset, messages), np.int64, count), epochs

@@ -16,7 +16,7 @@ from tensortide_services.kafka.sources import kafka_identity
 from tensortide_services.partitioner.forwarder import Forwarder
 from tensortide_services.partitioner.membership import Membership
 from tensortide_services.partitioner.open_log_writer import OpenLogWriter
-from tensortide_services.partitioner.reader import Reader, WrongLog
+from tensortide_services.partitioner.reader import PREFETCHING, Reader, WrongLog
 from tensortide_services.partitioner.splitter import Splitter
 from tensortide_services.protocol.checkpoint import can_continue
 from tensortide_services.protocol.reports import LogChanged, Pace, Plan, SkipGap, fingerprint
@@ -34,7 +34,6 @@ _POLL_SECONDS = 0.05
 # An event ends a wait at once, but news from the aggregator does not. So a wait lasts for a part of
 # the time for which nothing has happened, and stays under what the trigger takes for an outage.
 _WAIT_PER_QUIET_SECOND, _LONGEST_WAIT = 0.1, 0.5
-_PREFETCHING = {"queued.max.messages.kbytes": 16_384, "fetch.max.bytes": 2**23}
 _AGGREGATOR = "the aggregator"
 
 
@@ -77,7 +76,7 @@ class Partitioner:
         self._dead_letters = keep(closing(DeadLetters(service, cluster.topics.dead_letters)))
         self._forwarder = Forwarder(service, cluster, resources)
         wait = {"fetch.wait.max.ms": cluster.brokers.source_fetch_wait_ms}
-        reading = EXACT_READING | _PREFETCHING | wait
+        reading = EXACT_READING | PREFETCHING | wait
         self._consumer = keep(closing(new_consumer(config, "reader", reading)))
         self._membership = keep(closing(Membership(config, cluster.brokers)))
         keep(service.every(0, self._membership.poll))
@@ -130,7 +129,8 @@ class Partitioner:
         self._decoder.reload()
         self._decoder.identify_topics(plan.cursors.values())
         modes, metrics = len(self._service.config.events.modes), self._service.metrics
-        open_log = OpenLogWriter(self._store.connection, plan.epoch, modes, metrics)
+        share = len(splitters) / len(plan.cursors)
+        open_log = OpenLogWriter(self._store.connection, plan.epoch, modes, metrics, share)
         self._reader = Reader(
             self._service, self._consumer, self._decoder, self._dead_letters, splitters, open_log
         )

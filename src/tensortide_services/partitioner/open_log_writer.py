@@ -4,6 +4,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,28 +20,56 @@ log = logging.getLogger(__name__)
 
 _SHORTEST_REST, _LONGEST_REST, _REST_AFTER_FAILURE = 0.05, 1.0, 1.0
 _REST_PER_CPU_SECOND = 10
-_EVENTS_PER_REQUEST = 2**15
+_BYTES_PER_REQUEST = 2**21
+
+
+class _Piece(NamedTuple):
+    """Whole messages of one source, as the log holds them."""
+
+    source: int
+    records: np.ndarray
+    ids: np.ndarray
+    bounds: np.ndarray
+    """Where in `ids` those of each event begin, and where the last end."""
+
+    @property
+    def size(self) -> int:
+        return self.records.nbytes + self.ids.nbytes
+
+    def blocks(self, first: int) -> Iterator[tuple[bytes, bytes]]:
+        """Records and their ids from this event on, about a block at a time."""
+        _, records, ids, bounds = self
+        step = max(BLOCK_BYTES * len(records) // self.size, 1) + 1
+        for start in range(first, len(records), step):
+            stop = min(start + step, len(records))
+            yield records[start:stop].tobytes(), ids[bounds[start] : bounds[stop]].tobytes()
 
 
 class OpenLogWriter:
-    """For one epoch. The log gets each event once, however often it is read."""
+    """For one epoch. The log gets each event once, however often it is read.
 
-    def __init__(self, connection: Connection, epoch: str, modes: int, metrics: Metrics) -> None:
+    `share` is the part of all source partitions that this partitioner reads.
+    """
+
+    def __init__(
+        self, connection: Connection, epoch: str, modes: int, metrics: Metrics, share: float = 1.0
+    ) -> None:
         self._connection, self._epoch, self._metrics = connection, epoch, metrics
-        self._most = MOST_BYTES // (record_type(modes).itemsize + modes)
-        self._unsent: deque[tuple[int, Events]] = deque()
-        self._unsent_events = 0
+        self._share, self._bytes_per_event = share, float(record_type(modes).itemsize + modes)
+        self._unsent: deque[_Piece] = deque()
+        self._unsent_bytes = 0
         self._reached: dict[int, int] | None = None
         self._due, self._has_failed = 0.0, False
 
     def add(self, source: int, events: Events, unread: float) -> None:
         """Whole messages, with offsets as sources. About `unread` events are still to be read."""
-        # Those would push these out of the log anyway, so a backlog costs nothing.
-        if len(events) and unread < self._most:
-            self._unsent.append((source, events))
-            self._unsent_events += len(events)
-        while self._unsent_events > self._most and len(self._unsent) > 1:
-            self._unsent_events -= len(self._unsent.popleft()[1])
+        # Those, with the other partitioners', would push these out of the log anyway.
+        if len(events) and unread * self._bytes_per_event < self._share * MOST_BYTES:
+            self._unsent.append(piece := _encoded(source, events))
+            self._unsent_bytes += piece.size
+            self._bytes_per_event = piece.size / len(events)
+        while self._unsent_bytes > MOST_BYTES and len(self._unsent) > 1:
+            self._unsent_bytes -= self._unsent.popleft().size
 
     def send_if_due(self) -> None:
         if not self._unsent or time.monotonic() < self._due:
@@ -62,28 +91,28 @@ class OpenLogWriter:
     def _send_some(self) -> None:
         """The first request only asks how far the log has come."""
         spans: dict[int, tuple[int, int]] = {}
-        pieces: list[tuple[bytes, bytes]] = []
-        batches = size = 0
-        for source, events in self._unsent:
-            if self._reached is None or size >= _EVENTS_PER_REQUEST:
-                break
-            reached = self._reached.get(source, 0)
-            if len(new := events[events.sources.searchsorted(reached) :]):
-                spans[source] = reached, new.sources.item(-1) + 1
-                pieces += as_records(source, new)
-            batches, size = batches + 1, size + len(new)
-        reply = append_to_open_log(self._connection, self._epoch, spans, pieces)
+        blocks: list[tuple[bytes, bytes]] = []
+        pieces = size = 0
+        while (
+            self._reached is not None and pieces < len(self._unsent) and size < _BYTES_PER_REQUEST
+        ):
+            piece, pieces = self._unsent[pieces], pieces + 1
+            reached, offsets = self._reached.get(piece.source, 0), piece.records["offset"]
+            if reached <= offsets[-1]:
+                spans[piece.source] = reached, offsets.item(-1) + 1
+                blocks += piece.blocks(int(offsets.searchsorted(reached)))
+                size += piece.size
+        reply = append_to_open_log(self._connection, self._epoch, spans, blocks)
         if reply is None:
-            batches = len(self._unsent)
+            pieces = len(self._unsent)
         else:
             is_added, self._reached = reply
-            batches *= is_added
-        for _ in range(batches):
-            self._unsent_events -= len(self._unsent.popleft()[1])
+            pieces *= is_added
+        for _ in range(pieces):
+            self._unsent_bytes -= self._unsent.popleft().size
 
 
-def as_records(source: int, events: Events) -> Iterator[tuple[bytes, bytes]]:
-    """Records and their ids, about a block at a time."""
+def _encoded(source: int, events: Events) -> _Piece:
     records = np.empty(len(events), record_type(len(events.ids)))
     records["start"], records["offset"] = events.starts, events.sources
     records["source"], records["value"] = source, events.values
@@ -92,8 +121,5 @@ def as_records(source: int, events: Events) -> Iterator[tuple[bytes, bytes]]:
         offsets, data = buffers_of(column)
         records["keys"][:, mode] = crc32s(offsets, data)
         records["lengths"][:, mode] = np.diff(offsets)
-    offsets, data = buffers_of(sum(texts[1:], texts[0]))
-    step = max(BLOCK_BYTES * len(records) // (records.nbytes + len(data)), 1) + 1
-    for first in range(0, len(records), step):
-        stop = min(first + step, len(records))
-        yield records[first:stop].tobytes(), data[offsets[first] : offsets[stop]].tobytes()
+    bounds, ids = buffers_of(sum(texts[1:], texts[0]))
+    return _Piece(source, records, ids, bounds)

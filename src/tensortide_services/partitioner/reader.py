@@ -24,6 +24,18 @@ _MESSAGES_PER_READ, _BYTES_PER_READ = 50_000, 2**24
 _MESSAGES_AT_ONCE = 1024
 _SIZE_STRIDE = 16
 _GATHERING_SECONDS = 0.02
+# A fetch has room for a megabyte of each.
+_PARTITIONS_AT_ONCE = 4
+# A fetch that finds nothing would hold up the next for its whole wait.
+_EVENTS_TO_GO_ON_WITH = 200_000
+# The client takes about 300 bytes for each message, and unpacks all of a compressed fetch at once.
+PREFETCHING = {
+    "fetch.max.bytes": _PARTITIONS_AT_ONCE * 2**20,
+    # The client refuses a fetch below this, which for a consumer limits only its requests.
+    "message.max.bytes": 2**20,
+    "queued.min.messages": 20_000,
+    "queued.max.messages.kbytes": 16_384,
+}
 _LOST_PLACE = KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION
 
 
@@ -50,6 +62,10 @@ class Reader:
         self._left_over = decoder.columns([])
         self._notices: list[Message] = []
         """Of errors and of partitions' ends. They count once the messages before them are split."""
+        self._interrupted: Place | None = None
+        """Where the last read ended. It gets one more, for what the client has fetched of it."""
+        self._events_per_message = 0.0
+        """In the last read. After one that brought nothing, no partition waits for another."""
         self._probes = Throttle(0.2)
         self._asked: tuple[float, list[Future]] = 0.0, []
         self._ends: dict[Place, tuple[int, float]] = {}
@@ -57,13 +73,17 @@ class Reader:
     def read(self, wanted: set[Place], seconds: float) -> bool:
         """Give the splitters what has arrived for these partitions. False if nothing came."""
         self._open_log.send_if_due()
-        self._assign(wanted)
+        self._assign(wanted - self._ahead_in_backlog(wanted))
         messages = self._left_over or self._fetch(seconds)
+        self._events_per_message = 0.0
         if messages:
             with self._service.metrics.timing("decode"):
                 decoded = self._decoder.decode_first(messages)
             with self._service.metrics.timing("split"):
                 self._split(messages, decoded)
+            last = messages.place(decoded.taken - 1)
+            self._interrupted = None if last == self._interrupted else last
+            self._events_per_message = len(decoded.events) / decoded.taken
             if decoded.taken < len(messages):
                 self._left_over = messages.after(decoded.taken)
                 return True
@@ -103,8 +123,28 @@ class Reader:
     @property
     def _unread(self) -> int:
         """Messages, in all the partitions of this reader."""
-        ends = self._known_ends.items()
-        return sum(max(0, end - self.splitters[place].offset) for place, end in ends)
+        return sum(map(self._unread_of, self.splitters))
+
+    def _ahead_in_backlog(self, places: set[Place]) -> set[Place]:
+        """Those that wait while the partitions furthest behind in event time are read.
+
+        No window closes before every partition has passed it, and the client, once its queue is
+        full, keeps fetching the same few.
+        """
+        unread = {p: left for p in places if (left := self._unread_of(p))}
+        kept, fetching = self._interrupted, self._fetching
+        order = sorted(
+            unread, key=lambda p: (p != kept, self.splitters[p].window, p not in fetching)
+        )
+        events = 0.0
+        for count, place in enumerate(order, 1):
+            events += unread[place] * self._events_per_message
+            if count >= _PARTITIONS_AT_ONCE and events >= _EVENTS_TO_GO_ON_WITH:
+                return set(order[count:])
+        return set()
+
+    def _unread_of(self, place: Place) -> int:
+        return max(0, self._known_ends.get(place, 0) - self.splitters[place].offset)
 
     def _note_ends(self, moment: float, answers: list[Future]) -> None:
         health = self._service.health

@@ -51,6 +51,11 @@ class Splitter:
         self._events_ahead = 0
         self.advance(self.offset)
 
+    @property
+    def window(self) -> int:
+        """The start of the oldest window that the partition has not passed."""
+        return self._watermark.window
+
     def is_new(self, offset: int) -> bool:
         """Whether a reject here is still to be counted."""
         return offset >= self.cursor.position.offset

@@ -103,6 +103,33 @@ def test_the_log_and_its_readers_keep_the_latest_within_a_bound(log, monkeypatch
     )
 
 
+def test_trimming_keeps_the_blocks_with_needed_offsets(log):
+    for first in range(0, 40_000, 4000):
+        log.write(first, [f"u{n}" for n in range(first, first + 4000)])
+
+    def held():
+        blocks = open_log.read_open_log(log.connection, open_log.LogPlace()).blocks
+        return {offset for block in blocks for offset in block.records["offset"].tolist()}
+
+    open_log.trim_open_log(log.connection, "past", 0, [[40_000]])
+    assert len(held()) == 40_000
+    open_log.trim_open_log(log.connection, "first", 0, [[5, 6, 20_000, 20_001, 39_999]])
+    assert {5, 20_000, 39_999} <= held() and not {12_000, 30_000} & held()
+    open_log.trim_open_log(log.connection, "first", 0, [[40_000]])
+    assert not log.connection.redis.keys(f"{log.connection.prefix}open:*:*")
+
+
+def test_a_follower_may_skip_to_the_latest(log):
+    log.follower = OpenLogFollower(log.connection, 5000 * open_log.record_type(2).itemsize)
+    for first in (0, 30_000):
+        log.write(first, ["ann"] * 30_000)
+        offsets = np.concatenate([each.records["offset"] for each in log.read().segments])
+        assert 5000 <= len(offsets) < 10_000
+        assert offsets.tolist() == list(range(first + 30_000))[-len(offsets) :]
+    log.write(60_000, ["bob"])
+    assert len(log.read()) == len(offsets) + 1
+
+
 def test_a_backlog_and_a_cleared_log_get_nothing(log):
     log.write(0, ["ann"], unread=10**7)
     assert not len(log.read())

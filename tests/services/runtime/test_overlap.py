@@ -51,7 +51,9 @@ def restored(redis_url, name, monkeypatch):
 def judge(store, rows, partition=0):
     """The rows that are learnt, and those that become dead letters."""
     offsets = np.arange(len(rows))
-    messages = MessageColumns(["t"], np.full(len(rows), partition), offsets, offsets, [], [], [])
+    messages = MessageColumns(
+        ["t"], np.full(len(rows), partition), offsets, offsets, offsets, [], []
+    )
     decoded, doubtful = Overlap(store).leave_out(Decoded(decode(CONFIG, rows), []), messages)
     assert len(decoded.events) + decoded.filtered + len(doubtful) == len(rows)
     return [rows[source] for source in decoded.events.sources], [rows[n] for n in doubtful]

@@ -4,7 +4,7 @@ local about, blocks = prefix .. 'open', prefix .. 'open:blocks'
 local call, actions = redis.call, {}
 
 local function keys_of(block)
-  return about .. ':records:' .. block, about .. ':ids:' .. block
+  return about .. ':records:' .. block, about .. ':ids:' .. block, about .. ':spans:' .. block
 end
 
 local function size_of(block)
@@ -54,17 +54,22 @@ function actions.append(epoch, block_bytes, most_bytes, spans, ...)
     -- Redis has gone back. The replay that follows fills the hole.
     if reached < tonumber(span[1]) then call('HSET', about, 'basis', '') end
   end
-  local pieces, block = {...}, call('ZRANGE', blocks, -1, -1)[1]
+  local pieces, block, noted = {...}, call('ZRANGE', blocks, -1, -1)[1], nil
   for i = 1, #pieces, 2 do
     if not block or size_of(block) >= tonumber(block_bytes) then
       -- A string that has grown holds as much room again, until it is set anew.
-      for _, key in ipairs(block and {keys_of(block)} or {}) do
+      for _, key in ipairs(block and {unpack({keys_of(block)}, 1, 2)} or {}) do
         call('SET', key, call('GET', key) or '')
       end
       block = string.format('%d', call('HINCRBY', about, 'block', 1))
       call('ZADD', blocks, block, block)
     end
-    local records, ids = keys_of(block)
+    local records, ids, held = keys_of(block)
+    for source, span in pairs(block ~= noted and spans or {}) do
+      local earlier = call('HGET', held, source)
+      call('HSET', held, source, (earlier and earlier:match('%d+') or span[1]) .. ' ' .. span[2])
+    end
+    noted = block
     call('APPEND', records, pieces[i])
     call('APPEND', ids, pieces[i + 1])
     call('HINCRBY', about, 'bytes', #pieces[i] + #pieces[i + 1])
@@ -77,17 +82,31 @@ function actions.append(epoch, block_bytes, most_bytes, spans, ...)
   return {1, offsets()}
 end
 
--- Drops the blocks that the sender has read whole, up to `length` bytes of records in block
--- `last`, except those in the JSON list `kept`.
-function actions.trim(epoch, generation, settled, last, length, kept)
-  local now = call('HMGET', about, 'epoch', 'generation')
-  if now[1] ~= epoch or now[2] ~= generation then return end
-  local is_kept = {}
-  for _, block in ipairs(cjson.decode(kept)) do is_kept[block] = true end
-  is_kept[tonumber(last)] = is_kept[tonumber(last)] or
-    call('STRLEN', (keys_of(last))) ~= tonumber(length)
-  for _, block in ipairs(call('ZRANGE', blocks, 0, last, 'BYSCORE')) do
-    if not is_kept[tonumber(block)] then drop(block) end
+-- Whether an offset from `first` to before `stop` is needed. The ascending `bounds` are in turn
+-- where needed offsets begin and stop, and the last begins a span without an end.
+local function is_needed(bounds, first, stop)
+  local low, high = 0, #bounds
+  while low < high do
+    local middle = math.ceil((low + high) / 2)
+    if bounds[middle] <= first then low = middle else high = middle - 1 end
+  end
+  return low % 2 == 1 or bounds[low + 1] < stop
+end
+
+local function holds_any(block, needed)
+  local held = call('HGETALL', (select(3, keys_of(block))))
+  for i = 1, #held, 2 do
+    local first, stop = held[i + 1]:match('(%d+) (%d+)')
+    if is_needed(needed[held[i] + 1] or {0}, tonumber(first), tonumber(stop)) then return true end
+  end
+end
+
+-- Drops the blocks without a needed offset. `needed` is JSON, with each source's bounds.
+function actions.trim(epoch, settled, needed)
+  if call('HGET', about, 'epoch') ~= epoch then return end
+  needed = cjson.decode(needed)
+  for _, block in ipairs(call('ZRANGE', blocks, 0, -1)) do
+    if not holds_any(block, needed) then drop(block) end
   end
   call('HSET', about, 'settled', settled)
 end

@@ -1,52 +1,81 @@
-"""Small dense algebra in float64, on matrices whose sides are padded to multiples of 8.
+"""Dense algebra in float64, on matrices whose sides are padded to multiples of 8.
 
-BLAS would bring its own threads and cost more per call than these products take.
+At the usual ranks, a call to BLAS would cost more than these products take.
 """
 
 import numpy as np
 
 from tensortide.kernels.jit import inlined, kernel
+from tensortide.kernels.lapack import PLAIN, TRANSPOSED, UPPER, dgemm, dpotrf, dpotri
+from tensortide.kernels.micro_kernel import HALF, add_block, add_half_block
 from tensortide.kernels.vectors import LANE, load, store, widen
 
 # Rows are brought to float64 this many at a time, which stay in the first-level cache.
 TILE = 32
 ONE_LANE = (0,)
 
+HIGH_RANK = 96
+"""Above this, the matrices outgrow the caches and go to BLAS and LAPACK."""
+
 
 @inlined
-def add_block(
-    out: np.ndarray, left: np.ndarray, right: np.ndarray, i: int, j: int, inner: int
+def tile_height(rank: int) -> int:
+    """BLAS copies its other matrix for each tile, so it gets taller ones."""
+    return 8 * TILE if rank > HIGH_RANK else TILE
+
+
+@inlined
+def _add_by_blas(
+    out: np.ndarray, left: np.ndarray, how: int, right: np.ndarray, rows: int, inner: int, rank: int
 ) -> None:
-    """out[i:i+8, j:j+8] += left[i:i+8, :inner] @ right[:inner, j:j+8], held in registers."""
-    s0, s1 = load(out, i, j, ONE_LANE), load(out, i + 1, j, ONE_LANE)
-    s2, s3 = load(out, i + 2, j, ONE_LANE), load(out, i + 3, j, ONE_LANE)
-    s4, s5 = load(out, i + 4, j, ONE_LANE), load(out, i + 5, j, ONE_LANE)
-    s6, s7 = load(out, i + 6, j, ONE_LANE), load(out, i + 7, j, ONE_LANE)
-    for k in range(inner):
-        row = load(right, k, j, ONE_LANE)
-        s0, s1 = s0 + left[i, k] * row, s1 + left[i + 1, k] * row
-        s2, s3 = s2 + left[i + 2, k] * row, s3 + left[i + 3, k] * row
-        s4, s5 = s4 + left[i + 4, k] * row, s5 + left[i + 5, k] * row
-        s6, s7 = s6 + left[i + 6, k] * row, s7 + left[i + 7, k] * row
-    for offset, block_row in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
-        store(out, i + offset, j, block_row)
+    operands = right, right.shape[1], left, left.shape[1]
+    dgemm((PLAIN, how, rank, rows, inner, 1.0, *operands, 1.0, out, out.shape[1]))
 
 
 @kernel
 def add_product(out: np.ndarray, left: np.ndarray, right: np.ndarray, rows: int, rank: int) -> None:
     """out[:rows] += left[:rows] @ right, where right is rank × rank."""
-    for i in range((rows + LANE - 1) // LANE):
-        for j in range((rank + LANE - 1) // LANE):
+    if rank > HIGH_RANK:
+        _add_by_blas(out, left, PLAIN, right, rows, rank, rank)
+        return
+    for j in range((rank + LANE - 1) // LANE):
+        for i in range((rows + LANE - 1) // LANE):
             add_block(out, left, right, LANE * i, LANE * j, rank)
 
 
 @kernel
 def add_cross(out: np.ndarray, left: np.ndarray, right: np.ndarray, rows: int, rank: int) -> None:
     """out += left[:rows].T @ right[:rows]."""
+    if rank > HIGH_RANK:
+        _add_by_blas(out, left, TRANSPOSED, right, rank, rows, rank)
+        return
     transposed = left.T
     for i in range((rank + LANE - 1) // LANE):
         for j in range((rank + LANE - 1) // LANE):
             add_block(out, transposed, right, LANE * i, LANE * j, rows)
+
+
+@inlined
+def add_lower_cross(
+    out: np.ndarray, left: np.ndarray, right: np.ndarray, rows: int, rank: int
+) -> None:
+    """As `add_cross`, where only the lower triangle matters."""
+    if rank > HIGH_RANK:
+        _add_by_blas(out, left, TRANSPOSED, right, rank, rows, rank)
+        return
+    transposed = left.T
+    for i in range((rank + HALF - 1) // HALF):
+        for j in range(i // 2 + 1):
+            add_half_block(out, transposed, right, HALF * i, LANE * j, rows)
+
+
+@inlined
+def mirror_lower(matrix: np.ndarray, rank: int) -> None:
+    # In strips, so that the columns that are written stay in cache.
+    for first in range(0, rank, LANE):
+        for r in range(first, rank):
+            for s in range(first, min(first + LANE, r)):
+                matrix[s, r] = matrix[r, s]
 
 
 @inlined
@@ -59,13 +88,14 @@ def copy_row(target: np.ndarray, i: int, source: np.ndarray, k: int) -> None:
 @kernel
 def gram(rows: np.ndarray, rank: int) -> np.ndarray:
     """rows.T @ rows, (width, width)."""
-    width = rows.shape[1]
-    result, tile = np.zeros((width, width)), np.empty((TILE, width))
-    for start in range(0, len(rows), TILE):
-        count = min(TILE, len(rows) - start)
+    width, height = rows.shape[1], tile_height(rank)
+    result, tile = np.zeros((width, width)), np.empty((height, width))
+    for start in range(0, len(rows), height):
+        count = min(height, len(rows) - start)
         for i in range(count):
             copy_row(tile, i, rows, start + i)
-        add_cross(result, tile, tile, count, rank)
+        add_lower_cross(result, tile, tile, count, rank)
+    mirror_lower(result, rank)
     return result
 
 
@@ -82,6 +112,26 @@ def invert_positive(matrix: np.ndarray, rank: int, ridge: float) -> None:
     for k in range(rank):
         # Rounding can leave a Gram slightly indefinite; no pivot is truly below the ridge.
         _eliminate(matrix, rank, k, 1 / max(matrix[k, k], floors[k]) if floors[k] > 0 else 0.0)
+
+
+@inlined
+def invert_by_cholesky(matrix: np.ndarray, rank: int, ridge: float) -> bool:
+    """As `invert_positive`, by LAPACK. False, with the matrix spoilt, if it is not definite."""
+    is_idle, failed = np.empty(rank, np.bool_), np.zeros(1, np.int32)
+    for k in range(rank):
+        is_idle[k] = not matrix[k, k] > 0
+        matrix[k, k] = 1.0 if is_idle[k] else matrix[k, k] * (1 + ridge)
+    # Fortran's upper triangle is our lower one.
+    arguments = UPPER, rank, matrix, matrix.shape[1], failed
+    dpotrf(arguments)
+    if failed[0]:
+        return False
+    dpotri(arguments)
+    for k in range(rank):
+        if is_idle[k]:
+            matrix[k, :] = matrix[:, k] = 0.0
+    mirror_lower(matrix, rank)
+    return True
 
 
 @kernel

@@ -10,8 +10,9 @@ where the sums are over its entries and G, the Gram of all z plus a ridge, stand
 
 import numpy as np
 
-from tensortide.kernels.dense import ONE_LANE, TILE, add_block
+from tensortide.kernels.dense import ONE_LANE, TILE
 from tensortide.kernels.jit import inlined, kernel
+from tensortide.kernels.micro_kernel import add_block
 from tensortide.kernels.random import mix, uniform
 from tensortide.kernels.row_histories import age
 from tensortide.kernels.rows import Lanes

@@ -7,12 +7,16 @@
 import numpy as np
 
 from tensortide.kernels.dense import (
+    HIGH_RANK,
     ONE_LANE,
-    TILE,
     add_cross,
+    add_lower_cross,
     add_product,
     copy_row,
+    invert_by_cholesky,
     invert_positive,
+    mirror_lower,
+    tile_height,
 )
 from tensortide.kernels.jit import inlined, kernel
 from tensortide.kernels.vectors import LANE, load, store
@@ -45,14 +49,20 @@ def _hadamard(out: np.ndarray, grams: np.ndarray, kind: int, skipped: int) -> No
 def _invert(matrix: np.ndarray, rank: int) -> float:
     """Invert in place: exactly if that is safe, and else with a ridge. Returns the ridge."""
     original = matrix.copy()
-    invert_positive(matrix, rank, _NO_RIDGE)
-    for r in range(rank):
-        if not 0 <= matrix[r, r] * original[r, r] < _WORST_INFLATION:
-            for i in range(rank):
-                copy_row(matrix, i, original, i)
-            invert_positive(matrix, rank, _RIDGE)
-            return _RIDGE
-    return _NO_RIDGE
+    for ridge in _NO_RIDGE, _RIDGE:
+        if rank <= HIGH_RANK:
+            invert_positive(matrix, rank, ridge)
+        if rank <= HIGH_RANK or invert_by_cholesky(matrix, rank, ridge):
+            is_safe = True
+            for r in range(rank):
+                is_safe &= 0 <= matrix[r, r] * original[r, r] < _WORST_INFLATION
+            if is_safe or ridge == _RIDGE:
+                return ridge
+        for i in range(rank):
+            copy_row(matrix, i, original, i)
+    # Rounding has left the matrix indefinite, which only elimination allows for.
+    invert_positive(matrix, rank, _RIDGE)
+    return _RIDGE
 
 
 @kernel
@@ -73,11 +83,12 @@ def plan_update(
     plan, cross = np.zeros((4, width, width)), np.empty((width, width))
     old, new = plan[OLD_INVERSE], plan[NEW_INVERSE]
     _hadamard(new, grams, ALL, mode)
-    _hadamard(old, grams, OLD, mode)
-    _hadamard(cross, grams, CROSS, mode)
+    if has_old:
+        _hadamard(old, grams, OLD, mode)
+        _hadamard(cross, grams, CROSS, mode)
     for r in range(rank):
         new[r, r] *= 1 + shrinkage
-        for s in range(width):
+        for s in range(width if has_old else 0):
             old[r, s] = new[r, s] - (1 - forgetting) * old[r, s]
             cross[r, s] *= forgetting
         # The loss does not depend on this column. Zeroing it would end the component for good.
@@ -113,15 +124,15 @@ def solve_rows(
     Returns their A¹ᵀA¹, A⁰ᵀA⁰ and ÃᵀA⁰ and, in the first row of a fourth matrix, the column sums
     of M * A.
     """
-    width = own.shape[1]
-    summary, tiles = np.zeros((4, width, width)), np.zeros((3, TILE, width))
+    width, height = own.shape[1], tile_height(rank)
+    summary, tiles = np.zeros((4, width, width)), np.zeros((3, height, width))
     solved, mttkrp, previous = tiles[0], tiles[1], tiles[2]
     idle, inner = plan[IDLE], summary[3]
     old_count = int(np.searchsorted(slices, len(prior)))
     start = 0
     while start < len(slices):
         is_old = start < old_count
-        count = min(TILE, (old_count if is_old else len(slices)) - start)
+        count = min(height, (old_count if is_old else len(slices)) - start)
         for i in range(count):
             copy_row(mttkrp, i, sums, start + i)
             if is_old:
@@ -143,10 +154,12 @@ def solve_rows(
             for j in range(0, width, LANE):
                 term = load(mttkrp, i, j, ONE_LANE) * load(solved, i, j, ONE_LANE)
                 store(inner, 0, j, load(inner, 0, j, ONE_LANE) + term)
-        add_cross(summary[OLD if is_old else ALL], solved, solved, count, rank)
+        add_lower_cross(summary[OLD if is_old else ALL], solved, solved, count, rank)
         if is_old:
             add_cross(summary[CROSS], previous, solved, count, rank)
         start += count
+    mirror_lower(summary[ALL], rank if old_count < len(slices) else 0)
+    mirror_lower(summary[OLD], rank if old_count else 0)
     return summary
 
 

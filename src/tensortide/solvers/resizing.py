@@ -38,17 +38,26 @@ def eliminate(
     inverse = np.linalg.inv(cosines + 1e-4 * np.eye(size))
     # Among components that cost next to nothing, the last goes first.
     tilt = (1e-4 * np.median(time.diagonal()) + 1e-10 * time.trace()) * np.linspace(1, 0, size)
-    mixing, kept, time = np.eye(size), np.ones(size, bool), time.copy()
-    for _ in range(size - rank):
-        costs = discounts * time.diagonal()
-        worst = np.flatnonzero(kept)[(costs[kept] / inverse.diagonal()[kept] + tilt[kept]).argmin()]
-        takeover = inverse[worst] / inverse[worst, worst]
-        mixing -= np.outer(mixing[:, worst], takeover)
-        time -= np.outer(time[:, worst], takeover)
-        time -= np.outer(takeover, time[worst])
-        inverse -= np.outer(inverse[:, worst], takeover)
-        kept[worst] = False
-    return mixing, kept
+    kept, costs, inflations = np.ones(size, bool), time.diagonal().copy(), inverse.diagonal().copy()
+    # Each step changes the matrices by an outer product. Only the rows in use are updated.
+    (given, takeovers), pivots = np.zeros((2, size - rank, size)), np.zeros(size - rank)
+    for step in range(size - rank):
+        losses = (discounts * costs)[kept] / inflations[kept] + tilt[kept]
+        worst = np.flatnonzero(kept)[losses.argmin()]
+        received = takeovers[:, worst]
+        row, column = inverse[worst] - (received * pivots) @ takeovers, -received @ given
+        column[worst] += 1
+        overlaps, takeover = time @ column, row / row[worst]
+        overlaps -= given @ overlaps @ takeovers
+        costs += takeover * (takeover * overlaps[worst] - 2 * overlaps)
+        inflations -= takeover * row
+        given[step], takeovers[step], pivots[step], kept[worst] = (
+            column,
+            takeover,
+            row[worst],
+            False,
+        )
+    return np.eye(size) - given.T @ takeovers, kept
 
 
 def projected(grams: list[np.ndarray], rank: int) -> ComponentMap:

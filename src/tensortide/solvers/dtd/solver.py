@@ -6,6 +6,7 @@ With previous factors Ã, old rows A⁰ and the batch Δ, it minimises
 """
 
 import math
+from contextlib import nullcontext
 from functools import cache
 from typing import NamedTuple
 
@@ -21,7 +22,8 @@ from tensortide.backends.summaries import (
 from tensortide.core.settings import Settings
 from tensortide.errors import DivergedError
 from tensortide.kernels import least_squares
-from tensortide.kernels.dense import gram
+from tensortide.kernels.blas import one_blas_thread
+from tensortide.kernels.dense import HIGH_RANK, gram
 from tensortide.kernels.least_squares import ALL, OLD, TRANSFORM, UNTOUCHED, normalising_scales
 from tensortide.kernels.mttkrp import model_values
 from tensortide.kernels.random import fill_uniform
@@ -97,10 +99,11 @@ class Als:
     def converge(self, sweeps: int, tolerance: float) -> Progress:
         """Sweep until the loss changes by less than `tolerance` times ‖Δ‖²."""
         losses: list[float] = []
-        for _ in range(sweeps):
-            losses.append(self._sweep())
-            if len(losses) > 1 and abs(losses[-2] - losses[-1]) < tolerance * self._data_norm:
-                break
+        with one_blas_thread() if self.rank > HIGH_RANK else nullcontext():
+            for _ in range(sweeps):
+                losses.append(self._sweep())
+                if len(losses) > 1 and abs(losses[-2] - losses[-1]) < tolerance * self._data_norm:
+                    break
         fit = 1 - math.sqrt(losses[-1] / self._data_norm) if self._data_norm else 1.0
         return Progress([loss * self.unit**2 for loss in losses], fit)
 

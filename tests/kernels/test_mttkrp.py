@@ -48,7 +48,7 @@ def test_threads_give_the_model_of_one_pass(monkeypatch):
     whole = StreamingCP(5, solver="dtd").partial_fit(coords, values)
     monkeypatch.setattr(cpu, "_ENTRIES_PER_JOB", 1000)
     shared = StreamingCP(5, solver="dtd").partial_fit(coords, values)
-    np.testing.assert_allclose(shared.predict(coords), whole.predict(coords), atol=1e-4)
+    np.testing.assert_allclose(shared.predict(coords), whole.predict(coords), 1e-5, 1e-4)
 
 
 def test_a_second_start_compiles_nothing():

@@ -2,19 +2,14 @@
 
 import numpy as np
 
+from tensortide.backends.dimension_tree import DimensionTree
 from tensortide.backends.interface import Reduction, Update
-from tensortide.backends.parts import join_sums, join_update, reduce_part, update_part
-from tensortide.kernels.threads import in_parallel, spans
+from tensortide.backends.layouts import Layout, lay_out
+from tensortide.backends.passes import LeastSquaresUpdate, PosteriorUpdate
 from tensortide.tensor.entries import Block, Entries, gather_entries, group_by_slice
-from tensortide.tensor.partitioning import Part, partition
 
-# A job has enough entries to repay handing it to a thread. Each holds the GIL for a moment, so
-# there are no more jobs than keep many threads busy, unless their sums would not stay in cache.
-_ENTRIES_PER_JOB = 2**16
-_ENOUGH_JOBS = 128
-_SLICES_PER_JOB = 2**12
-# A tile has a piece of every slice, and the pieces' sums are added on one thread.
-_ENTRIES_PER_PIECE, _FEWEST_TILES = 256, 8
+# A job has enough entries to repay handing it to a thread. In completion, each costs far more.
+_ENTRIES_PER_JOB, _COST_IN_COMPLETION = 2**16, 4
 
 
 class HeldRows:
@@ -43,50 +38,51 @@ class CpuWorkspace(HeldRows):
         self._entries = entries
         self._jobs = len(entries.values) // _ENTRIES_PER_JOB
         self._blocks: dict[int, Block] = {}
-        self._parts: dict[int, list[Part]] = {}
+        self._layouts: dict[int, Layout] = {}
+        self._tree: DimensionTree | None = None
+
+    def set_rows(self, mode: int, rows: np.ndarray, prior: np.ndarray | None = None) -> None:
+        super().set_rows(mode, rows, prior)
+        if self._tree:
+            self._tree.forget(mode)
 
     def sums(self, mode: int, reduction: Reduction) -> np.ndarray:
-        others, own = self._others(mode), self._rows[mode]
-        if self._jobs < 2:
+        others, own, jobs = self._others(mode), self._rows[mode], self._jobs_for(reduction)
+        if jobs < 2:
             return reduction.reduce(self._block(mode), others, own)
-        parts = self._partition(mode)
-        shares = in_parallel(lambda part: reduce_part(reduction, part, others, own), parts)
-        return join_sums(parts, shares, len(own))
+        if isinstance(reduction, LeastSquaresUpdate):
+            return self._dimension_tree().sums(mode, reduction, self._rows)
+        return self._layout(mode, jobs).sums(reduction, others, own)
 
     def update(self, mode: int, update: Update) -> np.ndarray:
         others, own, prior = self._others(mode), self._rows[mode], self._priors[mode]
-        if self._jobs < 2:
+        if (jobs := self._jobs_for(update)) < 2:
             block = self._block(mode)
             return update.finish(block.slices, update.reduce(block, others, own), own, prior)
-        parts = self._partition(mode)
-        shares = in_parallel(lambda part: update_part(update, part, others, own, prior), parts)
-        return join_update(update, parts, shares, own, prior)
+        if self._tree:
+            self._tree.forget(mode)
+        if isinstance(update, LeastSquaresUpdate):
+            return self._dimension_tree().update(mode, update, self._rows, prior)
+        return self._layout(mode, jobs).update(update, others, own, prior)
+
+    def _jobs_for(self, reduction: Reduction) -> int:
+        if type(reduction) is PosteriorUpdate:
+            return _COST_IN_COMPLETION * len(self._entries.values) // _ENTRIES_PER_JOB
+        return self._jobs
 
     def _block(self, mode: int) -> Block:
         if mode not in self._blocks:
             self._blocks[mode] = group_by_slice(self._entries, mode)
         return self._blocks[mode]
 
-    def _partition(self, mode: int) -> list[Part]:
-        if mode not in self._parts:
-            slices = len(self._entries.rows[mode])
-            jobs = min(self._jobs, max(_ENOUGH_JOBS, slices // _SLICES_PER_JOB))
-            tiles = min(jobs, self._entries.nnz // (slices * _ENTRIES_PER_PIECE))
-            if mode and tiles >= _FEWEST_TILES:
-                self._parts[mode] = self._tiles(mode, tiles)
-            else:
-                # GTP keeps neighbouring slices together, which prefetching relies on.
-                self._parts[mode] = partition(self._block(mode), jobs, "gtp")
-        return self._parts[mode]
+    def _layout(self, mode: int, jobs: int) -> Layout:
+        if mode not in self._layouts:
+            self._layouts[mode] = lay_out(self._entries, mode, jobs)
+        return self._layouts[mode]
 
-    def _tiles(self, mode: int, count: int) -> list[Part]:
-        """Runs of the sorted entries, each of which reads few rows of the first mode."""
-
-        def tile(span: slice) -> Part:
-            pieces = group_by_slice(self._entries.select(span), mode, alone=True)
-            return Part(pieces._replace(slices=pieces.slices[:0]), pieces)
-
-        return in_parallel(tile, spans(self._entries.nnz, -(-self._entries.nnz // count)))
+    def _dimension_tree(self) -> DimensionTree:
+        self._tree = self._tree or DimensionTree(self._entries, self._jobs)
+        return self._tree
 
 
 class CpuBackend:

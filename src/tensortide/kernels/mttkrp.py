@@ -4,7 +4,7 @@ import numpy as np
 
 from tensortide.kernels.jit import kernel
 from tensortide.kernels.rows import Lanes
-from tensortide.kernels.vectors import prefetch_ahead, product, store, total, widen, zeros
+from tensortide.kernels.vectors import load, prefetch_ahead, product, store, total, widen, zeros
 
 # Entries are added in the rows' dtype for this long, and such runs in float64. Long slices stay
 # accurate, and a slice that is split between runs gives the same sum as a whole one.
@@ -21,16 +21,22 @@ def mttkrp(
     lanes: Lanes,
     sums: np.ndarray,
 ) -> None:
-    """sums[i] = Σ values[e] Π_k others[k][indices[e, k]], over e from starts[i] to stops[i]."""
-    for i in range(len(starts)):
-        slice_sum = zeros(sums, lanes)
-        for run in range(starts[i], stops[i], RUN):
-            run_sum = zeros(values, lanes)
-            for entry in range(run, min(run + RUN, stops[i])):
-                prefetch_ahead(others, indices, entry, lanes)
-                run_sum += values[np.uint64(entry)] * product(others, indices, entry, lanes)
-            slice_sum += widen(run_sum)
-        store(sums, i, 0, slice_sum)
+    """sums[i] = Σ values[e] Π_k others[k][indices[e, k]], over e from starts[i] to stops[i].
+
+    There may be several tiles of `starts` and `stops`, one after another, whose sums are added.
+    """
+    for tile in range(0, len(starts), max(len(sums), 1)):
+        for i in range(len(sums)):
+            if not tile:
+                store(sums, i, 0, zeros(sums, lanes))
+            run, stop = starts[np.uint64(tile + i)], stops[np.uint64(tile + i)]
+            while run < stop:
+                run_sum = zeros(values, lanes)
+                for entry in range(run, min(run + RUN, stop)):
+                    prefetch_ahead(others, indices, entry, lanes)
+                    run_sum += values[np.uint64(entry)] * product(others, indices, entry, lanes)
+                store(sums, i, 0, load(sums, i, 0, lanes) + widen(run_sum))
+                run += RUN
 
 
 @kernel

@@ -71,6 +71,22 @@ def look_up(cells: np.ndarray, table: np.ndarray) -> None:
 
 
 @kernel
+def join_modes(
+    cells: np.ndarray,
+    joined: np.ndarray,
+    radices: np.ndarray,
+    columns: np.ndarray,
+    modes: tuple[int, ...],
+) -> None:
+    """Each mode is a digit of its column of `joined`. The first of a column has a radix of 0."""
+    for entry in range(len(cells)):
+        number = np.uint64(0)
+        for mode in range(len(modes)):
+            number = number * radices[mode] + cells[entry, mode]
+            joined[entry, columns[mode]] = number
+
+
+@kernel
 def count_slices(cells: np.ndarray, mode: int, counts: np.ndarray) -> None:
     for entry in range(len(cells)):
         counts[cells[entry, mode]] += 1

@@ -18,8 +18,9 @@ from numba.extending import intrinsic, models, overload, register_model
 
 LANE = 8
 _CACHE_LINE = 64
-# A matrix no larger than this stays near the core, and prefetching its rows only costs.
-_CACHED_BYTES = 2**18
+# Matrices of these many bytes stay in the core's caches. Prefetching from the second one only pays
+# for wide rows, of which the processor looks ahead to few by itself.
+_FIRST_CACHE, _SECOND_CACHE = 2**15, 2**18
 _I32 = ir.IntType(32)
 
 
@@ -195,7 +196,8 @@ def prefetch_ahead(_: Any, matrices: Any, indices: Any, entry: Any, lanes: Any) 
     row_bytes = LANE * len(lanes) * matrices[0].dtype.bitwidth // 8
     offsets = range(0, row_bytes, _CACHE_LINE)
     # Far enough to hide main memory, and near enough for the rows to stay in the first cache.
-    distance = 16 + 96 // len(offsets)
+    distance = max(128 // (len(offsets) * max(len(matrices), 2)), 4)
+    cached = _FIRST_CACHE if len(offsets) > 2 else _SECOND_CACHE
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         def length(kind: Any, array: Any) -> Any:
@@ -203,10 +205,11 @@ def prefetch_ahead(_: Any, matrices: Any, indices: Any, entry: Any, lanes: Any) 
 
         ahead = builder.add(args[2], args[2].type(distance))
         exists = builder.icmp_signed("<", ahead, length(indices, args[1]))
+        ahead = builder.select(exists, ahead, args[2])
         for k, matrix in enumerate(cgutils.unpack_tuple(builder, args[0])):
             rows = length(matrices[k], matrix)
-            is_large = builder.icmp_signed(">", rows, rows.type(_CACHED_BYTES // row_bytes))
-            with builder.if_then(builder.and_(is_large, exists)):
+            is_large = builder.icmp_signed(">", rows, rows.type(cached // row_bytes))
+            with builder.if_then(is_large):
                 address = _indexed_row(context, builder, signature, [*args[:2], ahead], k)
                 for offset in offsets:
                     _prefetch_line(builder, address, offset, writing=False)

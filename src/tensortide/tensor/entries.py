@@ -12,9 +12,10 @@ from tensortide.core.limits import MAX_IDS_PER_MODE
 from tensortide.core.losses import Merge
 from tensortide.kernels import sorting
 from tensortide.kernels.threads import in_parallel, in_pieces, spans, thread_count
+from tensortide.tensor.large_sort import fits_a_key, sort_in_place
 
 _MERGE_RULES = {"sum": sorting.SUM, "latest": sorting.LATEST, "largest": sorting.LARGEST}
-_WORTH_A_THREAD = 2**17
+_WORTH_A_THREAD, _WORTH_A_RADIX_SORT = 2**17, 2**19
 _Result = TypeVar("_Result", covariant=True)
 
 
@@ -101,6 +102,11 @@ def sort_entries(
 ) -> Entries:
     """As `gather_entries`, for cells that are numbered. It overwrites them and the values."""
     modes = tuple(range(len(rows)))
+    if len(values) > _WORTH_A_RADIX_SORT and fits_a_key(sizes := list(map(len, rows))):
+        count = len(values)
+        if sort_in_place(sizes, cells, values):
+            count = sorting.merge_duplicates(cells, values, modes, _MERGE_RULES[merge])
+        return Entries(rows, cells[:count], values[:count])
     scratch_cells, scratch_values = np.empty_like(cells), np.empty_like(values)
     for mode in reversed(modes):
         if len(rows[mode]) > 1:
@@ -115,14 +121,20 @@ def sort_entries(
     return Entries(rows, cells[:count], values[:count])
 
 
-def group_by_slice(entries: Entries, mode: int, alone: bool = False) -> Block:
-    """All slices of a mode. Entries keep their order within a slice. `alone` uses one thread."""
+def group_by_slice(entries: Entries, mode: int) -> Block:
+    """All slices of a mode. Entries keep their order within a slice."""
     rows, cells, values = entries
     indices = np.empty((len(values), len(rows) - 1), np.uint32)
     grouped, slices = np.empty_like(values), len(rows[mode])
-    sort = sorting.sort_alone if alone else _sort
-    bounds = sort(cells, values, mode, _other_modes(len(rows), mode), slices, indices, grouped)
+    bounds = _sort(cells, values, mode, _other_modes(len(rows), mode), slices, indices, grouped)
     return Block(np.arange(slices), bounds[:-1], bounds[1:], indices, grouped)
+
+
+def group_into(entries: Entries, mode: int, indices: np.ndarray, grouped: np.ndarray) -> np.ndarray:
+    """As `group_by_slice`, on one thread and into these arrays. Returns the slices' bounds."""
+    rows, cells, values = entries
+    others = _other_modes(len(rows), mode)
+    return sorting.sort_alone(cells, values, mode, others, len(rows[mode]), indices, grouped)
 
 
 def numbered_by(rows: tuple[np.ndarray, ...], coords: np.ndarray, values: np.ndarray) -> Entries:

@@ -98,7 +98,7 @@ def test_implicit(backend, order, dtype):
 def test_e_step(backend, order, dtype):
     case = Case(backend, order, dtype)
     plan = 0.5 + case.rng.random((4, case.width))
-    case.check_sums(0, EStep(plan, 0.0, True))
+    case.check_sums(0, EStep(plan, 0.0, False))
     case.check_update(order - 1, EStep(plan, 0.0, True))
     case.check_update(0, EStep(plan, 0.8, False))
     case.check_rows()

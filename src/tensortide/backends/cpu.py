@@ -3,13 +3,15 @@
 import numpy as np
 
 from tensortide.backends.dimension_tree import DimensionTree
-from tensortide.backends.interface import Reduction, Update
+from tensortide.backends.interface import Arrays, Reduction, Update
 from tensortide.backends.layouts import Layout, lay_out
 from tensortide.backends.passes import LeastSquaresUpdate, PosteriorUpdate
+from tensortide.kernels.rows import lanes_of
 from tensortide.tensor.entries import Block, Entries, gather_entries, group_by_slice
 
 # A job has enough entries to repay handing it to a thread. In completion, each costs far more.
 _ENTRIES_PER_JOB, _COST_IN_COMPLETION = 2**16, 4
+_FEW_ENTRIES = 2**13
 
 
 class HeldRows:
@@ -27,6 +29,9 @@ class HeldRows:
 
     def rows(self, mode: int) -> np.ndarray:
         return self._rows[mode]
+
+    def as_arrays(self) -> Arrays | None:
+        return None
 
     def _others(self, mode: int) -> tuple[np.ndarray, ...]:
         return (*self._rows[:mode], *self._rows[mode + 1 :])
@@ -69,6 +74,13 @@ class CpuWorkspace(HeldRows):
         if type(reduction) is PosteriorUpdate:
             return _COST_IN_COMPLETION * len(self._entries.values) // _ENTRIES_PER_JOB
         return self._jobs
+
+    def as_arrays(self) -> Arrays | None:
+        if self._entries.nnz > _FEW_ENTRIES:
+            return None
+        modes, rows = range(len(self._rows)), tuple(self._rows)
+        blocks = tuple([tuple(self._block(mode)) for mode in modes])
+        return blocks, tuple(map(self._others, modes)), rows, tuple(self._priors), lanes_of(rows[0])
 
     def _block(self, mode: int) -> Block:
         if mode not in self._blocks:

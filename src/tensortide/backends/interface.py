@@ -4,6 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
+from tensortide.kernels.rows import Lanes
 from tensortide.tensor.entries import Block, Entries
 
 
@@ -30,6 +31,11 @@ class Update(Reduction, Protocol):
         """
 
 
+Arrays = tuple[tuple, tuple, tuple, tuple, Lanes]
+"""A workspace as compiled code takes it. For each mode it has the fields of the block, the other
+modes' rows, the rows and the prior."""
+
+
 class Workspace(Protocol):
     """One batch of entries and the current rows of the slices that it touches.
 
@@ -46,6 +52,9 @@ class Workspace(Protocol):
 
     def update(self, mode: int, update: Update) -> np.ndarray:
         """Replace the mode's rows, and return the sum of the summaries."""
+
+    def as_arrays(self) -> Arrays | None:
+        """All that it holds, if that is so little that a pass takes less time than its call."""
 
 
 class Backend(Protocol):

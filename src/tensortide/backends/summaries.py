@@ -79,8 +79,11 @@ def _sample(
     """Coordinates, values, and which of them are in the sample whatever their size."""
     pieces = in_pieces(slice_sums.sample_cells, PIECE, (entries.cells,), entries.rows, share, key)
     taken = np.concatenate([found + number * PIECE for number, found in enumerate(pieces)])
-    chosen = np.union1d(taken, np.abs(entries.values).argmax()) if with_largest else taken
-    return entries.select(chosen).coords(), entries.values[chosen], np.isin(chosen, taken)
+    chosen = taken
+    if with_largest and (largest := np.abs(entries.values).argmax()) not in taken:
+        chosen = np.append(taken, largest)
+    drawn = entries.select(chosen)
+    return drawn.coords(), drawn.values, np.arange(len(chosen)) < len(taken)
 
 
 @entry_function

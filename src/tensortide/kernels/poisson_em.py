@@ -9,15 +9,29 @@ from typing import Any
 
 import numpy as np
 
+from tensortide.kernels.dense import ONE_LANE
 from tensortide.kernels.jit import inlined, kernel
 from tensortide.kernels.mttkrp import RUN
 from tensortide.kernels.random import uniform
 from tensortide.kernels.rows import Lanes
-from tensortide.kernels.vectors import load, prefetch_ahead, product, store, total, widen, zeros
+from tensortide.kernels.vectors import (
+    LANE,
+    load,
+    prefetch_ahead,
+    product,
+    store,
+    total,
+    widen,
+    zeros,
+)
 
 WEIGHTS, OLD_SCALES, SCALES, SHARES = range(4)
 """A plan: the weight of each product of rows, the mode's scales before and after the update, and
 each component's share of all counts."""
+
+MASSES, MODE_SCALES, RESTS, ROW_LOGS = range(4)
+"""A tally (4, order, width) has each mode's masses, its scales, the masses of its untouched rows
+and, in a first column, what its rows' own sums add to Σ x log m."""
 
 TINY = 1e-100
 SMALLEST_VALUE = np.float32(1e-36)
@@ -25,7 +39,9 @@ SMALLEST_VALUE = np.float32(1e-36)
 SPREAD = 1e-4
 # A mass that could fall without bound would take the weights out of float32's range.
 _LEAST_SHARE = 1e-6
-LEAST_MASS = SPREAD * _LEAST_SHARE
+_LEAST_MASS = SPREAD * _LEAST_SHARE
+# No product of a number in this range and a float32 leaves float64's.
+_SMALLEST_PRODUCT, _LARGEST_PRODUCT = 1e-100, 1e100
 
 
 @kernel
@@ -65,13 +81,14 @@ def e_step(
     with_logs: bool,
     lanes: Lanes,
 ) -> np.ndarray:
-    """Each component's share of each slice's values and, in a last column, Σ x log m."""
+    """Each component's share of each slice's values, and a column that adds up to Σ x log m."""
     width = own.shape[1]
     sums, weights = np.empty((len(starts), width + 1)), np.empty((1, width), own.dtype)
     store(weights, 0, 0, load(plan, WEIGHTS, 0, lanes))
+    logs, unlogged = 0.0, 1.0
     for i in range(len(starts)):
         row = load(own, slices[i], 0, lanes) * load(weights, 0, 0, lanes)
-        slice_sum, logs = zeros(sums, lanes), 0.0
+        slice_sum = zeros(sums, lanes)
         for run in range(starts[i], stops[i], RUN):
             run_sum = zeros(values, lanes)
             for entry in range(run, min(run + RUN, stops[i])):
@@ -80,11 +97,23 @@ def e_step(
                 value, expected = values[np.uint64(entry)], total(terms) + SMALLEST_VALUE
                 run_sum += value * (terms * (np.float32(1) / expected))
                 if with_logs:
-                    logs += value * np.log(expected)
+                    logs, unlogged = _add_log(logs, unlogged, value, expected)
             slice_sum += widen(run_sum)
         store(sums, i, 0, slice_sum)
-        sums[i, width] = logs
+        sums[i, width] = 0
+    sums[:1, width] = logs + np.log(unlogged)
     return sums
+
+
+@inlined
+def _add_log(logs: float, unlogged: float, count: float, number: float) -> tuple[float, float]:
+    """Add count × log(number) to logs + log(unlogged). Most counts are 1, and need no logarithm."""
+    if count != 1:
+        return logs + count * np.log(number), unlogged
+    unlogged *= number
+    if _SMALLEST_PRODUCT < unlogged < _LARGEST_PRODUCT:
+        return logs, unlogged
+    return logs + np.log(unlogged), 1.0
 
 
 @kernel
@@ -124,34 +153,56 @@ def set_counts(
 
 
 @kernel
-def start_counts(
-    plan: np.ndarray,
-    added: np.ndarray,
-    splits: np.ndarray,
-    own: np.ndarray,
-    prior: np.ndarray,
-    lanes: Lanes,
-) -> float:
-    """As `set_counts`, with each slice's `added` shared out in the proportions of its row of
-    `splits`, or of the only one. Returns what the rows' own sums add to Σ x log m."""
-    shares, reciprocals = load(plan, SHARES, 0, lanes), 1.0 / load(plan, SCALES, 0, lanes)
-    logs = 0.0
-    for i in range(len(own)):
-        assigned = _assigned(added, splits, i, lanes)
-        counts = _spread(widen(load(prior, i, 0, lanes)), assigned, added[i] * shares)
-        logs += added[i] * _store_row(own, i, counts * reciprocals)
-    return logs
+def record_pass(tally: np.ndarray, mode: int, summary: np.ndarray, roots: np.ndarray) -> float:
+    """Enter what `set_counts` returned, and put the square roots of its masses in `roots`. Returns
+    how far those have moved, squared."""
+    width, change = len(roots), 0.0
+    for r in range(width):
+        tally[MASSES, mode, r] = tally[RESTS, mode, r] + summary[r]
+        change += (np.sqrt(summary[r]) - roots[r]) ** 2
+        roots[r] = np.sqrt(summary[r])
+    tally[ROW_LOGS, mode, 0] = summary[width]
+    return change
 
 
 @kernel
-def assigned_masses(added: np.ndarray, splits: np.ndarray, lanes: Lanes) -> np.ndarray:
-    """What `start_counts` gives to each component."""
-    result = np.zeros((1, splits.shape[1]))
-    masses = zeros(result, lanes)
-    for i in range(len(added)):
-        masses += _assigned(added, splits, i, lanes)
-    store(result, 0, 0, masses)
-    return result[0]
+def start_counts(
+    bounds: np.ndarray,
+    prior: np.ndarray,
+    prior_masses: np.ndarray,
+    rest: np.ndarray,
+    membership: np.ndarray,
+    added: np.ndarray,
+    splits: np.ndarray,
+    count: float,
+    own: np.ndarray,
+    lanes: Lanes,
+) -> np.ndarray:
+    """As `set_counts` for all modes, with each slice's `added` shared out in the proportions of its
+    row of `splits`, or of the only one. Returns the tally."""
+    (order, stored, rank), width = membership.shape, own.shape[1]
+    tally = np.zeros((4, order, width))
+    masses, scales, rests = tally[MASSES], tally[MODE_SCALES], tally[RESTS]
+    for mode in range(order):
+        whole = load(prior_masses, mode, 0, lanes)
+        for i in range(bounds[mode], bounds[mode + 1]):
+            whole += _assigned(added, splits, i, lanes)
+        store(masses, mode, 0, whole)
+        for r in range(rank):
+            for s in range(stored):
+                rests[mode, r] += rest[mode, s] * membership[mode, s, r]
+            masses[mode, r] += rests[mode, r] + _LEAST_MASS * count
+        store(scales, mode, 0, load(masses, mode, 0, lanes) + TINY)
+    for mode in range(order):
+        plan, _ = plan_e_step(masses, scales, rank, mode, mode)
+        shares, reciprocals = load(plan, SHARES, 0, lanes), 1.0 / load(plan, SCALES, 0, lanes)
+        logs = 0.0
+        for i in range(bounds[mode], bounds[mode + 1]):
+            assigned = _assigned(added, splits, i, lanes)
+            counts = _spread(widen(load(prior, i, 0, lanes)), assigned, added[i] * shares)
+            logs += added[i] * _store_row(own, i, counts * reciprocals)
+        tally[ROW_LOGS, mode, 0] = logs
+    return tally
 
 
 @inlined
@@ -175,44 +226,112 @@ def _store_row(own: np.ndarray, i: int, row: Any) -> float:
 
 @kernel
 def scale_counts(
-    rows: np.ndarray, of_rows: np.ndarray, of_columns: np.ndarray, lanes: Lanes
+    rows: np.ndarray, bounds: np.ndarray, of_modes: np.ndarray, of_steps: np.ndarray, lanes: Lanes
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Multiply in place by `of_rows` (each, or one for all) and `of_columns` (1, width). Returns
-    the sums of the rows and of the columns."""
-    totals, result = np.empty(len(rows)), np.empty((1, rows.shape[1]))
-    masses, factors = zeros(result, lanes), load(of_columns, 0, 0, lanes)
-    for i in range(len(rows)):
-        counts = widen(load(rows, i, 0, lanes)) * factors * of_rows[min(i, len(of_rows) - 1)]
-        store(rows, i, 0, counts)
-        totals[i] = total(counts)
-        masses += counts
-    store(result, 0, 0, masses)
-    return totals, result[0]
+    """Multiply each mode's rows in place by its row of `of_modes`, and the time rows by `of_steps`
+    too. Returns the sums of the rows, and of each mode's columns."""
+    totals, result = np.empty(len(rows)), np.empty_like(of_modes)
+    for mode in range(len(of_modes)):
+        masses, factors = zeros(result, lanes), load(of_modes, mode, 0, lanes)
+        for i in range(bounds[mode], bounds[mode + 1]):
+            counts = widen(load(rows, i, 0, lanes)) * factors * _step_weight(of_steps, bounds, i)
+            store(rows, i, 0, counts)
+            totals[i] = total(counts)
+            masses += counts
+        store(result, mode, 0, masses)
+    return totals, result
+
+
+@inlined
+def _step_weight(weights: np.ndarray, bounds: np.ndarray, i: int) -> float:
+    step = i - bounds[len(bounds) - 2]
+    return weights[step] if 0 <= step < len(weights) else 1.0
 
 
 @kernel
-def counts_of(
-    rows: np.ndarray, scales: np.ndarray, totals: np.ndarray, out: np.ndarray, lanes: Lanes
-) -> None:
-    """The counts of working rows, given each row's total. `scales` has the mode's scales and, in a
-    second row, what to multiply the counts by."""
-    before, after = load(scales, 0, 0, lanes), load(scales, 1, 0, lanes)
+def counts_of(rows: np.ndarray, scales: np.ndarray, totals: np.ndarray, lanes: Lanes) -> np.ndarray:
+    """The counts of a mode's working rows, given its scales (1, width) and each row's total."""
+    counts = np.empty(rows.shape)
     for i in range(len(rows)):
-        row = widen(load(rows, i, 0, lanes)) * before
-        store(out, i, 0, row * (totals[i] / (total(row) + TINY)) * after)
+        store(counts, i, 0, _counts(rows, i, load(scales, 0, 0, lanes), totals[i], lanes))
+    return counts
+
+
+@inlined
+def _counts(rows: np.ndarray, i: int, scales: Any, count: float, lanes: Lanes) -> Any:
+    row = widen(load(rows, i, 0, lanes)) * scales
+    return row * (count / (total(row) + TINY))
+
+
+@kernel
+def factor_rows(
+    rows: np.ndarray,
+    bounds: np.ndarray,
+    tally: np.ndarray,
+    totals: np.ndarray,
+    of_steps: np.ndarray,
+    lanes: Lanes,
+) -> np.ndarray:
+    """Working rows as they are stored: an id's counts over the masses, and a step's over its
+    weight."""
+    result, masses, time = np.empty_like(rows), tally[MASSES], len(bounds) - 2
+    for mode in range(time + 1):
+        scales = load(tally[MODE_SCALES], mode, 0, lanes)
+        factors = 1.0 / (load(masses, mode, 0, lanes) + TINY)
+        for i in range(bounds[mode], bounds[mode + 1]):
+            counts = _counts(rows, i, scales, totals[i] / _step_weight(of_steps, bounds, i), lanes)
+            store(result, i, 0, counts if mode == time else counts * factors)
+    return result
+
+
+@kernel
+def factor_steps(
+    membership: np.ndarray, rest: np.ndarray, before: np.ndarray, masses: np.ndarray
+) -> np.ndarray:
+    """The matrix by which each mode's untouched rows change, as its masses do from `before`."""
+    steps = membership.copy()
+    for mode in range(len(steps) - 1):
+        for s in range(steps.shape[1]):
+            for r in range(steps.shape[2]):
+                ratio = before[mode, s] / (masses[mode, r] + TINY)
+                # Unbounded where the other rows hold nothing, it would blow up their rounding.
+                steps[mode, s, r] *= ratio if rest[mode, s] else min(ratio, 1.0)
+    return steps
 
 
 @kernel
 def gained_shares(counts: np.ndarray, earlier: np.ndarray, rank: int, out: np.ndarray) -> None:
     """Each component's share of what each row has beyond `earlier`."""
-    gains = np.empty(rank)
+    gains = np.zeros((1, earlier.shape[1]))
     for i in range(len(counts)):
-        whole = 0.0
         for r in range(rank):
-            gains[r] = max(np.float64(counts[i, r]) - earlier[i, r], TINY)
-            whole += gains[r]
-        for r in range(rank):
-            out[i, r] = gains[r] / whole
+            gains[0, r] = max(np.float64(counts[i, r]) - earlier[i, r], TINY)
+        whole = zeros(gains, ONE_LANE)
+        for j in range(0, rank, LANE):
+            whole += load(gains, 0, j, ONE_LANE)
+        for j in range(0, rank, LANE):
+            store(out, i, j, load(gains, 0, j, ONE_LANE) * (1 / total(whole)))
+
+
+@kernel
+def divergence(before: np.ndarray, after: np.ndarray) -> float:
+    """Σ before × log(before / after)."""
+    result = 0.0
+    for i in range(len(before)):
+        for r in range(before.shape[1]):
+            if before[i, r] > 0:
+                result += before[i, r] * np.log((before[i, r] + TINY) / (after[i, r] + TINY))
+    return result
+
+
+@kernel
+def exact_logs(values: np.ndarray) -> float:
+    """Σ x log x."""
+    result = 0.0
+    for value in values:
+        if value > 0 and value != 1:
+            result += np.float64(value) * np.log(value)
+    return result
 
 
 @kernel

@@ -49,13 +49,15 @@ class LazyFactor(Factor):
     def unwritten(self, rows: np.ndarray) -> np.ndarray:
         return self.table.read_or_zeros(rows)[:, -1] == 0
 
-    def read(self, rows: np.ndarray) -> np.ndarray:
-        """True rows, padded. Those that the factor does not hold yet are zero."""
-        return self._read(rows, with_gram=False)[0]
+    def read(self, rows: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        """True rows, padded. Those that the factor does not hold yet are zero, as `out` must be."""
+        return self._read(rows, False, out)[0]
 
-    def _read(self, rows: np.ndarray, with_gram: bool) -> tuple[np.ndarray, list[np.ndarray]]:
+    def _read(
+        self, rows: np.ndarray, with_gram: bool, out: np.ndarray | None = None
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
         table = self.table
-        out = new_rows(len(rows), self.width, table.data.dtype)
+        out = new_rows(len(rows), self.width, table.data.dtype) if out is None else out
         shared = table.data, table.first, self.carries, self.transform, self._lanes, with_gram
         return out, in_pieces(transforms.read_rows, ROWS_PER_JOB, (rows, out), *shared)
 

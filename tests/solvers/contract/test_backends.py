@@ -28,6 +28,7 @@ class Intercepted:
         self.set_rows, self.rows = workspace.set_rows, workspace.rows
         self.sums = lambda mode, operation: around(workspace.sums, mode, operation)
         self.update = lambda mode, operation: around(workspace.update, mode, operation)
+        self.as_arrays = lambda: None
 
 
 class InterceptingBackend:

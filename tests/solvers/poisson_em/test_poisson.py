@@ -3,6 +3,7 @@ import pytest
 
 from support.patterns import full
 from tensortide import StreamingCP
+from tensortide.backends import cpu
 from tensortide.kernels.poisson_em import TINY
 from tensortide.solvers.poisson_em.merger import Merger
 
@@ -66,3 +67,27 @@ def test_an_id_that_fell_silent_beside_a_busy_one_is_fitted_as_silent(rank):
         fitted.append(model.predict([[0, step]])[0])
     assert max(fitted[70:]) < 1
     assert model.predict([[0, step] for step in range(40)]).mean() == pytest.approx(20, rel=0.1)
+
+
+@pytest.mark.parametrize("half_life", [None, 5])
+def test_small_batches_end_the_same_whether_their_sweeps_are_compiled_or_not(
+    half_life, monkeypatch
+):
+    counts, models = dense_counts(2, 12), []
+    for few_entries in cpu._FEW_ENTRIES, 0:
+        monkeypatch.setattr(cpu, "_FEW_ENTRIES", few_entries)
+        models.append(model := StreamingCP(3, loss="poisson", half_life=half_life))
+        for step, part in enumerate(counts.T):
+            cells = np.argwhere(part.T)
+            model.partial_fit(np.c_[cells, np.full(len(cells), step)], part.T[tuple(cells.T)])
+    assert models[0].progress.losses == pytest.approx(models[1].progress.losses, rel=1e-12)
+    np.testing.assert_allclose(full(models[0]), full(models[1]), rtol=1e-6)
+
+
+def test_the_loss_of_many_counts_of_one_is_their_dense_loss():
+    """Their logarithms are taken in bulk, from a product that must stay in range."""
+    counts = (np.random.default_rng(0).random((60, 50, 4)) < 0.2).astype(float)
+    model = StreamingCP(2, loss="poisson").partial_fit(counts)
+    means = full(model)
+    loss = means.sum() - (counts * np.log(means)).sum()
+    assert model.progress.losses[-1] == pytest.approx(loss, rel=1e-3)

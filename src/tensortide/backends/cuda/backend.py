@@ -62,6 +62,9 @@ class CudaWorkspace(CpuWorkspace):
             self._newer_on_device.add(mode)
             return FINISHES[type(update)](update, sums, own, self._device_priors[mode])
 
+    def as_arrays(self) -> None:
+        return None
+
     def _reduce(self, mode: int, reduction: Reduction) -> DeviceArray:
         if not self._device_blocks:
             self._device_blocks = _grouped_by_each_mode(self._entries)

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensortide.kernels.jit import kernel
+
 # A component is idle in a step where it has less than this share of its usual activity.
 _IDLE_SHARE = 0.1
 # It takes this many steps to call a pattern established, or an idle spell final.
@@ -36,20 +38,24 @@ def assess_staleness(
     `earlier` is the others' activity in the steps learnt before. `order` sorts all the steps by
     time, which a backfill needs."""
     known = earlier.shape[1]
-    activity = np.vstack([np.pad(earlier, ((0, 0), (0, len(totals) - known))), recent])[order]
+    activity = np.zeros((len(earlier) + len(recent), len(totals)))
+    activity[: len(earlier), :known], activity[len(earlier) :] = earlier, recent
+    activity = activity[order]
     newest = activity[-min(_RECENT_STEPS, len(recent)) :]
     activity = activity[activity.any(axis=1)]
     usual = np.square(activity).sum(axis=0) / (activity.sum(axis=0) + 1e-100)
     active = activity > _IDLE_SHARE * usual
-    overdue = np.array([_overdue(*pair) for pair in zip(activity.T, active.T, strict=True)])
+    overdue = _overdue(activity, active)
     current = overdue <= 0
+    discounts, evictable = np.ones(len(totals)), np.zeros(len(totals), bool)
+    if current.all():
+        return Staleness(discounts, evictable, 0)
     novel = ~(overlaps[known:, :known][:, current[:known]] > _SAME_PATTERN).any(axis=1)
     # The median keeps the past from being given up for a mere burst.
     demand = np.median(newest[:, known:], axis=0).max(initial=0, where=novel)
     stale = (
         ~current & ~(overlaps[:, current] > _SAME_PATTERN).any(axis=1) & (demand > _DEMAND * usual)
     )
-    discounts, evictable = np.ones(len(totals)), np.zeros(len(totals), bool)
     if not stale.any():
         return Staleness(discounts, evictable, 0)
     least = np.where(stale, totals, np.inf).argmin()
@@ -59,13 +65,24 @@ def assess_staleness(
     return Staleness(discounts, evictable, int(active[::-1, least].argmax()))
 
 
-def _overdue(activity: np.ndarray, active: np.ndarray) -> int:
-    """By how many steps an established component's idle spell is longer than it ever was."""
-    steps = np.flatnonzero(active)
-    # Of a component that only ever came in bursts, idleness says nothing.
-    if len(steps) < _LASTING or 2 * len(steps) < steps[-1] - steps[0]:
-        return 0
-    span, since = activity[steps[0] : steps[-1] + 1], activity[steps[-1] + 1 :]
-    if since.sum() >= _IDLE_SHARE * span.mean() * len(since):
-        return 0
-    return len(since) - 2 * int(np.diff(steps).max()) + 1
+@kernel
+def _overdue(activity: np.ndarray, active: np.ndarray) -> np.ndarray:
+    """By how many steps each established component's idle spell is longer than it ever was."""
+    overdue = np.zeros(activity.shape[1], np.int64)
+    for r in range(len(overdue)):
+        steps = first = last = longest = 0
+        during = since = 0.0
+        for step in range(len(activity)):
+            since += activity[step, r]
+            if active[step, r]:
+                if steps:
+                    during, longest = during + since, max(longest, step - last)
+                else:
+                    during, first = activity[step, r], step
+                steps, last, since = steps + 1, step, 0.0
+        idle = len(activity) - 1 - last
+        # Of a component that only ever came in bursts, idleness says nothing.
+        is_established = steps >= _LASTING and 2 * steps >= last - first
+        if is_established and since < _IDLE_SHARE * during / (last + 1 - first) * idle:
+            overdue[r] = idle - 2 * longest + 1
+    return overdue

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensortide.backends.batch import Batch
 from tensortide.backends.interface import Backend
-from tensortide.kernels.poisson_em import TINY, blur, gained_shares
+from tensortide.kernels.poisson_em import TINY, blur, divergence, gained_shares
 from tensortide.kernels.rows import new_rows, padded_width
 from tensortide.solvers.component_search.staleness import Staleness
 from tensortide.solvers.interface import Progress
@@ -25,14 +25,14 @@ class EmCandidate(Em):
     def __init__(
         self,
         entries: Batch,
-        histories: list[PastCounts],
+        past: PastCounts,
         id_cells: int,
         backend: Backend,
         sample_others: Callable[[], Iterable[np.ndarray]],
     ) -> None:
         """`sample_others` gives, per mode, counts that stand for the rows that are not touched."""
-        super().__init__(entries, histories, id_cells, backend)
-        self._stored, self._sample_others = tuple(histories), sample_others
+        super().__init__(entries, past, id_cells, backend)
+        self._stored, self._sample_others = past, sample_others
         self._merged = 0.0
         """What merges have added to the history's loss."""
 
@@ -44,10 +44,10 @@ class EmCandidate(Em):
         return self.null_loss - self.loss - self._drift() - self._merged
 
     def checkpoint(self) -> Callable[[], None]:
-        histories, splits, merged = self.histories.copy(), self._splits(), self._merged
+        past, splits, merged = self.past, self._splits(), self._merged
 
         def undo() -> None:
-            self.histories, self._merged = histories, merged
+            self.past, self._merged = past, merged
             self.start(splits)
 
         return undo
@@ -66,29 +66,26 @@ class EmCandidate(Em):
         count, rank = anchors.nnz, self.rank
         width = padded_width(rank + count)
         splits = self._splits(width)
-        cells, values = anchors.cells.T, anchors.values
+        past, added, values = self.past, self.added, anchors.values
+        places = anchors.cells + past.bounds[:-1]
         shares = self.masses[0, : self.rank] / (self.masses[0].sum() + TINY)
         # The anchor's slices must not be lost in the rest.
-        largest = np.max(
-            [added[slices] for added, slices in zip(self.added, cells, strict=True)], 0
+        backgrounds = np.minimum(_EXTRA / count, added[places].max(axis=1) / (self._count + TINY))
+        blur(splits, _BLURRED * shares, backgrounds, int(rng.integers(2**63)))
+        slices, places = np.unique(places, return_inverse=True)
+        anchored = np.zeros((len(slices), width))
+        own = places, rank + np.arange(count)[:, None]
+        anchored[own] = values[:, None]
+        rows = splits[slices].astype(np.float64)
+        rows[own] += _ANCHORED
+        others = np.maximum(added[slices] - anchored.sum(axis=1), 0)
+        rows = rows * (others / rows.sum(axis=1))[:, None] + anchored
+        splits[slices] = rows / (rows.sum(axis=1, keepdims=True) + TINY)
+        self.past = past._replace(
+            counts=_widened(past.counts, width),
+            masses=_widened(past.masses, width),
+            membership=_widened(past.membership, rank + count),
         )
-        backgrounds = np.minimum(_EXTRA / count, largest / (self.added[0].sum() + TINY))
-        for mode, history in enumerate(self.histories):
-            split, added = splits[mode], self.added[mode]
-            blur(split, _BLURRED * shares, backgrounds, int(rng.integers(2**63)))
-            slices, places = np.unique(cells[mode], return_inverse=True)
-            rows, own = split[slices].astype(np.float64), (places, rank + np.arange(count))
-            rows[own] += _ANCHORED
-            others = np.maximum(added[slices] - np.bincount(places, values), 0)
-            rows *= (others / rows.sum(axis=1))[:, None]
-            rows[own] += values
-            split[slices] = rows / (rows.sum(axis=1, keepdims=True) + TINY)
-            more = (0, width - len(history.masses))
-            self.histories[mode] = history._replace(
-                counts=np.pad(history.counts, ((0, 0), more)),
-                masses=np.pad(history.masses, more),
-                membership=np.pad(history.membership, ((0, 0), (0, count))),
-            )
         self.start(splits)
 
     def activity(self) -> tuple[np.ndarray, np.ndarray]:
@@ -98,7 +95,7 @@ class EmCandidate(Em):
         return self._merger.overlaps()[:-1].prod(axis=0)
 
     def prune(self, rank: int, staleness: Staleness) -> bool:
-        past = (self.histories[-1].masses + self.rests[-1])[: self.rank]
+        past = (self.past.masses[-1] + self.rests[-1])[: self.rank]
         mixing, decay, cost = self._merger.merge_down(rank, staleness, past)
         self._merged += cost
         self._mix(mixing, decay)
@@ -106,15 +103,16 @@ class EmCandidate(Em):
 
     def similarity(self) -> np.ndarray:
         """Bhattacharyya coefficients."""
-        rank = self.rank
+        rank, stored = self.rank, self._stored
         result = np.ones((rank, rank))
-        for mode, stored in enumerate(self._stored[:-1]):
+        for mode, own in enumerate(self.modes[:-1]):
+            before = stored.counts[own]
             overlap = sum(
-                np.sqrt(np.maximum(stored.counts[piece], 0), dtype=np.float64).T @ np.sqrt(counts)
+                np.sqrt(np.maximum(before[piece], 0), dtype=np.float64).T @ np.sqrt(counts)
                 for piece, counts in self.counts_in_pieces(mode)
             )
-            known = stored.rest[:, None] * np.sqrt(self.histories[mode].membership)
-            masses = stored.masses[:rank] + stored.rest, self.masses[mode, :rank]
+            known = stored.rest[mode, :, None] * np.sqrt(self.past.membership[mode])
+            masses = stored.masses[mode, :rank] + stored.rest[mode], self.masses[mode, :rank]
             result *= (np.asarray(overlap)[:rank, :rank] + known) / (
                 np.sqrt(np.outer(*masses)) + TINY
             )
@@ -126,56 +124,63 @@ class EmCandidate(Em):
 
     def _mix(self, mixing: np.ndarray, decay: np.ndarray) -> None:
         """Time's history never decays, so that old steps keep their totals."""
-        splits = [_mixed(split, mixing) for split in self._splits()]
-        for mode, (counts, _, _, rest, membership) in enumerate(self.histories):
-            matrix = mixing if mode == len(splits) - 1 else mixing * decay[:, None]
-            self.histories[mode] = PastCounts.of(_mixed(counts, matrix), rest, membership @ matrix)
+        bounds, counts, _, _, rest, membership = self.past
+        matrices = np.stack([mixing * decay[:, None]] * (len(rest) - 1) + [mixing])
+        splits = self._mixed(self._splits(), [mixing] * len(rest))
+        self.past = PastCounts.of(
+            bounds, self._mixed(counts, list(matrices)), rest, membership @ matrices
+        )
         self.start(splits)
+
+    def _mixed(self, rows: np.ndarray, matrices: list[np.ndarray]) -> np.ndarray:
+        """Each mode's padded rows times its matrix, which is not padded."""
+        old, new = matrices[0].shape
+        result = new_rows(len(rows), padded_width(new), rows.dtype)
+        full = np.zeros((rows.shape[1], result.shape[1]), rows.dtype)
+        for own, matrix in zip(self.modes, matrices, strict=True):
+            full[:old, :new] = matrix
+            np.matmul(rows[own], full, out=result[own])
+        return result
 
     def _drift(self) -> float:
         """What the history loses because the columns have moved away from it."""
-        drift, rank = 0.0, self.rank
-        for mode, history in enumerate(self.histories[:-1]):
+        past = self.past
+        drift = -divergence(past.masses[:-1] + self.rests[:-1], self.masses[:-1])
+        for mode, own in enumerate(self.modes[:-1]):
             for piece, counts in self.counts_in_pieces(mode):
-                before = np.add(history.counts[piece], TINY, dtype=np.float64)
-                counts += TINY
-                drift += np.vdot(before, np.log(np.divide(before, counts, out=counts), out=counts))
-            past = (history.masses + self.rests[mode])[:rank] + TINY
-            drift += past @ np.log((self.masses[mode, :rank] + TINY) / past)
-        return float(drift)
+                drift += divergence(past.counts[own][piece], counts)
+        return drift
 
-    def _splits(self, width: int | None = None) -> list[np.ndarray]:
+    def _splits(self, width: int | None = None) -> np.ndarray:
         """How each slice's part of the batch is shared among the components now."""
-        splits = []
-        for mode, (past, *_) in enumerate(self.histories):
-            splits.append(new_rows(len(past), width or past.shape[1], past.dtype))
+        past = self.past.counts
+        splits = new_rows(len(past), width or past.shape[1], past.dtype)
+        for mode, own in enumerate(self.modes):
             for piece, counts in self.counts_in_pieces(mode):
-                gained_shares(counts, past[piece], self.rank, splits[-1][piece])
+                gained_shares(counts, past[own][piece], self.rank, splits[own][piece])
         return splits
 
     @cached_property
     def _merger(self) -> Merger:
         """As of the last sweep."""
         roots, rank = [], self.rank
-        for mode, (others, past) in enumerate(zip(self._other_rows, self.histories, strict=True)):
-            touched = len(past.counts)
+        for mode, others in enumerate(self._other_rows):
+            touched = len(self.entries.rows[mode])
             roots.append(np.empty((rank, touched + len(others))))
-            roots[-1][:, touched:] = np.sqrt(others @ past.membership).T
+            np.sqrt(self.past.membership[mode].T @ others.T, out=roots[-1][:, touched:])
             for piece, counts in self.counts_in_pieces(mode):
                 roots[-1][:, piece] = np.sqrt(counts, out=counts)[:, :rank].T
         return Merger(roots, self.masses[:, :rank])
 
     @cached_property
     def _other_rows(self) -> list[np.ndarray]:
-        samples = zip(self._sample_others(), self._stored, strict=True)
         return [
-            counts * np.minimum(1, stored.rest / (counts.sum(axis=0) + TINY))
-            for counts, stored in samples
+            counts * np.minimum(1, rest / (np.ones(len(counts)) @ counts + TINY))
+            for counts, rest in zip(self._sample_others(), self._stored.rest, strict=True)
         ]
 
 
-def _mixed(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """Padded rows times a matrix that is not."""
-    full = np.zeros((rows.shape[1], padded_width(matrix.shape[1])), rows.dtype)
-    full[: len(matrix), : matrix.shape[1]] = matrix
-    return rows @ full
+def _widened(array: np.ndarray, width: int) -> np.ndarray:
+    result = np.zeros((*array.shape[:-1], width), array.dtype)
+    result[..., : array.shape[-1]] = array
+    return result

@@ -5,6 +5,7 @@ The model's sum over all cells is a product of column sums, so zeros cost nothin
 
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,86 +13,103 @@ import numpy as np
 from tensortide.backends.batch import Batch
 from tensortide.backends.interface import Backend
 from tensortide.backends.passes import EStep
-from tensortide.backends.summaries import (
-    totals_by_slice,
-)
+from tensortide.backends.summaries import totals_by_slice
 from tensortide.kernels import poisson_em
-from tensortide.kernels.poisson_em import TINY
-from tensortide.kernels.rows import lanes_of, new_rows, padded
+from tensortide.kernels.poisson_em import MASSES, MODE_SCALES, RESTS, TINY
+from tensortide.kernels.rows import lanes_of, new_rows
 from tensortide.kernels.threads import PIECE, in_pieces, spans
 from tensortide.solvers.interface import Progress
+from tensortide.solvers.poisson_em.sweeps import run_sweeps
 from tensortide.tensor.entries import Entries
 from tensortide.tensor.entry_functions import BySlice, entry_function
 
-# The first and the last sweep go without, as it overshoots on the way.
-_OVER_RELAXATION = 0.8
 # Their counts stay in cache.
 _ROWS_PER_PIECE = 2048
-_MOST_TIME_UPDATES, _SETTLED = 12, 3e-4
-_ONE = np.ones(1)
+_NO_WEIGHTS = np.empty(0)
 
 
 class PastCounts(NamedTuple):
-    """One mode's counts from before the batch."""
+    """The counts from before the batch."""
 
+    bounds: np.ndarray
+    """The rows that the batch touches follow each other by mode, and each mode's begin here."""
     counts: np.ndarray
-    """Of the rows that the batch touches: padded, and in the model's dtype."""
+    """Of those rows: padded, and in the model's dtype."""
     totals: np.ndarray
     masses: np.ndarray
-    """The sums of their rows and of their columns."""
+    """The sums of the rows, and of each mode's columns."""
     rest: np.ndarray
-    """The sum of all other rows, for each stored component."""
+    """For each mode, the sum of all other rows, for each stored component."""
     membership: np.ndarray
-    """The share of each stored component (row) that belongs to each present one (column)."""
+    """For each mode, the share of each stored component (row) in each present one (column)."""
 
     @classmethod
-    def of(cls, counts: np.ndarray, rest: np.ndarray, membership: np.ndarray) -> Self:
-        ones = np.ones((1, counts.shape[1]))
-        sums = poisson_em.scale_counts(counts, _ONE, ones, lanes_of(counts))
-        return cls(counts, *sums, rest, membership)
+    def of(
+        cls,
+        bounds: np.ndarray,
+        counts: np.ndarray,
+        rest: np.ndarray,
+        membership: np.ndarray,
+        of_modes: np.ndarray | None = None,
+        of_steps: np.ndarray = _NO_WEIGHTS,
+    ) -> Self:
+        """The last two multiply `counts` in place, as in `scale_counts`."""
+        of_modes = np.ones((len(rest), counts.shape[1])) if of_modes is None else of_modes
+        sums = poisson_em.scale_counts(counts, bounds, of_modes, of_steps, lanes_of(counts))
+        return cls(bounds, counts, *sums, rest, membership)
 
 
 class Em:
     """The rows that a batch touches. Call `start` or `retract` first."""
 
-    def __init__(
-        self, entries: Batch, histories: list[PastCounts], id_cells: int, backend: Backend
-    ) -> None:
+    settles_time = False
+    """Whether the next sweeps begin by fitting the time rows to ids that have been learnt."""
+
+    def __init__(self, entries: Batch, past: PastCounts, id_cells: int, backend: Backend) -> None:
         """A time step has `id_cells` cells, over which the null model is flat."""
-        self.entries, self.histories = entries, histories
+        self.entries, self.past = entries, past
+        self.modes = [slice(*own) for own in pairwise(past.bounds.tolist())]
+        """Each mode's place among the rows."""
         totals, logs = entries.add_up(_totals_and_logs)
-        self.added = [added.values for added in totals]
-        """The batch's total in each slice of each mode."""
-        self._count = count = float(self.added[-1].sum())
+        self.added = np.concatenate([added.values for added in totals])
+        """The batch's total in each row."""
+        self._count = count = float(np.add.reduce(totals[-1].values))
         self._workspace = entries.open(backend)
         self._exact_loss = count - logs
         cells = id_cells * len(entries.rows[-1])
         self.loss = self.null_loss = count * (1 + math.log(cells) - math.log(count + TINY))
 
-    def start(self, splits: list[np.ndarray]) -> None:
-        """Begin from the histories plus `added`, split among the components in these proportions.
+    @property
+    def masses(self) -> np.ndarray:
+        return self._tally[MASSES]
 
-        Each mode's are padded, in the model's dtype, and have a row for each slice or one for all.
+    @property
+    def rests(self) -> np.ndarray:
+        return self._tally[RESTS]
+
+    def start(self, splits: np.ndarray) -> None:
+        """Begin from the past plus `added`, split among the components in these proportions.
+
+        They are padded, in the model's dtype, and have a row for each slice or one for all.
         """
         self._start(splits, self.added)
 
     def retract(self) -> None:
-        """Begin with entries that the histories already count, by taking them out again."""
-        nothing = [np.zeros(len(added)) for added in self.added]
-        self._start([history.counts for history in self.histories], nothing)
-        splits = []
-        for mode, (counts, totals, _, rest, membership) in enumerate(self.histories):
-            plan, _ = poisson_em.plan_e_step(self.masses, self._scales.copy(), self.rank, mode, 0)
-            assigned = self._workspace.sums(mode, EStep(plan, 0.0, False))[:, : self.rank]
-            splits.append(padded(assigned, counts.dtype))
-            # How they were assigned then is not known, but the total of each row is.
-            totals = totals - self.added[mode]
-            # That little is rounding error, from which a spare component would grow.
-            totals[totals < 1e-5 * self.added[mode]] = 0
-            left = np.zeros_like(counts)
-            poisson_em.gained_shares(counts, splits[-1], self.rank, left)
-            left *= totals[:, None]
-            self.histories[mode] = PastCounts.of(left, rest, membership)
+        """Begin with entries that the past already counts, by taking them out again."""
+        bounds, counts, totals, _, rest, membership = self.past
+        self._start(counts, np.zeros(len(counts)))
+        splits, left = _rows_like(counts), _rows_like(counts)
+        for mode, own in enumerate(self.modes):
+            scales = self._tally[MODE_SCALES].copy()
+            plan, _ = poisson_em.plan_e_step(self.masses, scales, self.rank, mode, 0)
+            splits[own] = self._workspace.sums(mode, EStep(plan, 0.0, False))[:, :-1]
+        # How they were assigned then is not known, but the total of each row is.
+        totals = totals - self.added
+        # That little is rounding error, from which a spare component would grow.
+        totals[totals < 1e-5 * self.added] = 0
+        poisson_em.gained_shares(counts, splits, self.rank, left)
+        left *= totals[:, None]
+        self.past = PastCounts.of(bounds, left, rest, membership)
         self.start(splits)
 
     def converge(self, sweeps: int, tolerance: float) -> Progress:
@@ -99,94 +117,57 @@ class Em:
 
         The fit is the share of the null model's deviance that is explained.
         """
-        losses: list[float] = []
-        for sweep in range(sweeps):
-            self._sweep(_OVER_RELAXATION if 0 < sweep < sweeps - 1 else 0.0)
-            losses.append(self.loss)
-            if sweep and abs(losses[-2] - losses[-1]) < tolerance * self._count:
-                break
+        settings = self.settles_time, self.rank, self._count, sweeps, float(tolerance)
+        losses = run_sweeps(self._workspace, self._tally, *settings).tolist()
+        self.settles_time, self.loss = False, losses[-1]
         deviance = max(self.null_loss - self._exact_loss, 0.01 * self._count, TINY)
         return Progress(losses, 1 - max(self.loss - self._exact_loss, 0) / deviance)
 
-    def settle_time(self) -> None:
-        """Fit the time rows to the ids as they are.
-
-        EM is slow to empty a component whose ids overlap with an active one's. If the ids learnt
-        before then, the two would grow ever more alike.
-        """
-        time = len(self.masses) - 1
-        before = self._update(time, 0.0)
-        for _ in range(_MOST_TIME_UPDATES):
-            after = self._update(time, _OVER_RELAXATION)
-            if np.square(np.sqrt(after) - np.sqrt(before)).sum() < _SETTLED * self._count:
-                break
-            before = after
-
     def counts(self, mode: int, slices: slice | np.ndarray = np.s_[:]) -> np.ndarray:
-        """History included: float64 and padded."""
-        rows, scales = self._workspace.rows(mode)[slices], np.ones((2, self.masses.shape[1]))
-        counts, scales[0] = np.empty(rows.shape), self._scales[mode]
-        poisson_em.counts_of(rows, scales, self._totals[mode][slices], counts, lanes_of(rows))
-        return counts
+        """The past included: float64 and padded."""
+        rows, totals = self._workspace.rows(mode)[slices], self._totals[self.modes[mode]][slices]
+        return poisson_em.counts_of(rows, self._tally[MODE_SCALES, mode:], totals, lanes_of(rows))
 
     def counts_in_pieces(self, mode: int) -> Iterator[tuple[slice, np.ndarray]]:
-        for piece in spans(len(self.added[mode]), _ROWS_PER_PIECE):
+        """With their places among the mode's rows."""
+        for piece in spans(len(self.entries.rows[mode]), _ROWS_PER_PIECE):
             yield piece, self.counts(mode, piece)
 
-    def divided_counts(
-        self, mode: int, by_row: np.ndarray | None, by_column: np.ndarray | float
-    ) -> np.ndarray:
-        """Padded, and in the model's dtype."""
-        rows, scales = self._workspace.rows(mode), np.empty((2, self.masses.shape[1]))
-        result, scales[0], scales[1] = np.empty_like(rows), self._scales[mode], 1 / by_column
-        totals = self._totals[mode] if by_row is None else self._totals[mode] / by_row
-        poisson_em.counts_of(rows, scales, totals, result, lanes_of(rows))
-        return result
+    def factor_rows(self, weights: np.ndarray) -> np.ndarray:
+        """All rows as they are stored, given the weights of the time steps."""
+        for mode in range(len(self.modes)):
+            # A workspace that computes elsewhere brings them up to date in place.
+            self._workspace.rows(mode)
+        rows, bounds = self._rows, self.past.bounds
+        return poisson_em.factor_rows(
+            rows, bounds, self._tally, self._totals, weights, lanes_of(rows)
+        )
 
-    def _start(self, splits: list[np.ndarray], added: list[np.ndarray]) -> None:
-        order, width, lanes = len(splits), splits[0].shape[1], lanes_of(splits[0])
-        self.rank = rank = self.histories[0].membership.shape[1]
-        self.rests, self.masses = np.zeros((2, order, width))
-        self._row_logs, self._totals, self._latest = np.zeros(order), [], order - 2
-        for mode, history in enumerate(self.histories):
-            self.rests[mode, :rank] = history.rest @ history.membership
-            assigned = poisson_em.assigned_masses(added[mode], splits[mode], lanes)
-            self.masses[mode] = history.masses + assigned
-            self._totals.append(history.totals + self.added[mode])
-        self.masses += self.rests
-        self.masses[:, :rank] += poisson_em.LEAST_MASS * self._count
-        self._scales = self.masses + TINY
-        for mode, history in enumerate(self.histories):
-            prior, rows = history.counts, new_rows(len(history.counts), width, self.entries.dtype)
-            plan, _ = poisson_em.plan_e_step(self.masses, self._scales, rank, mode, mode)
-            start = added[mode], splits[mode], rows, prior, lanes
-            self._row_logs[mode] = poisson_em.start_counts(plan, *start)
-            self._workspace.set_rows(mode, rows, prior)
+    def _start(self, splits: np.ndarray, added: np.ndarray) -> None:
+        bounds, prior, totals, masses, rest, membership = self.past
+        self.rank, self._totals = membership.shape[2], totals + self.added
+        self._rows = rows = _rows_like(prior)
+        self._tally = poisson_em.start_counts(
+            bounds,
+            prior,
+            masses,
+            rest,
+            membership,
+            added,
+            splits,
+            self._count,
+            rows,
+            lanes_of(rows),
+        )
+        for mode, own in enumerate(self.modes):
+            self._workspace.set_rows(mode, rows[own], prior[own])
 
-    def _sweep(self, over_relaxation: float) -> None:
-        time = len(self.masses) - 1
-        for mode in (time, *range(time)):
-            self._update(mode, over_relaxation)
 
-    def _update(self, mode: int, over_relaxation: float) -> np.ndarray:
-        """Returns the masses of the mode's touched rows."""
-        is_last = mode == len(self.masses) - 2
-        latest, self._latest = self._latest, mode
-        plan, unit = poisson_em.plan_e_step(self.masses, self._scales, self.rank, mode, latest)
-        summary = self._workspace.update(mode, EStep(plan, over_relaxation, is_last))
-        if is_last:
-            self.loss = float(self._count * (1 - unit) - summary[-1] - self._row_logs.sum())
-        self.masses[mode] = self.rests[mode] + summary[:-2]
-        self._row_logs[mode] = summary[-2]
-        return summary[:-2]
+def _rows_like(counts: np.ndarray) -> np.ndarray:
+    return new_rows(len(counts), counts.shape[1], counts.dtype)
 
 
 @entry_function
 def _totals_and_logs(entries: Entries) -> tuple[list[BySlice], float]:
     """The slices' totals, and Σ x log x."""
-    return totals_by_slice(entries), sum(in_pieces(_logs, PIECE, (entries.values,)))
-
-
-def _logs(values: np.ndarray) -> float:
-    logs = np.log(values + np.finfo(values.dtype).tiny)
-    return float(np.einsum("i,i", values, logs, dtype=np.float64))
+    return totals_by_slice(entries), sum(in_pieces(poisson_em.exact_logs, PIECE, (entries.values,)))

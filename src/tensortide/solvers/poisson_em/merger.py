@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tensortide.kernels.jit import kernel
 from tensortide.kernels.poisson_em import TINY
 from tensortide.solvers.component_search.staleness import Staleness
 
@@ -29,10 +30,10 @@ class Merger:
         self._products = np.stack([roots @ roots.T for roots in self._roots])
         self._masses = np.maximum(masses, self._products.diagonal(axis1=1, axis2=2)) + TINY
 
-    def overlaps(self, of: slice = np.s_[:]) -> np.ndarray:
-        """Bhattacharyya coefficients between these components and all (order, these, rank)."""
+    def overlaps(self) -> np.ndarray:
+        """Bhattacharyya coefficients between the components (order, rank, rank)."""
         roots = np.sqrt(self._masses)
-        return self._products[:, of] / roots[:, of, None] / roots[:, None, :]
+        return self._products / roots[:, :, None] / roots[:, None, :]
 
     def merge_down(
         self, rank: int, staleness: Staleness, past: np.ndarray
@@ -46,38 +47,23 @@ class Merger:
         masses = self._masses[-1].copy()
         mixing, decay, kept, lost = np.eye(size), np.ones(size), np.ones(size, bool), 0.0
         worth, past = masses * staleness.discounts, past.astype(np.float64)
-        # Among pairs that cost about the same, or next to nothing, the last go first.
-        places, numbers = np.linspace(1, 0, size), np.arange(size)
-
-        def costs_of(chosen: slice) -> np.ndarray:
-            costs = _entropy(worth[chosen, None], worth) * self._distances(chosen, stale)
-            own = places[chosen, None]
-            tilt = np.minimum(own, places) + np.maximum(own, places) / size
-            costs += tilt * (1e-3 * costs + 1e-8 * masses.sum())
-            return np.where(kept & (numbers[chosen, None] != numbers), costs, np.inf)
-
-        costs = costs_of(np.s_[:])
+        costs, pairs = np.full((size, size), np.inf), (self._products, self._masses, stale)
+        least = 1e-8 * masses.sum()
+        _set_costs(costs, 0, size, *pairs, worth, kept, least)
         for _ in range(size - rank):
             target, source = sorted(divmod(int(costs.argmin()), size))
-            merged = np.s_[target : target + 1]
-            lost += _entropy(past[target], past[source]) * self._distances(merged, stale)[0, source]
+            lost += _merging_cost(*pairs, past, target, source)
             for totals in mixing.T, worth, past:
                 totals[target] += totals[source]
             kept[source], stale[target] = False, stale[target] or stale[source]
             self._merge(target, source)
             costs[source] = costs[:, source] = np.inf
-            costs[target] = costs[:, target] = costs_of(merged)[0]
+            _set_costs(costs, target, target + 1, *pairs, worth, kept, least)
         mixing, evictable = mixing[:, kept], staleness.evictable
         joined = mixing @ ((masses * ~evictable) @ mixing)
         evicted = evictable & (joined > masses * staleness.discounts)
         decay[evicted] = np.minimum(1, _EVICTED_SHARE * joined[evicted] / masses[evicted])
         return mixing, decay, float(lost)
-
-    def _distances(self, of: slice, stale: np.ndarray) -> np.ndarray:
-        overlaps = self.overlaps(of)
-        # A stale component shares no future steps with any other.
-        overlaps[-1, stale[of]] = overlaps[-1, :, stale] = 0
-        return (1 - overlaps).sum(axis=0) - 1 + overlaps.prod(axis=0)
 
     def _merge(self, target: int, source: int) -> None:
         self._masses[:, target] += self._masses[:, source]
@@ -86,7 +72,41 @@ class Merger:
             products[target] = products[:, target] = roots @ roots[target]
 
 
-def _entropy(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """What it takes to tell, for each of first + second counts, which of the two it is from."""
-    first, second = first + TINY, second + TINY
-    return first * np.log1p(second / first) + second * np.log1p(first / second)
+@kernel
+def _set_costs(
+    costs: np.ndarray,
+    first: int,
+    stop: int,
+    products: np.ndarray,
+    masses: np.ndarray,
+    stale: np.ndarray,
+    worth: np.ndarray,
+    kept: np.ndarray,
+    least: float,
+) -> None:
+    """Of merging each component from `first` to `stop` with each other one that is kept."""
+    size = len(costs)
+    for r in range(first, stop):
+        for s in range(size):
+            if kept[s] and not first <= s <= r:
+                cost = _merging_cost(products, masses, stale, worth, r, s)
+                # Among pairs that cost about the same, or next to nothing, the last go first.
+                tilt = (size - 1 - max(r, s) + (size - 1 - min(r, s)) / size) / (size - 1)
+                costs[r, s] = costs[s, r] = cost + tilt * (1e-3 * cost + least)
+
+
+@kernel
+def _merging_cost(
+    products: np.ndarray, masses: np.ndarray, stale: np.ndarray, worth: np.ndarray, r: int, s: int
+) -> float:
+    distance, joint = -1.0, 1.0
+    for mode in range(len(masses)):
+        overlap = products[mode, r, s] / np.sqrt(masses[mode, r]) / np.sqrt(masses[mode, s])
+        # A stale component shares no future steps with any other.
+        if mode == len(masses) - 1 and (stale[r] or stale[s]):
+            overlap = 0.0
+        distance, joint = distance + 1 - overlap, joint * overlap
+    # What it takes to tell, for each of their counts, which of the two it is from.
+    first, second = worth[r] + TINY, worth[s] + TINY
+    entropy = first * np.log1p(second / first) + second * np.log1p(first / second)
+    return float(entropy * (distance + joint))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import partial
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -10,9 +11,9 @@ from tensortide.backends.batch import Batch
 from tensortide.backends.interface import Backend
 from tensortide.backends.summaries import weighted_by_step
 from tensortide.core.settings import Settings
-from tensortide.kernels.poisson_em import TINY, scale_counts
+from tensortide.kernels.poisson_em import factor_steps
 from tensortide.kernels.random import fill_uniform
-from tensortide.kernels.rows import lanes_of, new_rows, padded
+from tensortide.kernels.rows import new_rows, padded
 from tensortide.solvers.ages import Ages
 from tensortide.solvers.component_search.search import IterationBudget
 from tensortide.solvers.lazy_factor import LazyFactor
@@ -24,8 +25,7 @@ from tensortide.state.component_map import ComponentMap
 from tensortide.state.schema.model import ORDER
 from tensortide.state.schema.solvers import MASSES
 
-_SAMPLED_ROWS = 8192
-_ONE = np.ones(1)
+_SAMPLED_ROWS = 2048
 # Of a component's mass. With less left after an erasure, it goes too.
 _LEAST_SHARE_OF_OTHERS = 0.01
 
@@ -45,14 +45,14 @@ class PoissonEm:
         self._factors = [LazyFactor(state, n, settings.rank, settings.dtype) for n in range(order)]
         self._time = self._factors[-1]
         self._ages = Ages(state, settings.half_life)
+        self._identities = np.tile(np.eye(settings.rank), (order, 1, 1))
         if MASSES.find(state) is None:
             MASSES.set(state, np.zeros((order, settings.rank)))
 
     def candidate(self, entries: Batch, shape: tuple[int, ...], backend: Backend) -> EmCandidate:
         candidate = self._candidate(entries, shape, backend)
-        candidate.start(self._first_splits(entries))
-        if len(self._time.table.data):
-            candidate.settle_time()
+        candidate.start(self._first_splits(candidate.modes))
+        candidate.settles_time = len(self._time.table.data) > 0
         return candidate
 
     def refit_candidate(self, entries: Batch, backend: Backend) -> EmCandidate:
@@ -63,20 +63,15 @@ class PoissonEm:
         return candidate
 
     def keep(self, candidate: EmCandidate, shape: tuple[int, ...]) -> None:
-        rank, before = self._settings.rank, self._masses(shape[-1])
-        masses, ones = candidate.masses[:, :rank].copy(), np.ones(rank)
-        for mode, factor in enumerate(self._factors):
-            touched, step = candidate.entries.rows[mode], candidate.histories[mode].membership
-            if factor is self._time:
-                rows = candidate.divided_counts(mode, self._ages.weights(touched, shape[-1]), 1.0)
-            else:
-                rows = candidate.divided_counts(mode, None, candidate.masses[mode] + TINY)
-                ratios = before[mode, :, None] / (masses[mode] + TINY)
-                # Unbounded where the other rows hold nothing, it would blow up their rounding.
-                empty = candidate.histories[mode].rest[:, None] == 0
-                step = step * np.where(empty, np.minimum(ratios, 1), ratios)
-            factor.advance(shape[mode], step, touched, rows, ones)
-        MASSES.set(self._state, masses)
+        rank, touched, past = self._settings.rank, candidate.entries.rows, candidate.past
+        rows, ones = (
+            candidate.factor_rows(self._ages.weights(touched[-1], shape[-1])),
+            np.ones(rank),
+        )
+        steps = factor_steps(past.membership, past.rest, self._masses(shape[-1]), candidate.masses)
+        for mode, own in enumerate(candidate.modes):
+            self._factors[mode].advance(shape[mode], steps[mode], touched[mode], rows[own], ones)
+        MASSES.set(self._state, candidate.masses[:, :rank].copy())
 
     def activity(self, steps: np.ndarray, size: int) -> np.ndarray:
         return self._counts(len(self._factors) - 1, steps, size)
@@ -113,29 +108,30 @@ class PoissonEm:
         MASSES.set(self._state, MASSES.get(self._state) @ components.matrices[-1])
 
     def _candidate(self, entries: Batch, shape: tuple[int, ...], backend: Backend) -> EmCandidate:
-        size, histories, membership = shape[-1], [], np.eye(self._settings.rank)
-        weights = self._ages.weights(entries.rows[-1], size)
-        for mode, masses in enumerate(self._masses(size)):
-            factor, rank = self._factors[mode], len(masses)
-            counts, scales = factor.read(entries.rows[mode]), np.zeros((1, factor.width))
-            is_time = factor is self._time
-            scales[0, :rank] = 1 if is_time else masses
-            totals, sums = scale_counts(
-                counts, weights if is_time else _ONE, scales, lanes_of(counts)
-            )
-            rest = masses - sums[:rank]
-            # That little is rounding error, which would add up over the batches.
-            rest[rest < 1e-6 * masses] = 0
-            histories.append(PastCounts(counts, totals, sums, rest, membership))
+        size, rank, time = shape[-1], self._settings.rank, self._time
+        bounds = [0, *accumulate(map(len, entries.rows))]
+        counts = new_rows(bounds[-1], time.width, self._settings.dtype)
+        for factor, rows, own in zip(self._factors, entries.rows, pairwise(bounds), strict=True):
+            factor.read(rows, counts[slice(*own)])
+        masses, weights = self._masses(size), self._ages.weights(entries.rows[-1], size)
+        scales = np.ones((len(masses), time.width))
+        scales[:-1, :rank] = masses[:-1]
+        past = PastCounts.of(np.array(bounds), counts, masses, self._identities, scales, weights)
+        rest = masses - past.masses[:, :rank]
+        # That little is rounding error, which would add up over the batches.
+        rest[rest < 1e-6 * masses] = 0
         entries = weighted_by_step(entries, weights)
         others = partial(self._sample_others, entries.rows, size)
-        return EmCandidate(entries, histories, math.prod(shape[:-1]), backend, others)
+        return EmCandidate(
+            entries, past._replace(rest=rest), math.prod(shape[:-1]), backend, others
+        )
 
     def _sample_others(self, touched: tuple[np.ndarray, ...], size: int) -> Iterator[np.ndarray]:
         for mode, factor in enumerate(self._factors):
-            table = factor.table
+            table, own = factor.table, touched[mode]
             stride = 1 + len(table.data) // _SAMPLED_ROWS
-            rows = np.setdiff1d(np.arange(table.first, table.size, stride), touched[mode], True)
+            rows = np.arange(table.first, table.size, stride)
+            rows = rows[own.take(own.searchsorted(rows), mode="clip") != rows]
             yield np.maximum(self._counts(mode, rows, size), 0) * stride
 
     def _counts(self, mode: int, rows: np.ndarray, size: int) -> np.ndarray:
@@ -145,14 +141,14 @@ class PoissonEm:
         scales = self._ages.weights(rows, size)[:, None] if is_time else self._masses(size)[mode]
         return factor.read(rows)[:, : factor.rank] * scales
 
-    def _first_splits(self, entries: Batch) -> list[np.ndarray]:
+    def _first_splits(self, modes: list[slice]) -> np.ndarray:
         """Of each slice's total: by the masses so far, or else at random."""
-        masses, dtype = MASSES.get(self._state)[0], self._settings.dtype
+        masses, dtype = MASSES.get(self._state)[:1], self._settings.dtype
         if total := masses.sum():
-            return [padded(masses[None] / total + 1 / len(masses), dtype)] * len(entries.rows)
-        splits = [new_rows(len(rows), self._time.width, dtype) for rows in entries.rows]
-        for mode, split in enumerate(splits):
-            fill_uniform(split, np.ones(len(masses)), self._settings.seed, 0, mode)
+            return padded(masses / total + 1 / masses.size, dtype)
+        splits = new_rows(modes[-1].stop, self._time.width, dtype)
+        for mode, own in enumerate(modes):
+            fill_uniform(splits[own], np.ones(masses.size), self._settings.seed, 0, mode)
         return splits
 
     def _masses(self, size: int) -> np.ndarray:

@@ -34,6 +34,15 @@ def test_a_flood_alerts_while_it_lasts_as_one_incident_and_its_end_does_not(size
     assert {cause.id for cause in incident.ids[:2]} == {SOURCE, TARGET}
 
 
+def test_a_flood_too_small_for_one_window_alerts_once_it_has_gone_on():
+    flows = Flows()
+    minutes = flows.flood(15, 3)
+    alerts = starts(flows.calm(15).alerts())
+    assert alerts[0] > minutes[0]
+    assert alerts == minutes[-len(alerts) :]
+    assert len(alerts) >= 10
+
+
 def test_a_ramp_alerts_while_it_rises_and_not_when_it_stops():
     flows = Flows()
     ramp = [flows.send(flows.flows(2000 * 1.05**minute)) for minute in range(1, 15)]

@@ -56,7 +56,7 @@ def test_a_heavy_id_that_is_absent_is_named_with_its_missing_cells():
 
 def test_an_id_never_seen_before_is_named():
     traffic = Traffic().run(50)
-    traffic.send(traffic.visits(300).move(60, [4000], np.arange(30)))
+    traffic.send(traffic.visits(300).move(60, [4000], np.arange(3)))
     (alert,) = traffic.alerts()
     assert (alert.ids[0].id, alert.ids[0].observed, alert.ids[0].expected) == ("u4000", 60, 0)
 

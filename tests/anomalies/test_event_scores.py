@@ -6,7 +6,7 @@ import json
 import numpy as np
 import polars as pl
 
-from support.flows import Flows
+from support.flows import ATTACKER, VICTIM, Flows, joined
 from tensortide import EventModel
 
 KEYS = {"modes": ["a", "b"], "time": "t", "window": "1", "rank": 4, "seen": []}
@@ -40,6 +40,18 @@ def test_a_flood_is_found_in_a_window_of_more_cells_than_are_judged_one_by_one()
     flows.send(flows.visits(12_000, 3000).move(200, [2500], [2600]))
     (alert,) = flows.alerts()
     assert alert.cells[0].ids == {"user": "u2500", "page": "p2600"}
+
+
+def test_events_of_an_accepted_flood_raise_no_alert_but_still_come_first():
+    flows = Flows(anomalies={"accept_after": 3})
+    flows.flood(8, 200)
+    visits = joined(flows.flows(), [ATTACKER] * 200, VICTIM)
+    rows = {"user": [f"u{n}" for n in visits.users], "page": [f"p{n}" for n in visits.pages]}
+    scores = flows.client().score({**rows, "at": [flows.start // 10**6] * len(visits.users)})
+    is_flood = (visits.users == ATTACKER) & (visits.pages == VICTIM)
+    assert 4 > scores[is_flood].min() > max(scores[~is_flood].max(), 2)
+    flows.send(visits)
+    assert flows.scores()[-1].score < 2
 
 
 def test_the_commands_score_rows_judge_labels_list_incidents_and_accept(cli, tmp_path):

@@ -7,8 +7,10 @@ import sys
 import numpy as np
 import pytest
 
-from support.stored_models import FAMILIES, FOLDER
+from support.shop import learn, shop_rows
+from support.stored_models import FAMILIES, FOLDER, family_config
 from support.traffic import MONDAY, Traffic, quiet_weekends
+from tensortide import Client
 from tensortide.anomalies import layout
 from tensortide.anomalies.reading import anomalies_since, top_anomalies
 from tensortide.core.calendar import DAY
@@ -134,3 +136,17 @@ def test_a_model_of_format_1_keeps_its_scores_and_causes(family):
     assert [[c.observed, c.expected] for a in found for c in a.ids + a.cells] == causes[
         :, -2:
     ].tolist()
+
+
+@pytest.mark.parametrize("place", [0, 5, -1])
+def test_a_window_far_ahead_in_a_model_of_format_1_is_a_stray(place, tmp_path):
+    with np.load(FOLDER / "format-1" / "poisson.npz") as stored:
+        parts = dict(stored)
+    parts["state/tables/windows"][place] += 9000 * DAY
+    np.savez(tmp_path / "model.npz", **parts)
+    config = family_config("poisson", "shop", "redis://127.0.0.1:1")
+    state = learn(config, shop_rows(range(16, 19)), load_model(tmp_path / "model.npz"))
+    assert Client.from_state(state).predict({}).values == pytest.approx(70, rel=0.5)
+    flood = [{**shop_rows([19])[0], "user": "bot"}] * 500
+    (alert,) = top_anomalies(learn(config, shop_rows([19]) + flood, state), 1)
+    assert (alert.window, alert.ids[0].id) == ("2024-01-20", "bot")

@@ -193,4 +193,6 @@ def test_a_model_of_format_1_forecasts_from_its_time_rows(path):
     client = Client.from_file(path)
     time = client.status().modes[-1]
     past, coming = client.predict({time: client.factor(time)[0]}), client.predict({}, interval=0.9)
-    assert 0.9 * past.values.min() <= coming.values[0] <= 1.15 * past.values.max()
+    # A weekday in the shop has 70 events, with 260 stars.
+    truth = {"poisson": 70, "online-gcp": 70, "gaussian": 260, "dtd": 260}
+    assert coming.values == pytest.approx(truth.get(path.stem, past.values.mean()), rel=0.1)

@@ -1,37 +1,24 @@
 """Checking a window's ids and cells against what is usual for them, and learning that."""
 
 import math
-from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
 
-from tensortide.anomalies import cell_memory, profiles
+from tensortide.anomalies import cell_memory, judging, profiles
 from tensortide.anomalies.assessment import Assessment
-from tensortide.anomalies.layout import FLAG_SCORE
+from tensortide.anomalies.judging import LARGEST, MARKED, SCORE, TESTS
 from tensortide.anomalies.observation import CELLS, VALUES, WindowSummary
-from tensortide.anomalies.profiles import (
-    CEILING,
-    DEVIANCE,
-    LARGEST,
-    MARKED,
-    MASS,
-    OBSERVED,
-    SCORE,
-    SHARE,
-    TESTS,
-    Levels,
-    Rules,
-)
-from tensortide.anomalies.surprise import CALIBRATION_FIELDS, calibrated, score_of
+from tensortide.anomalies.profiles import DEVIANCE, EVIDENCE, MASS, OBSERVED, SHARE, Rules
+from tensortide.anomalies.surprise import score_of
 from tensortide.config.anomalies import AnomaliesConfig
 from tensortide.core.calendar import DAY
 from tensortide.core.losses import LOSSES
 from tensortide.state import State
+from tensortide.state.keys import TableKey
 from tensortide.state.schema.anomalies import (
     ANOMALY_SETTINGS,
     CALIBRATIONS,
-    CELL_PROFILES,
     CHECK_RECORDS,
     ID_PROFILES,
     WATCHED,
@@ -44,6 +31,7 @@ from tensortide.state.schema.model import SETTINGS
 _HALF_LIFE, _HALF_LIVES = 14 * DAY, (14, 20_000)
 
 _NO_ROWS = np.empty(0, np.int64)
+_NO_PROFILES = np.zeros((0, 2 * profiles.FIELDS), np.float32)
 
 
 class UsualTraffic:
@@ -65,11 +53,15 @@ class UsualTraffic:
         """How many a window is put through, those of its total included."""
         self.has_cells = modes > 1 and not self.rated
         """Whether cells, and the ids' partners, have profiles."""
-        self._of_ids = [(n, (1 + self.has_cells) * modes, modes) for n in range(modes)]
+        self._of_ids = [
+            (
+                ID_PROFILES.at(mode=n),
+                WATCHED.at(mode=n),
+                (n, (1 + self.has_cells) * modes, modes),
+            )
+            for n in range(modes)
+        ]
         self._of_cells = 2 * modes, 2 * modes + 1, 1
-        self._profiles = [ID_PROFILES.at(mode=n) for n in range(modes)]
-        self._watched = [WATCHED.at(mode=n) for n in range(modes)]
-        self._no_profiles = np.zeros((0, 2 * profiles.FIELDS), np.float32)
 
     @property
     def usual_spread(self) -> float:
@@ -81,7 +73,7 @@ class UsualTraffic:
         """Of each mode's `rows`, among those. One without a profile has the least of the rest."""
         shares = []
         for mode, touched in enumerate(rows):
-            table = self._table(mode)
+            table = self._table(self._of_ids[mode][0])
             amounts = np.zeros(len(touched))
             known = touched[: touched.searchsorted(len(table))]
             amounts[: len(known)] = table[known, profiles.AMOUNT]
@@ -105,50 +97,30 @@ class UsualTraffic:
     ) -> Assessment:
         """A window before the newest counts the less the older it is."""
         now = max(position, course.newest)
-        records = self._records() * 0.5 ** ((now - course.newest) / self.half_life)
         run = self.accepted_run(position, course) if position > course.newest else math.inf
         weight = max(0.5 ** ((now - position) / self.half_life), 1e-6)
-        rules = Rules(float(now), self.half_life, float(run), self.noise_floor, self.checks, weight)
+        times = float(now), now - course.first + 1.0, self.half_life, float(run)
+        rules = Rules(*times, self.noise_floor, self.checks, weight)
+        records = profiles.faded(self._records(), float(now - course.newest), rules)
         found = self._recall(seen, records, rules)
         if self.rated:
             self._judge_values(found)
         elif seen.modelled is not None or (self.has_cells and seen.is_large):
             self._judge_pairs(found)
-        self.judge(found, forecast, with_falls)
+        found.judge(forecast, with_falls)
         return found
 
-    def judge(self, found: Assessment, forecast: float, with_falls: bool) -> None:
-        """Also to judge it again, by another forecast."""
-        total, count, modes = found.observation.total, float(found.observation.nnz), self._modes
-        forecast = forecast if forecast > 0 else total
-        usual_count = count * forecast / total if total else 0.0
-
-        def judge_by(level: float, cells: float) -> None:
-            low, high = min(level, forecast) * with_falls, max(level, forecast)
-            # An id's partners are its cells. Of those, and of cells, only rises count.
-            of_partners = 0.0, max(cells, usual_count), min(count, usual_count)
-            found.level = level
-            self._judge(found, (low, high, forecast), of_partners, (0.0, high, forecast))
-
-        # A flood swells the total, so the others are judged again by the total without it.
-        judge_by(total, count)
-        marked = found.tallies[:-1, MARKED].tolist()
-        if any(marked):
-            levels = [max(total - excess, 1e-3 * forecast) for excess in marked[:modes]]
-            level = min(levels, key=lambda level: abs(level - forecast)) or total
-            judge_by(level, count - max(marked[modes:]))
-
-    def against_forecast(self, found: Assessment, forecast: float) -> Assessment:
-        """With no allowance for the window's own total, to explain that total."""
-        again = replace(found, findings=found.findings.copy(), tallies=found.tallies.copy())
-        again.level, levels = forecast, (forecast, forecast, forecast)
-        # The partners are not judged again.
-        self._judge(again, levels, (0.0, 0.0, 0.0), levels)
-        second = slice(self._modes, 2 * self._modes)
-        again.tallies[second] = found.tallies[second]
-        if found.rated:
-            again.findings[DEVIANCE, found.bounds[self._modes] :] = 0
-        return again
+    def event_scores(self, found: Assessment) -> np.ndarray:
+        """For the events of each of the observation's cells."""
+        scores = found.cell_scores(found.scores())
+        if found.pairs is not None:
+            np.maximum(scores, found.pairs.max(axis=0), out=scores)
+        # Of a large window's cells, too few are remembered to tell what they have had.
+        if self.has_cells and not found.observation.is_large:
+            table = cell_memory.remembered(self._state, self._modes)[1]
+            shared = found.records, found.rules, found.bounds, found.rows, found.findings
+            judging.raise_lasting_cells(table, *shared, found.level, scores)
+        return scores
 
     def usual_cells(self, found: Assessment, ids: list[tuple[int, int]]) -> Assessment | None:
         """Of the remembered cells of some ids, by mode and row, whether the window has them or not.
@@ -166,9 +138,9 @@ class UsualTraffic:
         observed[found.rows[own:], 0] = found.findings[OBSERVED, own:]
         sizes = [0] * 2 * self._modes + [len(rows)]
         usual = self._blank(seen._replace(coords=keys[rows]), found.records, found.rules, sizes)
-        self._recall_table(usual, table, self._of_cells, rows, observed[rows], _NO_ROWS)
-        usual.level, levels = found.level, (found.level, found.level, found.level)
-        self._judge(usual, levels, levels, levels)
+        shared = usual.records, usual.rules, usual.bounds, usual.rows, usual.findings
+        profiles.recall(table, self._of_cells, rows, observed[rows], _NO_ROWS, *shared)
+        usual.judge(found.level, True, by_forecast=True)
         return usual
 
     def learn(self, found: Assessment) -> None:
@@ -176,33 +148,29 @@ class UsualTraffic:
         state, seen, rules, modes = self._state, found.observation, found.rules, self._modes
         if not seen.total:
             return
-        records, bounds, tallies = found.records, found.bounds.tolist(), found.tallies.tolist()
+        records, bounds, rows, tallies = found.records, found.bounds, found.rows, found.tallies
         if records.item(0, MASS) and rules.weight > 0.5:
-            calibrations = found.calibrations.tolist()
-            for kind, own in enumerate([tallies[: found.profiled], tallies[found.profiled :]]):
-                if own and (not kind or seen.residuals):
-                    best = list(map(max, *own)) if len(own) > 1 else own[0]
-                    is_flagged = best[SCORE] >= FLAG_SCORE
-                    calibrations[kind] = calibrated(calibrations[kind], best[LARGEST], is_flagged)
-            CALIBRATIONS.set(state, np.array(calibrations))
-        shared = records, rules, found.bounds, found.rows, found.findings
-        for mode, checks in enumerate(self._of_ids):
-            table = self._profiles[mode].open(state, 2 * profiles.FIELDS, np.float32)
+            has_values = seen.residuals is not None
+            calibrations = judging.calibrated(
+                found.calibrations, tallies, found.profiled, has_values
+            )
+            CALIBRATIONS.set(state, calibrations)
+        shared = records, rules, bounds, rows, found.findings
+        for mode, (key, watched, checks) in enumerate(self._of_ids):
+            table = key.open(state, _NO_PROFILES.shape[1], np.float32)
             table.grow(len(state.ids[mode]))
-            rows = found.rows[bounds[mode] : bounds[mode + 1]]
-            totals = found.level, max(seen.nnz - tallies[modes + mode][MARKED], 1.0)
-            written = np.empty(len(rows), np.int64)
-            table.mark(written[: profiles.learn(table.data, checks, totals, *shared, written)])
-            self._watched[mode].set(state, profiles.heaviest(table.data, rows, rules))
+            usual_cells = max(seen.nnz - tallies.item(modes + mode, MARKED), 1.0)
+            table.mark(profiles.learn(table.data, checks, found.level, usual_cells, *shared))
+            watched.set(state, profiles.heaviest(table.data, mode, rules, bounds, rows))
         if self.has_cells:
-            rows, cells = found.rows[bounds[-2] :], found.findings[:, bounds[-2] :]
+            own = bounds.item(-2)
             if seen.is_large:
                 # Most of its cells never come again, and each would cost a write.
-                cells[OBSERVED, (rows < 0) & (cells[DEVIANCE] < 1)] = 0
-            cell_memory.remember(state, seen.coords, cells[OBSERVED] > 0, rows, rules)
-            table, written = CELL_PROFILES.get(state), np.empty(len(rows), np.int64)
-            count = profiles.learn(table.data, self._of_cells, totals, *shared, written)
-            table.mark(written[:count])
+                cells = found.findings[:, own:]
+                cells[OBSERVED, (rows[own:] < 0) & (cells[DEVIANCE] < 1)] = 0
+            amounts = found.findings[OBSERVED, own:]
+            table = cell_memory.remember(state, seen.coords, amounts, rows[own:], rules)
+            table.mark(profiles.learn(table.data, self._of_cells, found.level, 0.0, *shared))
         if seen.residuals:
             records[-1, :2] += seen.residuals.spread, 1
         CHECK_RECORDS.set(state, records)
@@ -212,9 +180,9 @@ class UsualTraffic:
         shape = 2 * self._modes + 1, profiles.RECORD_FIELDS
         return np.zeros(shape) if records is None else records
 
-    def _table(self, mode: int) -> np.ndarray:
-        table = self._profiles[mode].find(self._state)
-        return self._no_profiles if table is None else table.data
+    def _table(self, key: TableKey) -> np.ndarray:
+        table = key.find(self._state)
+        return _NO_PROFILES if table is None else table.data
 
     def _blank(
         self, seen: WindowSummary, records: np.ndarray, rules: Rules, sizes: list[int]
@@ -222,78 +190,53 @@ class UsualTraffic:
         bounds, calibrations = [0, *accumulate(sizes)], CALIBRATIONS.find(self._state)
         return Assessment(
             seen,
-            rules,
-            self.rated,
+            self._modes if self.rated else len(sizes),
+            judging.UNCALIBRATED if calibrations is None else calibrations,
+            np.zeros((len(sizes), judging.TALLY_FIELDS)),
             records,
-            np.zeros((2, CALIBRATION_FIELDS)) if calibrations is None else calibrations,
+            rules,
             np.array(bounds),
             np.empty(bounds[-1], np.int64),
             np.zeros((profiles.FINDINGS, bounds[-1])),
-            np.zeros((len(sizes), profiles.TALLY_FIELDS)),
         )
 
     def _recall(self, seen: WindowSummary, records: np.ndarray, rules: Rules) -> Assessment:
-        state, touched, modes = self._state, seen.cells.rows, self._modes
-        watched = [_NO_ROWS if (rows := key.find(state)) is None else rows for key in self._watched]
-        sizes = [len(touched[mode]) + len(rows) for mode, rows in enumerate(watched)]
+        state, modes, sizes, calls = self._state, self._modes, [], []
+        for (key, of_watched, checks), touched, sums in zip(
+            self._of_ids, seen.cells.rows, seen.sums, strict=False
+        ):
+            watched = _NO_ROWS if (rows := of_watched.find(state)) is None else rows
+            sizes.append(len(touched) + len(watched))
+            calls.append((self._table(key), checks, touched, sums, watched))
         has_more = self.has_cells or seen.residuals is not None
         sizes += sizes if has_more and modes > 1 else [0] * modes
-        found = self._blank(seen, records, rules, [*sizes, seen.cells.nnz * has_more])
-        for mode, checks in enumerate(self._of_ids):
-            table = self._table(mode)
-            self._recall_table(found, table, checks, touched[mode], seen.sums[mode], watched[mode])
+        sizes.append(len(seen.coords) * has_more)
         if self.has_cells:
             keys, table = cell_memory.remembered(state, modes)
-            rows, amounts = (
-                cell_memory.find(keys, seen.coords),
-                np.abs(seen.cells.values, dtype="d"),
-            )
-            self._recall_table(found, table, self._of_cells, rows, amounts[:, None], _NO_ROWS)
+            rows, amounts = cell_memory.find(keys, seen.coords), abs(seen.cells.values)
+            calls.append((table, self._of_cells, rows, amounts.astype(float)[:, None], _NO_ROWS))
+        found = self._blank(seen, records, rules, sizes)
+        for call in calls:
+            profiles.recall(*call, records, rules, found.bounds, found.rows, found.findings)
         return found
 
-    @staticmethod
-    def _recall_table(
-        found: Assessment, table: np.ndarray, checks: tuple[int, int, int], *window: np.ndarray
-    ) -> None:
-        touched, amounts, watched = window
-        shared = found.records, found.rules, found.bounds, found.rows, found.findings
-        profiles.recall(table, checks, touched, amounts, watched, *shared)
-
-    def _judge(self, found: Assessment, amounts: Levels, partners: Levels, cells: Levels) -> None:
-        profiles.judge(
-            found.findings,
-            found.bounds[: found.profiled + 1],
-            self._modes,
-            (amounts, partners, cells),
-            found.records,
-            found.calibrations[0],
-            found.rules,
-            found.tallies,
-        )
-
     def _judge_pairs(self, found: Assessment) -> None:
-        """For new cells: how much less the model expects them than chance would."""
-        seen, findings, own = found.observation, found.findings, found.bounds.item(-2)
-        shares = findings[SHARE].take(seen.cells.cells[:, :-1] + found.bounds[: self._modes])
-        random, is_new = np.multiply.reduce(shares, 1), findings[SHARE, own:] == 0
-        modelled, is_large = random if seen.modelled is None else seen.modelled, seen.is_large
-        if is_large:
-            # A large window's cells are remembered only when they stand out.
-            np.fmax(findings[CEILING, own:], np.fmax(modelled, random), out=findings[CEILING, own:])
+        seen, rules, cells = found.observation, found.rules, found.observation.cells.cells
+        if seen.is_large:
             found.tallies[-1, TESTS] = seen.nnz
-        if not len(new := (is_new & (modelled < random)).nonzero()[0]):
-            return
         clump = self.noise_floor or seen.total / seen.nnz or 1.0
-        events = found.rules.weight * found.records.item(0, MASS) / clump
-        # An id with so many events may still do something new once in as many.
-        lifts = modelled[new] / random[new] + 1 / (1 + events * np.minimum.reduce(shares[new], 1))
-        found.pairs = np.zeros((2, len(random)))
-        chances = np.minimum(lifts, 1.0)
-        tests = self.checks * (seen.nnz if is_large else np.count_nonzero(is_new))
-        found.pairs[0, new] = np.log10(1 + (1 - chances) / (chances * tests))
-        # Ids that chance would often have brought together have avoided each other.
-        avoided = 1 + (0 if is_large else events) * random[new]
-        found.pairs[1, new] = np.minimum(np.log10(avoided / chances), FLAG_SCORE)
+        found.pairs = np.zeros((2, len(cells)))
+        found.pair_score = judging.judge_pairs(
+            found.findings,
+            found.bounds,
+            cells,
+            np.full(len(cells), np.nan) if seen.modelled is None else seen.modelled,
+            rules.weight * found.records.item(0, MASS) / clump,
+            seen.is_large,
+            rules.checks,
+            seen.nnz,
+            found.pairs,
+        )
 
     def _judge_values(self, found: Assessment) -> None:
         """Each value, and each id's values together, against the model's."""
@@ -310,7 +253,7 @@ class UsualTraffic:
         for check, (observed, usual, spreads, tests) in checks.items():
             own = found.findings[:, found.bounds[check] :][:, : len(observed)]
             own[OBSERVED], own[SHARE] = observed, usual
-            own[DEVIANCE] = rules.weight / 2 * spreads * np.abs(spreads)
-            largest, tally = np.abs(own[DEVIANCE]).max().item(), found.tallies[check]
+            own[EVIDENCE] = rules.weight / 2 * spreads * np.abs(spreads)
+            largest, tally = np.abs(own[EVIDENCE]).max().item(), found.tallies[check]
             tally[SCORE] = score_of(largest, (1 + tests) * rules.checks, found.calibrations[1])
             tally[LARGEST], tally[TESTS] = largest, 1 + tests

@@ -6,8 +6,9 @@ import numpy as np
 
 from tensortide.anomalies.assessment import Assessment
 from tensortide.anomalies.baselines import UsualTraffic
+from tensortide.anomalies.judging import MARKED
 from tensortide.anomalies.layout import ANY, FLAG_SCORE, MEASURES
-from tensortide.anomalies.profiles import MARKED, OBSERVED, SHARE
+from tensortide.anomalies.profiles import OBSERVED, SHARE, strongest
 
 _MOST_IDS = 10
 _MOST_CELLS = 5
@@ -83,10 +84,7 @@ def name_causes(baselines: UsualTraffic, found: Assessment, direction: int) -> l
 
 
 def _strongest(scores: np.ndarray, least: float, most: int) -> list[int]:
-    strong = (scores >= max(least, 1e-300)).nonzero()[0]
-    if len(strong) > 1:
-        strong = strong.take((-scores.take(strong)).argsort(kind="stable")[:most])
-    return strong.tolist()
+    return strongest(scores, float(least), most).tolist()
 
 
 def _cause(found: Assessment, check: int, place: int, ids: list[int], score: float) -> Cause:

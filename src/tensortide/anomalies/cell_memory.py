@@ -6,7 +6,7 @@ A cell can only be in the one set of rows that its hash picks, so a state needs 
 import numpy as np
 
 from tensortide.anomalies.layout import ANY
-from tensortide.anomalies.profiles import AMOUNT, FIELDS, Rules, aged
+from tensortide.anomalies.profiles import AMOUNT, CELL_FIELDS, Rules, aged
 from tensortide.kernels.jit import inlined, kernel
 from tensortide.state import State
 from tensortide.state.schema.anomalies import CELL_COUNT, CELL_KEYS, CELL_PROFILES
@@ -24,41 +24,32 @@ def remembered(state: State, modes: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def remember(
-    state: State, coords: np.ndarray, wanted: np.ndarray, rows: np.ndarray, rules: Rules
-) -> None:
-    """Give rows to the `wanted` cells for which `find` gave -1, and renew those that move. The
-    caller must write and mark the new profiles."""
-    new = (wanted & (rows < 0)).nonzero()[0]
-    if not len(new) and CELL_KEYS.find(state):
-        return
+    state: State, coords: np.ndarray, amounts: np.ndarray, rows: np.ndarray, rules: Rules
+) -> Table:
+    """Give rows to the cells that have an amount and for which `find` gave -1, and renew those
+    that move. The caller must write and mark the new profiles, in the table that is returned."""
+    new, stored = _without_rows(amounts, rows), CELL_KEYS.find(state)
+    if stored and not len(new):
+        return CELL_PROFILES.get(state)
     (keys, profiles), count = remembered(state, coords.shape[1]), CELL_COUNT.get(state, 0)
     size = min(1 << (2 * (count + len(new)) - 1).bit_length(), _MOST_CELLS)
-    if size > len(keys) or not CELL_KEYS.find(state):
+    if size > len(keys) or not stored:
         used = keys[:, 0] != ANY
         held = keys[used].astype(np.int64), profiles[used]
         keys, profiles = _empty(max(size, len(keys)), coords.shape[1])
         moved = np.full(len(held[0]), -1)
-        _insert(
-            keys, profiles, held[0], np.arange(len(moved)), moved, rules, np.zeros(len(keys), bool)
-        )
+        _insert(keys, profiles, held[0], np.arange(len(moved)), moved, rules)
         profiles[moved] = held[1]
-        CELL_KEYS.set(state, Table.of(keys))
+        CELL_KEYS.set(state, stored := Table.of(keys))
         CELL_PROFILES.set(state, Table.of(profiles))
         rows[:] = find(keys, coords)
-    count += _insert(keys, profiles, coords, new, rows, rules, np.zeros(len(keys), bool))
-    CELL_COUNT.set(state, count)
-    CELL_KEYS.get(state).mark(rows.take(new))
-
-
-def find(keys: np.ndarray, coords: np.ndarray) -> np.ndarray:
-    """Each cell's row, or -1."""
-    rows = np.empty(len(coords), np.int64)
-    _find(keys, coords, rows)
-    return rows
+    CELL_COUNT.set(state, count + _insert(keys, profiles, coords, new, rows, rules))
+    stored.mark(rows.take(new))
+    return CELL_PROFILES.get(state)
 
 
 def _empty(size: int, modes: int) -> tuple[np.ndarray, np.ndarray]:
-    return np.full((size, modes), ANY, np.int32), np.zeros((size, FIELDS), np.float32)
+    return np.full((size, modes), ANY, np.int32), np.zeros((size, CELL_FIELDS), np.float32)
 
 
 @inlined
@@ -71,7 +62,9 @@ def _first_row(coords: np.ndarray, i: int, size: int) -> int:
 
 
 @kernel
-def _find(keys: np.ndarray, coords: np.ndarray, rows: np.ndarray) -> None:
+def find(keys: np.ndarray, coords: np.ndarray) -> np.ndarray:
+    """Each cell's row, or -1."""
+    rows = np.empty(len(coords), np.int64)
     for i in range(len(coords)):
         first, rows[i] = _first_row(coords, i, len(keys)), -1
         for row in range(first, first + _SET):
@@ -81,6 +74,36 @@ def _find(keys: np.ndarray, coords: np.ndarray, rows: np.ndarray) -> None:
             if mode == keys.shape[1]:
                 rows[i] = row
                 break
+    return rows
+
+
+@kernel
+def new_pairs(
+    keys: np.ndarray, profiles: np.ndarray, coords: np.ndarray, known: np.ndarray
+) -> np.ndarray:
+    """The places of the cells that have had nothing, of ids below `known` in each mode."""
+    places, count = find(keys, coords), 0
+    for i in range(len(coords)):
+        is_new = places[i] < 0 or profiles[places[i], AMOUNT] == 0
+        for mode in range(len(known)):
+            is_new = is_new and coords[i, mode] < known[mode]
+        places[count], count = i, count + is_new
+    return places[:count]
+
+
+@kernel
+def _without_rows(amounts: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    places, count = np.empty(len(rows), np.int64), 0
+    for i in range(len(rows)):
+        places[count], count = i, count + (rows[i] < 0 and amounts[i] > 0)
+    return places[:count]
+
+
+@inlined
+def _set_taken(keys: np.ndarray, row: int, is_taken: bool) -> None:
+    """The window's own cells must not make way, so for a moment their keys lie below `ANY`."""
+    if row >= 0 and (keys[row, 0] < ANY) != is_taken:
+        keys[row, 0] = ANY - 1 - keys[row, 0]
 
 
 @kernel
@@ -91,13 +114,11 @@ def _insert(
     new: np.ndarray,
     rows: np.ndarray,
     rules: Rules,
-    taken: np.ndarray,
 ) -> int:
     """Fill in the rows of the `new` cells. Returns how many free ones that took."""
     filled = 0
     for row in rows:
-        if row >= 0:
-            taken[row] = True
+        _set_taken(keys, row, True)
     for i in new:
         first = _first_row(coords, i, len(keys))
         chosen, least = -1, np.inf
@@ -109,11 +130,14 @@ def _insert(
             chosen = first
             for row in range(first, first + _SET):
                 kept, run = aged(profiles, row, 0, rules)
-                if not (taken[row] or run) and kept * profiles[row, AMOUNT] < least:
+                if not (keys[row, 0] < ANY or run) and kept * profiles[row, AMOUNT] < least:
                     chosen, least = row, kept * profiles[row, AMOUNT]
         for mode in range(keys.shape[1]):
             keys[chosen, mode] = coords[i, mode]
-        for field in range(FIELDS):
+        for field in range(CELL_FIELDS):
             profiles[chosen, field] = 0
-        rows[i], taken[chosen] = chosen, True
+        rows[i] = chosen
+        _set_taken(keys, chosen, True)
+    for row in rows:
+        _set_taken(keys, row, False)
     return filled

@@ -72,9 +72,7 @@ class EventScorer:
         forecast = self._totals.expect(position, course).values[TOTAL]
         # Whenever the events were, they are held to what is usual now.
         found = self._baselines.assess(seen, course.newest + 1, forecast, course, False)
-        of_cells, scores = found.cell_scores(found.scores()), np.zeros(len(values))
-        if found.pairs is not None:
-            np.maximum(of_cells, found.pairs.max(axis=0), out=of_cells)
+        of_cells, scores = self._baselines.event_scores(found), np.zeros(len(values))
         _spread_over_events(seen.coords, of_cells, coords, scores)
         return scores
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensortide.anomalies.profiles import poisson_deviance
+from tensortide.anomalies.judging import poisson_deviance
 from tensortide.backends.batch import Batch
 from tensortide.backends.summaries import sample
 from tensortide.core.losses import Loss, expected_values

@@ -7,8 +7,8 @@ import numpy as np
 
 from tensortide.anomalies import cell_memory, layout, observation
 from tensortide.anomalies.baselines import UsualTraffic
+from tensortide.anomalies.judging import TOLERANCE
 from tensortide.anomalies.observation import MOST_CELLS, WindowSummary
-from tensortide.anomalies.profiles import AMOUNT, TOLERANCE
 from tensortide.backends.batch import Batch
 from tensortide.solvers.lazy_factor import LazyFactor
 from tensortide.state import State
@@ -91,10 +91,8 @@ class Observer:
         wanted: np.ndarray | slice = slice(None)
         if not of_all:
             keys, profiles = cell_memory.remembered(self._state, coords.shape[1])
-            rows = cell_memory.find(keys, coords)
-            wanted = ((rows < 0) | (profiles[rows, AMOUNT] == 0)).nonzero()[0]
-            if len(wanted):
-                wanted = wanted[(coords[wanted] < list(map(len, self._state.ids))).all(axis=1)]
+            known = np.array([*map(len, self._state.ids)])
+            wanted = cell_memory.new_pairs(keys, profiles, coords, known)
             if not len(wanted):
                 return None
         product, total = self._usual_time_row()

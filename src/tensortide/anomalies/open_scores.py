@@ -58,7 +58,7 @@ class OpenWindowScorer:
         if total > expected.values[TOTAL]:
             observed = [total, seen.mean][: len(expected.values)]
             expected = totals.reconsider(position, observed, expected, course)
-            baselines.judge(assessment, expected.values[TOTAL], False)
+            assessment.judge(expected.values[TOTAL], False)
             of_total = totals.score(TOTAL, total, expected) * (total > expected.values[TOTAL])
             if baselines.accepts_total(position, course):
                 of_total = excused(of_total)
@@ -72,7 +72,7 @@ class OpenWindowScorer:
         amounts, direction = (so_far, usual), 1
         if of_total >= ALERT_SCORE:
             kind = "surge"
-            assessment = baselines.against_forecast(assessment, usual * seen.total / so_far)
+            assessment = assessment.against_forecast(usual * seen.total / so_far)
         elif assessment.is_of_values:
             mean = expected.values[-1]
             kind, direction = "values", 0

@@ -111,13 +111,15 @@ class Scorer:
 
     def _learn_past_totals(self) -> None:
         """For a migrated model."""
-        starts, records = WINDOWS.get(self._state).data[:, 0], self._table.scores.data
-        positions, mean = self._calendar.positions(starts), [math.nan] * self._baselines.rated
-        for position, record in zip(positions.tolist(), records.tolist(), strict=True):
-            total, is_alert = record[layout.TOTAL], record[layout.SCORE] >= ALERT_SCORE
-            self._totals.write(position, [total, *mean], [math.nan if is_alert else total, *mean])
-        first, newest = int(positions.min()), int(positions.max())
-        COURSE.set(self._state, Course(first, newest, first, len(positions)))
+        scores, mean, positions = self._table.scores, [math.nan] * self._baselines.rated, []
+        for row, record in enumerate(scores.data.tolist(), scores.first):
+            if not self._is_stray(row, position := self._position(row)):
+                total, is_alert = record[layout.TOTAL], record[layout.SCORE] >= ALERT_SCORE
+                usual = math.nan if is_alert else total
+                self._totals.write(position, [total, *mean], [usual, *mean])
+                positions.append(position)
+        first = min(positions)
+        COURSE.set(self._state, Course(first, max(positions), first, len(positions)))
 
     def _add_window(self, arrival: Arrival, fit: float) -> None:
         state, seen, position = self._state, arrival.observation, self._position(arrival.time_row)
@@ -154,7 +156,7 @@ class Scorer:
             scores = self._total_scores(observed, expected, has_falls)
             if expected.values[TOTAL] != forecast:
                 forecast = expected.values[TOTAL]
-                self._baselines.judge(assessment, forecast, has_falls)
+                assessment.judge(forecast, has_falls)
         else:
             course.is_catching_up = False
         if not math.isnan(forecast + expected.spreads[TOTAL]):
@@ -229,7 +231,7 @@ class Scorer:
         causes: list[Cause] = []
         if best >= _LEAST_EXPLAINED:
             if lead == TOTAL:
-                assessment = self._baselines.against_forecast(assessment, usual)
+                assessment = assessment.against_forecast(usual)
             causes = name_causes(self._baselines, assessment, direction)
         amounts = observed, usual if of_values else max(usual, 0.0)
         self._table.conclude(time_row, best, kinds[direction], amounts, causes)
@@ -305,7 +307,7 @@ class Scorer:
             if assessment.score > score:
                 score, kind = assessment.score, kind if score >= ALERT_SCORE else "mix"
             elif kind == "surge":
-                assessment = self._baselines.against_forecast(assessment, usual)
+                assessment = assessment.against_forecast(usual)
             if score >= _LEAST_EXPLAINED and kind != "drop":
                 causes = name_causes(self._baselines, assessment, 1)
         # Each further late event is no news.

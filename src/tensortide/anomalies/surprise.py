@@ -1,7 +1,6 @@
 """Turning a deviation into a score: -log10 of the chance that a usual window goes as far."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 from numba.extending import register_jitable
@@ -66,14 +65,16 @@ def score_of(deviance: float, tests: float, calibration: np.ndarray) -> float:
     return as_score(min(deviance - math.log(tests), log_odds(spreads, calibration[WINDOWS])), 1.0)
 
 
-def calibrated(calibration: Sequence[float], deviance: float, is_flagged: bool) -> list[float]:
+@register_jitable
+def calibrate(calibration: np.ndarray, deviance: float, is_flagged: bool) -> None:
     """With a window's largest deviance, among the ids and cells that were not flagged already."""
-    windows, centre, variance = calibration
     # A stream's first windows are unlike the rest, so they fade faster than in a plain mean.
-    rate, offset = max(2 / (windows + 2), 1 / HISTORY), math.log1p(deviance) - centre
+    rate, spread = max(2 / (calibration[WINDOWS] + 2), 1 / HISTORY), _spread(calibration[VARIANCE])
+    offset = math.log1p(deviance) - calibration[CENTRE]
     if is_flagged:
-        offset = min(offset, CLIP * _spread(variance))
+        offset = min(offset, CLIP * spread)
     # Once it has settled, the centre is nearly a median.
-    step = _spread(variance) / 2 if rate < 1 / CLIP**2 else math.inf
-    centre += rate * min(max(offset, -step), step)
-    return [windows + 1, centre, (1 - rate) * (variance + rate * offset**2)]
+    step = spread / 2 if rate < 1 / (CLIP * CLIP) else math.inf
+    calibration[WINDOWS] += 1
+    calibration[CENTRE] += rate * min(max(offset, -step), step)
+    calibration[VARIANCE] = (1 - rate) * (calibration[VARIANCE] + rate * offset * offset)

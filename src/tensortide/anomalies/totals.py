@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tensortide.anomalies.baselines import UsualTraffic
+from tensortide.anomalies.judging import TOLERANCE
 from tensortide.anomalies.layout import FLAG_SCORE, LULL
 from tensortide.anomalies.observation import SPREADS_PER_MISS
-from tensortide.anomalies.profiles import TOLERANCE
 from tensortide.anomalies.surprise import CLIP, as_score, log_odds
 from tensortide.core.calendar import DAY
 from tensortide.forecast.outlook import STRIDE

@@ -149,9 +149,13 @@ class Forecaster:
 
 def middle_mean(offers: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Of those that ascend along the first axis, so that no outlier among them counts."""
-    reached = np.add.accumulate(weights)
+    return np.add.reduce(middle_shares(np.add.accumulate(weights), weights) * offers)
+
+
+def middle_shares(reached: _Amounts, weights: _Amounts) -> _Amounts:
+    """What offers count for in that mean, by their weights and the sums of those so far."""
     shares = np.minimum(reached, 1 - _TRIMMED) - np.maximum(reached - weights, _TRIMMED)
-    return np.add.reduce(np.maximum(shares, 0.0) * offers) / (1 - 2 * _TRIMMED)
+    return np.maximum(shares, 0.0) / (1 - 2 * _TRIMMED)
 
 
 def thinned(trials: int, stride: int) -> np.ndarray:

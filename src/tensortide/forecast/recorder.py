@@ -38,6 +38,7 @@ _ENTRIES_PER_JOB = 2**22
 # A cell's mean includes its quiet windows, while a newcomer shows a busy one.
 _NEWCOMER_DISCOUNT = 8
 _ALWAYS = -(2**62)
+_ONE_SLOT, _NONE = np.zeros(1, np.int64), np.empty(0)
 _MERGE: dict[Merge, Callable] = {
     "sum": np.add,
     "largest": np.maximum,
@@ -70,20 +71,20 @@ class Recorder:
 
     def observe(self, batch: Batch) -> Observation:
         state, places = self._state, places_of(self._state, batch.rows[-1])
-        slots = np.zeros(1, np.int64)
+        slots = _ONE_SLOT
         if len(places) > 1:
             kept = places > places.max() - self._span
             slots, places = np.where(kept, kept.cumsum() - 1, -1), places[kept]
         tracked = self._no_cells if (stored := TRACKED.find(state)) is None else stored
-        batches, tracks_all = BATCHES.get(state), TRACKS_ALL.get(state, self._model.order == 0)
+        batches, tracks_all = BATCHES.get(state), TRACKS_ALL.get(state, True)
         often, seldom = _BATCHES_PER_REVIEW
         is_review = batches % (often if batches < often * seldom else seldom) == 0
         room = self._capacity - len(tracked)
         wanted = max(room + tracks_all, _CELLS_PER_REVIEW * is_review)
         arguments = BySlice(len(batch.rows) - 1, slots), len(places), self._zeros
         parts = batch.collect(_read, tracked, *arguments, wanted)
-        if any(len(cells) for _, cells, _ in parts):
-            _, all_cells, all_sizes = zip(*parts, strict=True)
+        if wanted and (heavy := [part[1:] for part in parts if len(part[1])]):
+            all_cells, all_sizes = zip(*heavy, strict=True)
             cells, sizes = _heaviest(np.vstack(all_cells), np.concatenate(all_sizes), wanted)
             since = _ALWAYS if tracks_all else self._next_place(int(places.min()))
             tracks_all &= len(cells) <= room
@@ -118,7 +119,8 @@ class Recorder:
             # The model has started over, or has nothing to lose.
             NOISE.remove(state)
         history, span = self._history, self._history.span
-        for place, row in zip(places.tolist(), values, strict=True):
+        for slot, place in enumerate(places.tolist()):
+            row = values[slot]
             if span and span.first <= place <= span.last:
                 row = self._merged(history.read(np.array([place]))[0], row)
             history.write(place, row)
@@ -195,25 +197,20 @@ def _read(
     """Rows of the history, and up to `wanted` heavy cells that are not tracked, and their sizes."""
     rows, cells, values = entries
     # The history widens in few steps, since each one rewrites it.
-    shape = places, FIRST_CELL + (1 << (len(tracked) - 1).bit_length())
-    done = np.empty(len(values), bool)
-
-    def read(cells: np.ndarray, values: np.ndarray, done: np.ndarray) -> np.ndarray:
-        found = np.full(shape, np.nan)
-        done[:] = read_tracked(cells, values, rows, tracked, slots.values, found, zeros)
-        return found
-
-    result, *others = in_pieces(read, _ENTRIES_PER_JOB, (cells, values, done))
+    columns, done = FIRST_CELL + (1 << (len(tracked) - 1).bit_length()), np.empty(len(values), bool)
+    shared = rows, tracked, slots.values, places, columns, zeros
+    result, *others = in_pieces(read_tracked, _ENTRIES_PER_JOB, (cells, values, done), *shared)
     for other in others:
         other[:, :FIRST_CELL] += result[:, :FIRST_CELL]
         result = np.where(np.isnan(other), result, other)
     if not wanted or done.all():
-        return result, tracked[:0, :-1], values[:0]
+        return result, _NONE, _NONE
     # A cell has at most one entry for each place, and most have far fewer.
     for count in sorted({wanted * min(places, _USUAL_PLACES), wanted * places}):
-        pieces = in_pieces(_largest, PIECE, (cells, values, done), count)
-        found, sizes = map(np.concatenate, zip(*pieces, strict=True))
-        found, sizes = _largest(found, sizes, np.zeros(len(sizes), bool), count)
+        (found, sizes), *more = pieces = in_pieces(_largest, PIECE, (cells, values, done), count)
+        if more:
+            found, sizes = map(np.concatenate, zip(*pieces, strict=True))
+            found, sizes = _largest(found, sizes, np.zeros(len(sizes), bool), count)
         found, sizes = _heaviest(Entries(rows, found, sizes).coords()[:, :-1], sizes, wanted)
         if len(found) == wanted:
             break

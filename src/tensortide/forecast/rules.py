@@ -68,15 +68,15 @@ def apply_rules(
 
 
 @cache
-def responses(cycles: Cycles) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """About how each rule's offer moves with new windows: whose misses it follows, by what share
-    of them, and how much the latest one counts among them."""
+def responses(cycles: Cycles) -> np.ndarray:
+    """About how each rule's offer moves with new windows, in three rows: whose misses it follows,
+    by what share of them, and how much the latest one counts among them."""
     periods, moved = len(cycles.periods), [*_PERSISTENCE.repeat(len(_FADING)), 1]
     memories = [0, 1, 2, 2, 2, *[2, 2, 2, *[0, 1, 2] * 3, 2] * periods]
     gains = np.array([1] * 5 + [0, 0, 0, *moved] * periods)
     # A rule that takes a part of a change sees it whole in the rule before it with its memory.
     leaders = np.arange(len(gains)) - len(_FADING) * ((gains > 0) & (gains < 1))
-    return leaders, gains, 1 / _memories(cycles).sum(axis=1)[memories]
+    return np.stack([leaders, gains, 1 / _memories(cycles).sum(axis=1)[memories]])
 
 
 def drifts(cycles: Cycles, offers: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -37,32 +37,27 @@ class Series:
         data = self._keys.values.get(self._state).data
         laps, rows = np.divmod(positions - span.anchor, self.cycles.span)
         stored = data.take(rows, axis=0, mode="clip")
-        later = stored[..., 0] * (rows < len(data)) - _stamp(laps)
+        later = stored[..., 0] * (rows < len(data)) - lap_stamp(laps)
         values = np.where((later == 0)[..., None], stored[..., 1:], self._empty)
         values[(later > 0) | (positions < span.first) | (positions > span.last)] = np.nan
         return values
 
-    def at(self, position: int, span: Span) -> list[float]:
-        """The `read` of one window within the span, in a tenth of the time."""
-        data = self._keys.values.get(self._state).data
-        lap, row = divmod(position - span.anchor, self.cycles.span)
-        stamp, *values = data[row].tolist() if row < len(data) else [0]
-        return values if stamp == _stamp(lap) else self.read(np.array([position]))[0].tolist()
-
     def write(self, position: int, values: Sequence[float] | np.ndarray) -> None:
         """Does nothing for a window whose place a later one has taken."""
-        state, span = self._state, self.span or Span(position, position, position)
-        table = self._keys.values.open(state, 1 + len(self._empty), np.float32)
+        state, keys = self._state, self._keys
+        span = keys.span.get(state, None) or Span(position, position, position)
+        table = keys.values.open(state, 1 + len(self._empty), np.float32)
         lap, row = divmod(position - span.anchor, self.cycles.span)
         table.grow(row + 1)
-        if table.data.item(row, 0) > (stamp := _stamp(lap)):
+        stored = table.data[row]
+        if stored.item(0) > (stamp := lap_stamp(lap)):
             return
         table.mark(np.array([row]))
-        table.data[row, 0], table.data[row, 1:] = stamp, values
+        stored[0], stored[1:] = stamp, values
         if position <= span.last:
             self._note_rewriting(position)
         span.first, span.last = min(span.first, position), max(span.last, position)
-        self._keys.span.set(state, span)
+        keys.span.set(state, span)
 
     def ignore(self, first: int, stop: int) -> None:
         """Give no weight to the windows from `first` to before `stop`."""
@@ -90,6 +85,6 @@ class Series:
         return Forecaster(self.cycles, read, span.first, origin, stride=stride)
 
 
-def _stamp(laps: Any) -> Any:
+def lap_stamp(laps: Any) -> Any:
     """Exact in float32, and never 0, which marks a row that was not written."""
     return (laps + _LAPS) % (2 * _LAPS) + 1

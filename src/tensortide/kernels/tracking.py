@@ -34,25 +34,27 @@ def _first_from(
 def read_tracked(
     cells: np.ndarray,
     values: np.ndarray,
+    done: np.ndarray,
     rows: tuple[np.ndarray, ...],
     tracked: np.ndarray,
     slots: np.ndarray,
-    result: np.ndarray,
+    places: int,
+    columns: int,
     magnitudes: bool,
 ) -> np.ndarray:
-    """Returns a mask of the entries that are of a tracked cell, or in a time slice with slot -1.
+    """Marks as `done` the entries that are of a tracked cell, or in a time slice with slot -1.
 
-    Row `slots[time slice]` of `result`, which is NaN, gets the slice's number of entries, the sum
-    of their values or magnitudes, and the values of the tracked cells that it has.
+    Row `slots[time slice]` of the result has the slice's number of entries, the sum of their values
+    or magnitudes, and the values of the tracked cells that it has. The rest is NaN.
     """
-    time, done = len(rows) - 1, np.zeros(len(values), np.bool_)
-    for slot in range(len(result)):
-        result[slot, 0] = result[slot, 1] = 0.0
+    time, result = len(rows) - 1, np.empty((places, columns), np.float64)
+    for slot in range(places):
+        for column in range(columns):
+            result[slot, column] = 0.0 if column < 2 else np.nan
     for entry in range(len(values)):
         slot = slots[cells[entry, time]]
-        if slot < 0:
-            done[entry] = True
-        else:
+        done[entry] = slot < 0
+        if slot >= 0:
             result[slot, 0] += 1
             result[slot, 1] += abs(values[entry]) if magnitudes else values[entry]
     for which in range(len(tracked)):
@@ -62,4 +64,4 @@ def read_tracked(
             slot = slots[cells[found, time]]
             if slot >= 0:
                 result[slot, 2 + which], done[found] = values[found], True
-    return done
+    return result

@@ -6,6 +6,9 @@ from tensortide.core.calendar import Calendar
 from tensortide.state.state import State
 from tensortide.state.table import Table
 
+# So many windows are strays if they lie this far ahead, and this many times any earlier pause.
+_MOST_STRAYS, _FAR, _PAUSES = 3, 100, 8
+
 
 def record_positions(state: State) -> None:
     """Format 1 took a time row's number for its place in time.
@@ -18,15 +21,28 @@ def record_positions(state: State) -> None:
         return
     events, counts = state.meta["events"], state.meta["counts"]
     positions = Calendar(events["window"], events["timezone"]).positions(windows.data[:, 0])
+    is_stray = positions > _newest_believed(positions)
+    # As in a running stream, a stray is placed where the clock stood when it came.
+    positions[is_stray] = positions[~is_stray][0] - 1
+    positions[is_stray] = np.maximum.accumulate(positions)[is_stray]
     origin = int(positions.max()) - (windows.size - 1)
     now = np.maximum.accumulate(positions)
     rows = np.arange(windows.first, windows.size)
-    newest_rows = np.maximum.accumulate(np.where(positions == now, rows, 0))
+    newest_rows = np.maximum.accumulate(np.where((positions == now) & ~is_stray, rows, rows[0]))
     records = np.column_stack([positions - origin, now - origin, newest_rows])
     state.tables["windows/positions"] = Table.of(records, windows.first)
     usual = counts["events"] / counts["windows"]
     earliest = int(positions.min()) - origin
     state.meta["windows/clock"] = {"origin": origin, "usual_events": usual, "earliest": earliest}
+
+
+def _newest_believed(positions: np.ndarray) -> int:
+    ordered = np.unique(positions)
+    pauses = np.diff(ordered)
+    for last in range(max(len(pauses) - _MOST_STRAYS, 1), len(pauses)):
+        if pauses[last] > max(_FAR, _PAUSES * pauses[:last].max()):
+            return int(ordered[last])
+    return int(ordered[-1])
 
 
 def date_gcp_history(state: State) -> None:

@@ -62,7 +62,7 @@ CELL_COUNT = ValueKey("anomalies/cells/count", int)
 CHECK_RECORDS = ArrayKey("anomalies/checks", Rows.OTHER)
 """For each check, sums over all of its ids or cells."""
 CALIBRATIONS = ArrayKey("anomalies/calibrations", Rows.OTHER)
-"""How far a window's strongest id or cell usually strays: in amount, then in value."""
+"""For each kind of check, how far a window's strongest id or cell usually strays."""
 
 USUAL_TOTALS = series_keys("anomalies/usual")
 """Each window's total, and for ratings its mean value, without what was flagged."""

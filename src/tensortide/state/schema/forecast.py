@@ -41,6 +41,6 @@ ENTRIES, SUM, FIRST_CELL = range(3)
 TRACKED = ArrayKey("forecast/tracked", Rows.OTHER, cell_columns)
 """int64. Each tracked cell's rows, time aside, and the place from which its column is its own."""
 TRACKS_ALL = ValueKey("forecast/tracks_all", bool)
-"""Whether every cell that has had an entry is tracked."""
+"""Whether every cell that has had an entry since the history began is tracked."""
 NOISE = ArrayKey("forecast/noise", Rows.OTHER)
 """A sample of recent entries: each one's value, and what the factors made of it."""

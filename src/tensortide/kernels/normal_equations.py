@@ -8,9 +8,9 @@ last of those rows.
 import numpy as np
 
 from tensortide.kernels import losses
-from tensortide.kernels.dense import ONE_LANE, TILE, add_cross
+from tensortide.kernels.dense import ONE_LANE, TILE, add_lower_cross
 from tensortide.kernels.jit import inlined, kernel
-from tensortide.kernels.vectors import LANE, load, store, total
+from tensortide.kernels.vectors import LANE, load, store, total, zeros
 
 WEIGHT, CURVATURE, DEVIANCE, VECTORS = range(4)
 """A slice's sums: Σ weight, Σ h and Σ deviance; then, each `columns` long, −Σ ∂f/∂m z and
@@ -33,19 +33,28 @@ def constant_deviance(loss: int, values: np.ndarray, m: float) -> float:
 
 @inlined
 def _multiply(
-    tile: np.ndarray, rows: np.ndarray, indices: np.ndarray, mode: int, first: int, count: int
-) -> None:
-    """Multiply the tile's rows by those that entries from `first` on have in one other mode."""
-    width = tile.shape[1] // 2
-    for e in range(count):
-        row = np.int64(indices[np.uint64(first + e), np.uint64(mode)])
-        for j in range(0, width, LANE):
+    tile: np.ndarray,
+    spreads: np.ndarray,
+    e: int,
+    others: tuple[np.ndarray, ...],
+    indices: np.ndarray,
+    entry: np.uint64,
+    own: np.ndarray,
+    at: int,
+) -> float:
+    """Put an entry's z and var(z) in row e. Returns its model value."""
+    width, terms = tile.shape[1], zeros(tile, ONE_LANE)
+    for lane in range(width // LANE):
+        j, row = LANE * lane, indices[entry, 0]
+        z, spread = load(others[0], row, j, ONE_LANE), load(others[0], row, width + j, ONE_LANE)
+        for mode in range(1, len(others)):
+            rows, row = others[mode], indices[entry, mode]
             mean, variance = load(rows, row, j, ONE_LANE), load(rows, row, width + j, ONE_LANE)
-            if mode:
-                z, spread = load(tile, e, j, ONE_LANE), load(tile, e, width + j, ONE_LANE)
-                mean, variance = z * mean, spread * (mean * mean + variance) + z * z * variance
-            store(tile, e, j, mean)
-            store(tile, e, width + j, variance)
+            z, spread = z * mean, spread * (mean * mean + variance) + z * z * variance
+        store(tile, e, j, z)
+        store(spreads, e, j, spread)
+        terms += z * load(own, at, j, ONE_LANE)
+    return total(terms)
 
 
 @kernel
@@ -64,32 +73,46 @@ def normal_equations(
     """The sums of each slice. Model values count as at least `least`."""
     width, last = (own.shape[1] - LANE) // 2, others[-1]
     sums = np.empty((len(slices), VECTORS + 2 * columns + columns * (columns + 1) // 2))
-    tile, weighted = np.empty((TILE, 2 * width)), np.empty((TILE, width))
-    hessian, vectors = np.empty((width, width)), np.empty((2, width))
+    tile, spreads, weighted = (
+        np.empty((TILE, width)),
+        np.empty((TILE, width)),
+        np.empty((TILE, width)),
+    )
+    hessian, vectors, scalars = np.zeros((width, width)), np.empty((2, width)), np.empty((2, TILE))
+    nothing = zeros(hessian, ONE_LANE)
     for i in range(len(slices)):
-        hessian[:] = 0.0
-        vectors[:] = 0.0
+        for lane in range(width // LANE):
+            store(vectors, 0, LANE * lane, nothing)
+            store(vectors, 1, LANE * lane, nothing)
+            for r in range(LANE * lane, columns):
+                store(hessian, r, LANE * lane, nothing)
         weight_sum = h_sum = deviance = 0.0
-        for first in range(starts[i], stops[i], TILE):
-            count = min(TILE, stops[i] - first)
-            for mode in range(len(others)):
-                _multiply(tile, others[mode], indices, mode, first, count)
+        first, stop, at = starts[i], stops[i], slices[i]
+        while first < stop:
+            count = min(TILE, stop - first)
             for e in range(count):
-                terms = load(tile, e, 0, ONE_LANE) * load(own, slices[i], 0, ONE_LANE)
-                for j in range(LANE, width, LANE):
-                    terms += load(tile, e, j, ONE_LANE) * load(own, slices[i], j, ONE_LANE)
-                x, m = values[np.uint64(first + e)], max(total(terms), least)
-                weight = last[indices[np.uint64(first + e), len(others) - 1], 2 * width]
-                slope = weight * losses.derivative(loss, x, m)
+                entry = np.uint64(first + e)
+                m = max(_multiply(tile, spreads, e, others, indices, entry, own, at), least)
+                x, weight = (
+                    values[entry],
+                    last[indices[entry, len(others) - 1], np.uint64(2 * width)],
+                )
                 h = weight * losses.curvature(loss, m)
+                scalars[0, e], scalars[1, e] = weight * losses.derivative(loss, x, m), h
                 weight_sum, h_sum = weight_sum + weight, h_sum + h
                 deviance += weight * _deviance(loss, x, m)
-                for j in range(0, width, LANE):
-                    z, spread = load(tile, e, j, ONE_LANE), load(tile, e, width + j, ONE_LANE)
+            for lane in range(width // LANE):
+                j = LANE * lane
+                gradient, spread = load(vectors, 0, j, ONE_LANE), load(vectors, 1, j, ONE_LANE)
+                for e in range(count):
+                    z, h = load(tile, e, j, ONE_LANE), scalars[1, e]
                     store(weighted, e, j, h * z)
-                    store(vectors, 0, j, load(vectors, 0, j, ONE_LANE) - slope * z)
-                    store(vectors, 1, j, load(vectors, 1, j, ONE_LANE) + h * spread)
-            add_cross(hessian, weighted, tile, count, columns)
+                    gradient -= scalars[0, e] * z
+                    spread += h * load(spreads, e, j, ONE_LANE)
+                store(vectors, 0, j, gradient)
+                store(vectors, 1, j, spread)
+            add_lower_cross(hessian, weighted, tile, count, columns)
+            first += TILE
 
         sums[i, WEIGHT], sums[i, CURVATURE], sums[i, DEVIANCE] = weight_sum, h_sum, deviance
         position = VECTORS + 2 * columns

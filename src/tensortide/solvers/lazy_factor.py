@@ -36,6 +36,7 @@ class LazyFactor(Factor):
         super().__init__(state, mode)
         self.width = padded_width(rank)
         self._lanes = lanes_of(new_rows(0, self.width, dtype))
+        self._inverted = self._inverse = np.empty((0, 0))
 
     @property
     def written(self) -> int:
@@ -83,6 +84,19 @@ class LazyFactor(Factor):
         self._write(rows, values, inverse, members)
         self._members.set(state, members)
         return bool(merging)
+
+    def overwrite(self, size: int, rows: np.ndarray, values: np.ndarray) -> None:
+        """`advance` that leaves all other rows as they are."""
+        state, table = self.state, self.table
+        if self._inverted is not self.transform:
+            self.advance(size, np.eye(self.rank), rows, values, np.ones(self.rank))
+            self._inverted, unchanged = self.transform, (np.eye(self.rank), np.ones(self.rank))
+            self._inverse = transforms.compose(self.transform, *unchanged, self.width)[1]
+            return
+        table.grow(size)
+        members = transforms.count_out(table.data, table.first, rows, self._members.get(state))
+        self._write(rows, values, self._inverse, members)
+        self._members.set(state, members)
 
     def drop_before(self, first: int) -> None:
         self._count_out(np.arange(self.table.first, min(first, self.table.size)))

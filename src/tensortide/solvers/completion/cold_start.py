@@ -1,6 +1,7 @@
 """What to expect of entries to come: of new ids and time steps, and of drift."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -8,9 +9,8 @@ import numpy as np
 from tensortide.backends.batch import Batch
 from tensortide.core.losses import Loss
 from tensortide.kernels.losses import loss_code
+from tensortide.kernels.stored_posteriors import MEAN, ROOT, follow_new_rows
 from tensortide.solvers.completion.estimate import (
-    MEAN,
-    ROOT,
     Estimate,
     HierarchicalPrior,
     ValueScale,
@@ -29,6 +29,10 @@ _NEW_ROWS_AVERAGED = 500
 # explains nothing. The more it explains, the less can have moved.
 _DRIFT = 0.025
 _OLD_ROW_WEIGHT = 0.01
+# A time row's offset is negligible below this share of an entry's noise, if it is also below this
+# share of the noise in the mean of its step's entries.
+_OF_AN_ENTRY, _OF_A_STEP = 0.01, 0.5
+_STEPS_AVERAGED, _LARGEST_EFFECT = (500, 16), 1e6
 # Ratios of deviances and of mean squares that mark a change of magnitude.
 _OUTWEIGHING, _FAR_LARGER = 4, 100
 
@@ -47,9 +51,14 @@ class ColdStartPrior:
     square: float
     refitted_entries: float
     """The mean square of the model values in that refit, and how many entries it saw."""
+    time_effects: list[float]
+    """How far time rows have strayed from the expected one, over the long run and lately, as a
+    multiple of what is negligible. Empty if that is not known."""
 
     @classmethod
-    def from_refit(cls, estimate: Estimate, entries: Batch, scale: ValueScale) -> Self:
+    def from_refit(
+        cls, estimate: Estimate, entries: Batch, scale: ValueScale, before: Self | None
+    ) -> Self:
         new_row, quality = np.empty_like(estimate.prior.mean), estimate.quality
         support, parts = np.empty(len(estimate.rows)), entries.collect(_arrivals)
         for mode, rows in enumerate(estimate.rows):
@@ -64,20 +73,27 @@ class ColdStartPrior:
 
         drift = _DRIFT * quality.unexplained(scale.deviance) ** 3
         seen = scale.level, scale.deviance, scale.square, entries.nnz
-        return cls(estimate.prior, new_row, support, drift, *seen)
+        effect, lately = _time_effect(estimate, entries), before.time_effects[1:] if before else []
+        return cls(estimate.prior, new_row, support, drift, *seen, [effect, max([effect, *lately])])
 
     def covers(self, entries: Batch, loss: Loss) -> bool:
         """False for values of such another magnitude that they outweigh all those refitted."""
         allowed = _OUTWEIGHING * self.baseline * (self.refitted_entries + entries.nnz)
         return entries.add_up(deviance_at, loss_code(loss), self.level) <= allowed
 
-    def add_new_rows(self, mode: int, rows: np.ndarray, counts: np.ndarray) -> None:
-        """Move the expected row toward new rows, which came with these numbers of entries."""
-        mean = self.new_row[mode]
-        self.support[mode] = (
-            self.support[mode] * np.exp(-len(rows) / _NEW_ROWS_AVERAGED) + counts.sum()
-        )
-        mean += counts @ (rows - mean) / self.support[mode]
+    def add_new_rows(
+        self, mode: int, rows: np.ndarray, stored: np.ndarray, counts: np.ndarray
+    ) -> None:
+        """Move the expected row toward those that were not stored, which have so many entries."""
+        before = self.new_row[mode], self.support.item(mode), _NEW_ROWS_AVERAGED
+        self.support[mode] = follow_new_rows(*before, rows, stored, counts)
+
+    def add_time_effect(self, estimate: Estimate, entries: Batch) -> None:
+        effect, steps = _time_effect(estimate, entries), len(entries.rows[-1])
+        self.time_effects = [
+            mean + (effect - mean) * min(steps / memory, 1)
+            for mean, memory in zip(self.time_effects, _STEPS_AVERAGED, strict=False)
+        ]
 
     def leave_out(self, mode: int, rows: np.ndarray, remaining: int) -> None:
         """Take these rows out of the mode's mean, and move the expected new row with it."""
@@ -93,8 +109,9 @@ class ColdStartPrior:
         columns = np.flatnonzero(np.isin(components.sources, old.columns))
         places = (components.sources[columns, None] == old.columns).argmax(axis=1)
         matrices = np.array(components.matrices)[:, old.columns][:, :, columns]
-        mean, new_row = (np.einsum("nr,nrs->ns", m, matrices) for m in (old.mean, self.new_row))
-        variance = np.einsum("nr,nrs->ns", old.variance, np.square(matrices))
+        mixed = partial(np.einsum, "nr,nrs->ns", order="C")
+        mean, new_row = mixed(old.mean, matrices), mixed(self.new_row, matrices)
+        variance = mixed(old.variance, np.square(matrices))
         correlation = np.ascontiguousarray(old.correlation[:, places][:, :, places])
         prior = replace(old, columns=columns, mean=mean, variance=variance, correlation=correlation)
         return replace(self, prior=prior, new_row=new_row)
@@ -130,6 +147,7 @@ class ColdStartPrior:
             scalars.baseline,
             scalars.square,
             scalars.refitted_entries,
+            scalars.time_effects,
         )
 
     def save(self, state: State) -> None:
@@ -141,8 +159,13 @@ class ColdStartPrior:
         keys.NEW_ROW.set(state, self.new_row)
         keys.NEW_ROW_SUPPORT.set(state, self.support)
         seen = self.level, self.baseline, self.square, self.refitted_entries
-        scalars = keys.PriorScalars(prior.noise, prior.least, self.drift, *seen)
+        scalars = keys.PriorScalars(prior.noise, prior.least, self.drift, *seen, self.time_effects)
         keys.PRIOR_SCALARS.set(state, scalars)
+
+
+def _time_effect(estimate: Estimate, entries: Batch) -> float:
+    negligible = min(_OF_AN_ENTRY * entries.nnz / len(entries.rows[-1]), _OF_A_STEP)
+    return min(estimate.quality.time_effect / negligible, _LARGEST_EFFECT)
 
 
 @entry_function

@@ -14,11 +14,9 @@ from tensortide.backends.batch import Batch
 from tensortide.core.losses import LOSSES, Loss
 from tensortide.kernels import losses
 from tensortide.kernels.normal_equations import constant_deviance
+from tensortide.kernels.stored_posteriors import MEAN, PULL
 from tensortide.tensor.entries import Entries
 from tensortide.tensor.entry_functions import entry_function
-
-MEAN, VARIANCE, ROOT, CENTRE, PULL = range(5)
-"""The parts of a row: its posterior, then its prior in the terms of `kernels.posteriors`."""
 
 UNPLACED = -1
 
@@ -42,12 +40,9 @@ class HierarchicalPrior:
     least: float
     """The loss is never taken at a smaller model value."""
 
-    @property
-    def shrinkage(self) -> np.ndarray:
-        return self.noise / self.variance
-
     def copy(self) -> Self:
-        return replace(self, mean=self.mean.copy(), variance=self.variance.copy())
+        arrays = self.mean.copy(), self.variance.copy(), self.correlation.copy()
+        return type(self)(self.columns, *arrays, self.noise, self.least)
 
 
 @dataclass
@@ -61,6 +56,9 @@ class FitQuality:
     deviance: float = 0.0
     energy: np.ndarray = field(default_factory=lambda: np.empty(0))
     """Per component, its sum of squares in units of the noise."""
+    time_effect: float = 0.0
+    """About how far a time row's offset from the mean moves its entries, squared and added up over
+    them, in units of the noise."""
 
     def unexplained(self, baseline: float) -> float:
         """The share that is left of a deviance per entry."""
@@ -93,15 +91,16 @@ class Estimate:
         return np.array([_unit(rows[:, MEAN]).T @ _unit(factor) for rows, factor in pairs])
 
     def select(self, kept: np.ndarray) -> Self:
+        """`kept` are the numbers of some components."""
         old = self.prior
         prior = replace(
             old,
             columns=old.columns[kept],
-            mean=old.mean[:, kept],
-            variance=old.variance[:, kept],
-            correlation=old.correlation[:, kept][:, :, kept],
+            mean=old.mean.take(kept, axis=1),
+            variance=old.variance.take(kept, axis=1),
+            correlation=old.correlation.take(kept, axis=1).take(kept, axis=2),
         )
-        return replace(self, prior=prior, rows=[rows[:, :, kept] for rows in self.rows])
+        return replace(self, prior=prior, rows=[rows.take(kept, axis=2) for rows in self.rows])
 
     def extend(self, starts: list[np.ndarray], variance: np.ndarray) -> Self:
         """With further components, whose rows in each mode start at `starts` (slices, count)."""

@@ -8,17 +8,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensortide.backends.batch import Batch
 from tensortide.core.half_life import age_weight
 from tensortide.core.settings import Settings
-from tensortide.solvers.completion.estimate import (
+from tensortide.errors import DivergedError
+from tensortide.kernels.stored_posteriors import (
     CENTRE,
-    MEAN,
+    EARLIER_CENTRE,
+    EARLIER_ROOT,
     PULL,
     ROOT,
-    VARIANCE,
-    HierarchicalPrior,
+    STAMP,
+    STEP,
+    memorise,
+    recall,
 )
+from tensortide.solvers.completion.estimate import HierarchicalPrior
 from tensortide.solvers.lazy_factor import LazyFactor
 from tensortide.state import State, Table
 from tensortide.state.component_map import ComponentMap
@@ -26,25 +30,30 @@ from tensortide.state.mode_parts import clear_rows
 from tensortide.state.schema.model import FALLBACK, ORDER
 from tensortide.state.schema.solvers import ROW_POSTERIORS, VALUE_UNIT
 
-_EPOCH, _STEP, _COLUMNS = range(3)
-"""The columns of `ROW_POSTERIORS`."""
-
 LEAST_WEIGHT = 1e-9
-_MOST_UNDONE = 4
 
 
-class StoredPosteriors(NamedTuple):
-    """Some rows as the model holds them, for the components in use. Others are the mean row."""
+class Recalled(NamedTuple):
+    """Some rows of the model, for the components in use. Others are the mean row."""
 
-    means: np.ndarray
-    roots: np.ndarray
-    """The square root of the precision that entries gave."""
-    earlier_centres: np.ndarray
-    earlier_roots: np.ndarray
-    """What entries before this epoch told, in the terms of `kernels.posteriors`."""
+    rows: np.ndarray
+    """Of an estimate, each with its last posterior as its prior."""
+    pasts: np.ndarray
+    stored: np.ndarray
     decay: np.ndarray
-    """The share of each row's evidence that is left, as a column."""
-    is_new: np.ndarray
+    """The share of each row's evidence that is left."""
+
+    def for_refit(self) -> np.ndarray:
+        """The rows, each with what entries before this epoch told as its prior."""
+        rows, pasts = self.rows.copy(), self.pasts
+        rows[:, ROOT] = pasts[:, EARLIER_ROOT] * np.sqrt(self.decay)[:, None]
+        rows[:, CENTRE], rows[:, PULL] = pasts[:, EARLIER_CENTRE], 0
+        return rows
+
+
+def pasts_after_refit(rows: np.ndarray) -> np.ndarray:
+    """In a refit, a row's prior is its past."""
+    return rows.take([CENTRE, ROOT, ROOT], axis=1)
 
 
 class RowPosteriors:
@@ -54,9 +63,7 @@ class RowPosteriors:
         # What is known of a time step does not decay.
         self.half_life = None if self.is_time else settings.half_life
         self.factor = LazyFactor(state, mode, settings.rank, settings.dtype)
-        self.table = ROW_POSTERIORS.at(mode=mode).open(
-            state, _COLUMNS + 3 * self.rank, settings.dtype
-        )
+        self.table = ROW_POSTERIORS.at(mode=mode).open(state, STAMP + 3 * self.rank, settings.dtype)
         self._fallback = FALLBACK.at(mode=mode)
 
     @property
@@ -66,76 +73,53 @@ class RowPosteriors:
     def means(self, rows: np.ndarray) -> np.ndarray:
         return self.factor.read(rows)[:, : self.rank].astype(np.float64) / self.unit
 
-    def read(
-        self, entries: Batch, prior: HierarchicalPrior, epoch: int, now: int
-    ) -> StoredPosteriors:
-        rows, columns = entries.rows[self.mode], prior.columns
-        stored = self.table.read_or_zeros(rows)
-        parts = stored[:, _COLUMNS:].reshape(len(rows), 3, self.rank)[:, :, columns]
-        roots, earlier_centres, earlier_roots = parts.astype(np.float64).swapaxes(0, 1)
-        means = self.means(rows)[:, columns]
-        # A column is zeroed when it passes to a new component, which voids its evidence.
-        roots *= means != 0
-        mean, shrinkage = prior.mean[self.mode], prior.shrinkage[self.mode]
-        means = np.where(means != 0, means, mean)
-        if (stale := stored[:, _EPOCH] < epoch).any():
-            # A refit learns the shrinkage anew, so the snapshot is of rows without it.
-            undone = shrinkage / np.maximum(np.square(roots[stale]), shrinkage / _MOST_UNDONE)
-            earlier_centres[stale] = means[stale] + undone * (means[stale] - mean)
-            earlier_roots[stale] = roots[stale]
-        ages = np.maximum(now - stored[:, _STEP, None].astype(np.float64), 0)
-        left = age_weight(ages, self.half_life, LEAST_WEIGHT)
-        return StoredPosteriors(
-            means, roots, earlier_centres, earlier_roots, left, stored[:, _EPOCH] == 0
-        )
-
-    def for_batch(
-        self, known: StoredPosteriors, prior: HierarchicalPrior, drift: float
-    ) -> np.ndarray:
-        """Rows of an estimate, each with its last posterior as its prior.
-
-        Each may have moved by `drift` times the prior's variance.
-        """
-        mean, shrinkage = prior.mean[self.mode], prior.shrinkage[self.mode]
-        precision = np.square(known.roots) * known.decay + shrinkage
-        precision = np.maximum(precision / (1 + drift / shrinkage * precision), shrinkage)
-        rows = np.empty((len(precision), PULL + 1, len(mean)))
-        rows[:, MEAN] = rows[:, CENTRE] = np.where(known.is_new[:, None], mean, known.means)
-        rows[:, VARIANCE] = prior.noise / precision
-        rows[:, ROOT] = np.sqrt(precision - shrinkage)
-        # The pull cancels the shrinkage, which the last posterior has had already.
-        rows[:, PULL] = known.decay * shrinkage * (rows[:, MEAN] - mean)
-        return rows
-
-    def for_refit(self, known: StoredPosteriors, prior: HierarchicalPrior) -> np.ndarray:
-        """Rows of an estimate, each with what entries before this epoch told as its prior."""
-        rows = self.for_batch(known, prior, 0.0)
-        rows[:, ROOT] = known.earlier_roots * np.sqrt(known.decay)
-        rows[:, CENTRE], rows[:, PULL] = known.earlier_centres, 0
-        return rows
-
-    def write(
+    def recall(
         self,
         rows: np.ndarray,
-        parts: np.ndarray,
-        earlier: tuple[np.ndarray, np.ndarray],
         prior: HierarchicalPrior,
+        expected: np.ndarray,
+        drift: float,
         stamp: tuple[int, int],
-        step: np.ndarray,
+    ) -> Recalled:
+        """In the epoch and at the time step of the `stamp`; see `stored_posteriors.recall`."""
+        stored, (epoch, now) = self.table.read_or_zeros(rows), stamp
+        if self.half_life:
+            ages = np.maximum(now - stored[:, STEP].astype(np.float64), 0)
+            decay = age_weight(ages, self.half_life, LEAST_WEIGHT)
+        else:
+            decay = np.ones(len(rows))
+        given = stored, self.factor.read(rows), self.unit, decay, prior.columns
+        population = prior.mean[self.mode], prior.variance[self.mode], expected, prior.noise
+        return Recalled(*recall(*given, *population, drift, epoch), stored, decay)
+
+    def as_stored(
+        self, rows: np.ndarray, pasts: np.ndarray, prior: HierarchicalPrior, stamp: tuple[int, int]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """An estimate's rows for the table and for the factor."""
+        data = self.table.data
+        stored = np.zeros((len(rows), data.shape[1]), data.dtype)
+        means = np.zeros((len(rows), self.factor.width), data.dtype)
+        population = prior.columns, prior.variance[self.mode], prior.noise
+        if not memorise(rows, pasts, self.unit, *population, stamp, stored, means):
+            raise DivergedError(f"the batch's values overflow {data.dtype}")
+        return stored, means
+
+    def write(
+        self, rows: np.ndarray, stored: np.ndarray, means: np.ndarray, ended: list[int]
     ) -> None:
-        """Store an estimate's rows, with their earlier centres and roots, and with the epoch and
-        time step as their stamp. All other rows are multiplied by `step`."""
-        evidence = prior.noise / parts[:, VARIANCE] - prior.shrinkage[self.mode]
-        stored = np.zeros((len(rows), self.table.data.shape[1]), self.table.data.dtype)
-        stored[:, :_COLUMNS] = stamp
-        for number, part in enumerate([np.sqrt(np.maximum(evidence, 0)), *earlier]):
-            stored[:, _COLUMNS + number * self.rank + prior.columns] = part
-        means = np.zeros((len(rows), self.factor.width), stored.dtype)
-        means[:, prior.columns] = parts[:, MEAN] * self.unit
-        held = slice(rows.searchsorted(self.table.first), None)
-        self.table.grow(int(rows[-1]) + 1)
-        self.table.write(rows[held], stored[held])
-        self.factor.advance(self.table.size, step, rows[held], means[held], np.ones(self.rank))
+        """The `ended` columns of all other rows become zero."""
+        table = self.table
+        table.grow(rows.item(-1) + 1)
+        if rows.item(0) < table.first:
+            held = slice(rows.searchsorted(table.first), None)
+            rows, stored, means = rows[held], stored[held], means[held]
+        table.write(rows, stored)
+        if ended:
+            step = np.eye(self.rank)
+            step[ended] = 0
+            self.factor.advance(table.size, step, rows, means, np.ones(self.rank))
+        else:
+            self.factor.overwrite(table.size, rows, means)
 
     def set_fallback(self, row: np.ndarray) -> None:
         """Store the row that readers use for what the model has not seen."""
@@ -147,9 +131,9 @@ class RowPosteriors:
 
     def resize(self, components: ComponentMap) -> None:
         data, matrix = self.table.data, components.matrices[self.mode]
-        roots, centres, earlier_roots = np.hsplit(data[:, _COLUMNS:], 3)
+        roots, centres, earlier_roots = np.hsplit(data[:, STAMP:], 3)
         parts = components.carry(roots), centres @ matrix, components.carry(earlier_roots)
-        resized = np.hstack([data[:, :_COLUMNS], *parts], dtype=data.dtype)
+        resized = np.hstack([data[:, :STAMP], *parts], dtype=data.dtype)
         table = Table.of(np.ascontiguousarray(resized), self.table.first)
         ROW_POSTERIORS.at(mode=self.mode).set(self.factor.state, table)
         self.factor.remix(matrix)

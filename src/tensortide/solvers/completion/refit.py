@@ -3,12 +3,12 @@
 import numpy as np
 
 from tensortide.core.settings import Settings
+from tensortide.kernels.hierarchical_prior import learn_prior
 from tensortide.kernels.normal_equations import DEVIANCE, WEIGHT
-from tensortide.kernels.posteriors import ENERGY, EVIDENCE, HESSIAN, OFFSET, TOTALS, UNCERTAINTY
+from tensortide.kernels.posteriors import EVIDENCE, TOTALS, UNCERTAINTY
+from tensortide.kernels.stored_posteriors import MEAN, VARIANCE
 from tensortide.solvers.completion.estimate import (
-    MEAN,
     UNPLACED,
-    VARIANCE,
     Estimate,
     ValueScale,
     with_extra_components,
@@ -26,7 +26,7 @@ _FEWEST_EXTRAS = 4
 _FREE_SWEEPS = 6
 _REPLACEMENTS = 2
 _LEAST_ENERGY = 4
-_NARROWEST, _WIDEST = 0.05, 1e4
+_WIDEST = 1e4
 # A component with less energy per entry may be replaced, although older time rows rely on it.
 _IDLE = 0.01
 
@@ -63,7 +63,7 @@ class Refit:
             self._learn_prior(candidate, mode, summary)
             evidence = summary[EVIDENCE, estimate.size : candidate.size] / summary[TOTALS, WEIGHT]
             variance = candidate.prior.noise / (evidence + 1e-150)
-            candidate.prior.variance[mode, -count:] = self._bounded(variance, mode)
+            candidate.prior.variance[mode, -count:] = np.minimum(variance, self._widest(mode))
 
         candidate = self.sweeps.begin(
             with_extra_components(estimate, count, self.sweeps.loss, self.rng)
@@ -95,7 +95,7 @@ class Refit:
             energy, is_placed = estimate.quality.energy, estimate.prior.columns != UNPLACED
             kept = is_placed | (energy >= min(_LEAST_ENERGY, energy.max()))
             if left and previous < np.inf and not kept.all():
-                estimate = self.sweeps.begin(self.sweeps.end(estimate).select(kept))
+                estimate = self.sweeps.begin(self.sweeps.end(estimate).select(np.flatnonzero(kept)))
             elif abs(previous - estimate.objective) < tolerance:
                 break
             previous = estimate.objective
@@ -110,24 +110,13 @@ class Refit:
             estimate.prior.noise = self.scale.noise(misfit)
 
     def _learn_prior(self, estimate: Estimate, mode: int, summary: np.ndarray) -> None:
-        prior, sums = estimate.prior, summary[:, : estimate.size]
-        offset, squares, freedom, evidence = sums[OFFSET:ENERGY]
-        prior.mean[mode] += offset / len(estimate.rows[mode])
-        # MacKay's update. From a floor below the variance of the mean, it can grow again.
-        floor = _NARROWEST * prior.noise / (evidence + 1e-150)
-        variance = np.maximum(squares / np.maximum(freedom, 1e-9), floor)
-        prior.variance[mode] = self._bounded(variance, mode)
+        prior, slices = estimate.prior, len(estimate.rows[mode])
+        learnt = prior.mean[mode], prior.variance[mode], prior.correlation[mode]
+        learn_prior(summary, slices, prior.noise, self._widest(mode), *learnt)
 
-        lower, norms = np.tril(sums[HESSIAN:], -1), np.sqrt(sums[HESSIAN:].diagonal()) + 1e-150
-        # Estimates share this array until they change it.
-        prior.correlation = prior.correlation.copy()
-        prior.correlation[mode] = (lower + lower.T) / np.outer(norms, norms)
-        np.fill_diagonal(prior.correlation[mode], 1)
-
-    def _bounded(self, variance: np.ndarray, mode: int) -> np.ndarray:
+    def _widest(self, mode: int) -> float:
         """As an idle component shrinks in one mode, it must not grow without end in another."""
-        square = self.scale.square if mode == self.sweeps.time else 1
-        return np.minimum(variance, _WIDEST * square)
+        return _WIDEST * (self.scale.square if mode == self.sweeps.time else 1)
 
 
 def place(estimate: Estimate, previous: list[np.ndarray]) -> None:

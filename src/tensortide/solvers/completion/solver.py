@@ -5,7 +5,6 @@ its last posterior. Now and then a refit solves the entries in the replay buffer
 """
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -19,20 +18,10 @@ from tensortide.backends.summaries import (
 from tensortide.core.half_life import age_weight
 from tensortide.core.losses import LOSSES
 from tensortide.core.settings import Settings
-from tensortide.errors import DivergedError
 from tensortide.solvers.ages import Ages
 from tensortide.solvers.completion.cold_start import ColdStartPrior
-from tensortide.solvers.completion.estimate import (
-    CENTRE,
-    MEAN,
-    ROOT,
-    UNPLACED,
-    Estimate,
-    HierarchicalPrior,
-    ValueScale,
-    biases,
-)
-from tensortide.solvers.completion.posteriors import LEAST_WEIGHT, RowPosteriors, StoredPosteriors
+from tensortide.solvers.completion.estimate import UNPLACED, Estimate, ValueScale, biases
+from tensortide.solvers.completion.posteriors import LEAST_WEIGHT, RowPosteriors, pasts_after_refit
 from tensortide.solvers.completion.refit import Refit, place
 from tensortide.solvers.completion.schedule import BufferSchedule
 from tensortide.solvers.completion.sweeps import Sweeps
@@ -58,7 +47,6 @@ class Completion:
         self.modes = [RowPosteriors(settings, state, n) for n in range(ORDER.get(state))]
         self.schedule = BufferSchedule(settings, state)
         self._ages = Ages(state, settings.half_life)
-        self._largest = float(np.finfo(settings.dtype).max)
 
     def fit(self, entries: Batch, shape: tuple[int, ...], backend: Backend) -> Progress:
         # Normal equations square the condition number, which float32 cannot afford.
@@ -115,54 +103,49 @@ class Completion:
         backend: Backend,
     ) -> Estimate | None:
         """None, with nothing changed, if the batch needs a refit."""
-        prior, time = replace(cold_start.prior, mean=cold_start.new_row), len(self.modes) - 1
-        posteriors = self._read(entries, cold_start.prior, now)
-        starts = [
-            mode.for_batch(known, prior, cold_start.drift if n < time else 0.0)
-            for n, (mode, known) in enumerate(zip(self.modes, posteriors, strict=True))
+        learnt, time = cold_start.prior, len(self.modes) - 1
+        stamp, drifts = (self.schedule.counters.epoch, now), [cold_start.drift] * time + [0.0]
+        known = [
+            mode.recall(entries.rows[n], learnt, cold_start.new_row[n], drifts[n], stamp)
+            for n, mode in enumerate(self.modes)
         ]
         counts = slice_counts(entries)
-        busiest = max(count.max() for count in counts[:time]) / entries.nnz
-        variance = prior.variance.copy()
-        variance[time] *= 1 - _YIELD_TO_IDS * busiest
+        busiest = max([count.item(count.argmax()) for count in counts[:time]]) / entries.nnz
+        prior = learnt.copy()
+        prior.mean = cold_start.new_row
+        prior.variance[time] *= 1 - _YIELD_TO_IDS * busiest
 
-        start = Estimate(replace(prior, variance=variance), starts)
+        start = Estimate(prior, [mode.rows for mode in known])
         if replaced:
             self._sweeps(replaced, now, CpuBackend()).retract(start)
-        sweeps = self._sweeps(entries, now, backend)
-        estimate = sweeps.begin(start)
         tolerance = _TOLERANCE if self.settings.tol is None else self.settings.tol
-        for _ in range(self.settings.max_iters or _SWEEPS):
-            sweeps.sweep(estimate)
-            if estimate.quality.change < tolerance:
-                break
-        sweeps.end(estimate)
+        sweeps = self._sweeps(entries, now, backend)
+        estimate = sweeps.converge(start, self.settings.max_iters or _SWEEPS, tolerance)
         misfit = estimate.quality.deviance / estimate.quality.weight / prior.noise
         if self.schedule.is_poorly_fitted(entries, misfit):
             return None
 
-        earlier = []
-        for n, (known, rows) in enumerate(zip(posteriors, estimate.rows, strict=True)):
-            # Earlier evidence decays and drifts away as the rest does.
-            left = rows[:, ROOT] / (known.roots + 1e-150)
-            earlier.append((known.earlier_centres, known.earlier_roots * np.minimum(left, 1)))
-            if known.is_new.any():
-                cold_start.add_new_rows(n, rows[known.is_new, MEAN], counts[n][known.is_new])
-        self._write(entries, estimate, earlier, now, ended=[])
+        for n, rows in enumerate(estimate.rows):
+            cold_start.add_new_rows(n, rows, known[n].stored, counts[n])
+        cold_start.add_time_effect(estimate, entries)
+        self._write(entries, estimate, [mode.pasts for mode in known], stamp, ended=[])
         self.schedule.add(entries, misfit)
         return estimate
 
     def _refit(
         self, batch: Batch, cold_start: ColdStartPrior | None, now: int, backend: Backend
     ) -> tuple[Estimate, ColdStartPrior]:
-        settings = self.settings
+        settings, stamp = self.settings, (self.schedule.counters.epoch, now)
         entries = self.schedule.joined(batch)
         scale = ValueScale(entries, self.loss, settings.dtype)
         if cold_start is None or self.schedule.is_everything:
             start = biases(entries, scale, self.loss, settings.rank)
         else:
-            posteriors = zip(self.modes, self._read(entries, cold_start.prior, now), strict=True)
-            starts = [mode.for_refit(known, cold_start.prior) for mode, known in posteriors]
+            prior = cold_start.prior
+            starts = [
+                mode.recall(entries.rows[n], prior, prior.mean[n], 0.0, stamp).for_refit()
+                for n, mode in enumerate(self.modes)
+            ]
             start = Estimate(cold_start.widened(scale), starts)
             scale.square = max(scale.square, cold_start.square)
         sweeps = self._sweeps(entries, now, backend)
@@ -171,37 +154,36 @@ class Completion:
         ended = set(start.prior.columns) - {UNPLACED, *estimate.prior.columns}
         touched = zip(self.modes, entries.rows, strict=True)
         place(estimate, [mode.means(rows) for mode, rows in touched])
-        earlier = [(rows[:, CENTRE], rows[:, ROOT]) for rows in estimate.rows]
+        pasts = [pasts_after_refit(rows) for rows in estimate.rows]
         positions = self._ages.positions(entries.rows[-1])
-        cold_start = ColdStartPrior.from_refit(estimate, entries, scale)
-        self._write(entries, estimate, earlier, now, list(ended))
+        cold_start = ColdStartPrior.from_refit(estimate, entries, scale, cold_start)
+        self._write(entries, estimate, pasts, stamp, list(ended))
         self.schedule.add_refitted(batch, entries, now, int(positions.min()))
         return estimate, cold_start
 
-    def _read(self, entries: Batch, prior: HierarchicalPrior, now: int) -> list[StoredPosteriors]:
-        epoch = self.schedule.counters.epoch
-        return [mode.read(entries, prior, epoch, now) for mode in self.modes]
-
     def _sweeps(self, entries: Batch, now: int, backend: Backend) -> Sweeps:
-        ages = now - self._ages.positions(entries.rows[-1])
-        weights = age_weight(ages, self.settings.half_life, LEAST_WEIGHT)
+        weights = np.ones(len(entries.rows[-1]))
+        if half_life := self.settings.half_life:
+            ages = now - self._ages.positions(entries.rows[-1])
+            weights = age_weight(ages, half_life, LEAST_WEIGHT)
         return Sweeps(entries, weights, self.loss, backend)
 
     def _write(
         self,
         entries: Batch,
         estimate: Estimate,
-        earlier: list[tuple[np.ndarray, np.ndarray]],
-        now: int,
+        pasts: list[np.ndarray],
+        stamp: tuple[int, int],
         ended: list[int],
     ) -> None:
         """`ended` are the columns whose components were given up."""
-        if not all(np.abs(rows[:, MEAN]).max() < self._largest for rows in estimate.rows):
-            raise DivergedError(f"the batch's values overflow {self.settings.dtype}")
-        stamp, step = (self.schedule.counters.epoch, now), np.eye(self.settings.rank)
-        step[ended] = 0
+        # All modes are checked before any is written.
+        stored = [
+            mode.as_stored(estimate.rows[n], pasts[n], estimate.prior, stamp)
+            for n, mode in enumerate(self.modes)
+        ]
         for n, mode in enumerate(self.modes):
-            mode.write(entries.rows[n], estimate.rows[n], earlier[n], estimate.prior, stamp, step)
+            mode.write(entries.rows[n], *stored[n], ended)
 
     def _publish(self, cold_start: ColdStartPrior) -> None:
         """Store the priors, and the rows that readers use for what the model has not seen."""

@@ -10,18 +10,24 @@ from tensortide.backends.interface import Backend
 from tensortide.backends.passes import PosteriorUpdate
 from tensortide.core.losses import LOSSES, Loss
 from tensortide.errors import DivergedError
-from tensortide.kernels import posteriors
 from tensortide.kernels.losses import loss_code
 from tensortide.kernels.normal_equations import (
-    CURVATURE,
     DEVIANCE,
     VECTORS,
     WEIGHT,
 )
-from tensortide.kernels.posteriors import COMPLEXITY, TOTALS, UNCERTAINTY
+from tensortide.kernels.posteriors import (
+    COMPLEXITY,
+    ENERGY,
+    HESSIAN,
+    SQUARED_OFFSET,
+    TOTALS,
+    UNCERTAINTY,
+)
 from tensortide.kernels.rows import new_rows, padded_width
+from tensortide.kernels.stored_posteriors import MEAN, PULL, ROOT, VARIANCE
 from tensortide.kernels.vectors import LANE
-from tensortide.solvers.completion.estimate import MEAN, PULL, ROOT, VARIANCE, Estimate, FitQuality
+from tensortide.solvers.completion.estimate import Estimate, FitQuality
 
 # In standard deviations of a row.
 _LONGEST_RETRACTION = 3
@@ -36,6 +42,7 @@ class Sweeps:
     def __init__(self, entries: Batch, weights: np.ndarray, loss: Loss, backend: Backend) -> None:
         self.workspace, self.weights, self.loss = entries.open(backend), weights, loss
         self.time, self._code = len(entries.rows) - 1, loss_code(loss)
+        self._order = self.time, *range(self.time)
 
     def begin(self, start: Estimate) -> Estimate:
         """A copy of `start` to sweep. Its rows only change in `end`."""
@@ -48,24 +55,26 @@ class Sweeps:
             self.workspace.set_rows(mode, rows, row_priors)
         return Estimate(start.prior.copy(), start.rows, FitQuality([*start.quality.objectives]))
 
-    def sweep(self, estimate: Estimate, learn: Learn | None = None, certain: int = 0) -> None:
+    def sweep(self, estimate: Estimate, learn: Learn, certain: int = 0) -> None:
         """Update every mode, time first. The last `certain` components get no variances."""
-        prior, quality, complexity = estimate.prior, estimate.quality, 0.0
-        for mode in (self.time, *range(self.time)):
-            summary = self.workspace.update(mode, self._update(estimate, mode, certain))
-            totals = summary[TOTALS].tolist()
-            complexity += totals[COMPLEXITY]
-            if learn:
-                learn(estimate, mode, summary)
+        summaries = []
+        for mode in self._order:
+            summaries.append(self.workspace.update(mode, self._update(estimate, mode, certain)))
+            learn(estimate, mode, summaries[-1])
+        self._add_objective(estimate, summaries)
+        self._assess(estimate, summaries)
 
-        quality.weight, quality.curvature = totals[WEIGHT], totals[CURVATURE]
-        quality.deviance = totals[DEVIANCE]
-        quality.energy = summary[posteriors.ENERGY, : estimate.size] / prior.noise
-        misfit = (totals[DEVIANCE] + totals[UNCERTAINTY]) / prior.noise
-        objective = ((misfit + complexity) / quality.weight + math.log(prior.noise)) / 2
-        if not math.isfinite(objective):
-            raise DivergedError("the batch's values overflow float64")
-        quality.objectives.append(objective)
+    def converge(self, start: Estimate, sweeps: int, tolerance: float) -> Estimate:
+        """Sweep under a prior that stays as it is, until the objective settles."""
+        estimate, update = self.begin(start), self.workspace.update
+        updates = [(mode, self._update(estimate, mode)) for mode in self._order]
+        for _ in range(sweeps):
+            summaries = [update(*pair) for pair in updates]
+            self._add_objective(estimate, summaries)
+            if estimate.quality.change < tolerance:
+                break
+        self._assess(estimate, summaries)
+        return self.end(estimate)
 
     def end(self, estimate: Estimate) -> Estimate:
         size, width = estimate.size, padded_width(estimate.size)
@@ -86,18 +95,35 @@ class Sweeps:
             pull = gradient - spread * parts[:, MEAN]
             if not LOSSES[self.loss].constant_variance:
                 # Other losses rise too slowly to stop a row that a misfit pushes without limit.
-                precision = left + start.prior.shrinkage[mode]
+                precision = left + start.prior.noise / start.prior.variance[mode]
                 limit = _LONGEST_RETRACTION * np.sqrt(start.prior.noise * precision)
                 pull = pull.clip(-limit, limit)
             parts[:, ROOT] = np.sqrt(left)
             parts[:, PULL] -= pull
 
+    def _add_objective(self, estimate: Estimate, summaries: list[np.ndarray]) -> None:
+        totals, noise = summaries[-1][TOTALS].tolist(), estimate.prior.noise
+        complexity = sum([summary.item(TOTALS, COMPLEXITY) for summary in summaries])
+        misfit = (totals[DEVIANCE] + totals[UNCERTAINTY]) / noise
+        objective = ((misfit + complexity) / totals[WEIGHT] + math.log(noise)) / 2
+        if not math.isfinite(objective):
+            raise DivergedError("the batch's values overflow float64")
+        estimate.quality.objectives.append(objective)
+
+    def _assess(self, estimate: Estimate, summaries: list[np.ndarray]) -> None:
+        quality, noise, size = estimate.quality, estimate.prior.noise, estimate.size
+        time, last = summaries[0], summaries[-1]
+        quality.weight, quality.curvature, quality.deviance = last[TOTALS, :VECTORS].tolist()
+        quality.energy = last[ENERGY, :size] / noise
+        effects = time[SQUARED_OFFSET, :size].dot(time[HESSIAN:].diagonal())
+        quality.time_effect = float(effects) / len(self.weights) ** 2 / noise
+
     def _update(self, estimate: Estimate, mode: int, certain: int = 0) -> PosteriorUpdate:
         prior = estimate.prior
         return PosteriorUpdate(
-            prior.mean[mode].copy(),
+            prior.mean[mode],
             prior.noise / prior.variance[mode],
-            prior.correlation[mode].copy(),
+            prior.correlation[mode],
             prior.noise,
             estimate.size - certain,
             self._code,

@@ -80,6 +80,7 @@ class PriorScalars(Struct):
     baseline: float
     square: float
     refitted_entries: float = field(name="reviewed")
+    time_effects: list[float] = []
 
 
 class RefitCounters(Struct):
@@ -97,7 +98,7 @@ class RefitCounters(Struct):
 
 ROW_POSTERIORS = TableKey("completion/{mode}", Rows.OF_MODE)
 """The epoch and the position in time of a row's last batch; then, each `rank` long, the roots,
-the earlier centres and the earlier roots of `StoredPosteriors`."""
+the earlier centres and the earlier roots of `kernels.stored_posteriors`."""
 VALUE_UNIT = ValueKey("completion/unit", float)
 """Values are counted in this unit. Only the time factor, which readers use, has theirs."""
 REFIT_COUNTERS = ValueKey("completion/recent", RefitCounters)

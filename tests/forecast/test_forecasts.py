@@ -9,6 +9,7 @@ import pytest
 from support.stored_models import FOLDER
 from tensortide import Client, EventModel, StreamingCP
 from tensortide.forecast import recorder
+from tensortide.forecast.outlook import Outlook
 from tensortide.state.schema.forecast import TRACKED
 
 MONDAY, HOUR, DAY = datetime(2024, 3, 4), timedelta(hours=1), timedelta(days=1)
@@ -196,3 +197,34 @@ def test_a_model_of_format_1_forecasts_from_its_time_rows(path):
     # A weekday in the shop has 70 events, with 260 stars.
     truth = {"poisson": 70, "online-gcp": 70, "gaussian": 260, "dtd": 260}
     assert coming.values == pytest.approx(truth.get(path.stem, past.values.mean()), rel=0.1)
+
+
+def ratings(days, effects, count=40):
+    """Noisy values of 30 × 30 ids, a day at a time."""
+    rng, model = np.random.default_rng(0), StreamingCP(rank=4, missing="unknown")
+    users, items = rng.normal(0, 0.5, (2, 30))
+    for day in range(days):
+        user, item = np.divmod(rng.choice(900, count, replace=False), 30)
+        values = 3 + users[user] + items[item] + effects(day) + rng.normal(size=count)
+        model.partial_fit(np.c_[user, item, np.full(count, day)], values)
+    return model
+
+
+def coming_means(model, days):
+    ids = np.argwhere(np.ones((30, 30)))[::31]
+    return np.array([model.predict(np.c_[ids, np.full(len(ids), day)]).mean() for day in days])
+
+
+def test_completion_spares_the_forecast_where_time_makes_no_difference(monkeypatch):
+    model = ratings(70, lambda day: 0, count=10)
+    monkeypatch.setattr(Outlook, "_rows", None)
+    expected = model.from_factors(np.array([[29, 1, 70]]))
+    assert model.predict([[29, 1, 70]]) == pytest.approx(expected, rel=1e-6)
+    asked = Client.from_state(model.state).predict({0: 29, 1: 1, 2: 70})
+    assert asked.values == pytest.approx(expected, rel=1e-6)
+
+
+def test_a_cycle_far_below_the_noise_is_forecast_if_the_windows_show_it():
+    model = ratings(56, lambda day: 0.25 * (day % 7 == 6), count=800)
+    found = coming_means(model, range(56, 63))
+    assert found[6] - found[:6].mean() == pytest.approx(0.25, abs=0.1)

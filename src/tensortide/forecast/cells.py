@@ -81,8 +81,10 @@ def forecast_cells(
         scale = np.ones(len(distinct))
     values = model.expected(model_values) * scale[places] + shift[places]
     result = CellForecast(values, values.copy(), *np.zeros((2, len(values))))
-    if groups := _groups(outlook, modes := tuple(sorted(ids))):
-        found = _find(groups.keys, _keys([ids[mode] for mode in modes], len(values)))
+    modes = tuple(sorted(ids))
+    keys = _keys([ids[mode] for mode in modes], len(values))
+    if _may_be_tracked(outlook, modes, keys) and (groups := _groups(outlook, modes)):
+        found = _find(groups.keys, keys)
         found[positions <= outlook.origin] = -1
         cells = np.flatnonzero(found >= 0)
         asked, columns = np.unique(found[cells], return_inverse=True)
@@ -195,6 +197,17 @@ def _blend(
     # Misses from offers of 0 would make intervals around the mean far too wide.
     forecasts = mix.forecasts + is_intermittent * share * (mean - mix.forecasts)
     return _Blend(mix._replace(forecasts=forecasts), share, gain, rest)
+
+
+def _may_be_tracked(outlook: Outlook, modes: tuple[int, ...], keys: np.ndarray) -> bool:
+    """For a few cells, a look at their keys may spare reading the whole history."""
+    tracked = TRACKED.find(outlook.model.state)
+    if tracked is None or not len(tracked) or len(keys) > _TARGETS_AT_ONCE:
+        return True
+    known = outlook.remembered(
+        ("keys", modes), lambda: np.sort(_keys([tracked[:, n] for n in modes], len(tracked)))
+    )
+    return bool((known.take(known.searchsorted(keys), mode="clip") == keys).any())
 
 
 def _groups(outlook: Outlook, modes: tuple[int, ...]) -> _Groups | None:

@@ -29,6 +29,7 @@ from tensortide.state.schema.forecast import (
     TRACKED,
 )
 from tensortide.state.schema.model import TIME_POSITIONS
+from tensortide.state.schema.solvers import PRIOR_SCALARS
 
 PARTS = (TIME_POSITIONS.part, HISTORY_VALUES.part, TRACKED.part, NOISE.part)
 """What forecasts read besides the factors."""
@@ -40,6 +41,7 @@ _T = TypeVar("_T")
 _MOST_REMEMBERED = 256
 # So that the ids of a window that is expected to be empty still have an order.
 _LEAST_SCALE = 1e-9
+_MOST_PASSING_EFFECT = 4
 
 
 def places_of(state: State, time_rows: np.ndarray) -> np.ndarray:
@@ -152,11 +154,13 @@ class Outlook:
         return values
 
     def _at(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        scale, shift = np.ones(len(positions)), np.zeros(len(positions))
+        if (steady := self._steady_row()) is not None:
+            return steady[None].repeat(len(positions), axis=0), scale, shift
         targets = self.coming(positions)
         rows = self._rows.values(targets) @ self._basis[1]
         # The first window after a long pause has nothing recent before it.
         rows[np.isnan(rows).any(axis=1)] = self._retained[1][self._retained[0].argmax()]
-        scale, shift = np.ones(len(targets)), np.zeros(len(targets))
         if not np.isnan(self._series[:, 0]).any():
             return rows, scale, shift
         occupied, whole, retained = self._levels.values(targets).T
@@ -168,6 +172,15 @@ class Outlook:
             was_empty = (positions >= self._first_retained) & (positions <= self.origin)
             scale *= np.where(was_empty, 0, np.nan_to_num(occupied, nan=1)).clip(_LEAST_SCALE, 1)
         return rows, scale, shift
+
+    def _steady_row(self) -> np.ndarray | None:
+        """Completion's expected time row, if the rows differ too little to be worth a forecast."""
+        scalars = None if self.zeros else PRIOR_SCALARS.get(self.model.state, None)
+        if scalars is None or not scalars.time_effects:
+            return None
+        usual, lately = scalars.time_effects
+        is_steady = usual < 1 and lately < _MOST_PASSING_EFFECT
+        return self.model.factor(self.model.order - 1).fallback if is_steady else None
 
     @cached_property
     def _retained(self) -> tuple[np.ndarray, np.ndarray]:
@@ -191,17 +204,19 @@ class Outlook:
     def _basis(self) -> tuple[np.ndarray, np.ndarray]:
         """To and from independent series, since signed components may cancel each other."""
         rows = self._retained[1]
+        used = np.eye(rows.shape[1])[rows.any(axis=0) if rows.any() else [0]]
+        rows = rows @ used.T
         if (rows >= 0).all():
-            return np.eye(rows.shape[1]), np.eye(rows.shape[1])
+            return used.T, used
         norms = np.linalg.norm(rows, axis=0)
         norms[norms == 0] = 1
         axes = np.linalg.eigh((rows / norms).T @ (rows / norms))[1]
-        return axes / norms[:, None], axes.T * norms
+        return used.T @ (axes / norms[:, None]), (axes.T * norms) @ used
 
     @cached_property
     def _series(self) -> np.ndarray:
         positions, rows = self._retained
-        series = np.full((self.origin + 1 - self.first, rows.shape[1]), np.nan)
+        series = np.full((self.origin + 1 - self.first, len(self._basis[1])), np.nan)
         # A stray shares the position of an earlier row, which is written after it.
         series[positions[::-1] - self.first] = rows[::-1] @ self._basis[0]
         return series

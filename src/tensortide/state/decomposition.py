@@ -80,6 +80,8 @@ class Decomposition:
         cells = as_coords(coords, self.order)
         if self.settings.missing == "unknown":
             unlearnt = ~self.is_learnt(self.order - 1, cells[:, -1])
+            if len(cells) and unlearnt.all():
+                return self._predict_unlearnt_steps(cells)
             if unlearnt.any():
                 result = np.empty(len(cells))
                 result[unlearnt] = self._predict_unlearnt_steps(cells[unlearnt])
@@ -129,8 +131,8 @@ class Decomposition:
         """True rows by index. With missing="unknown", an index not seen gets the fallback row."""
         factor = self.factor(mode)
         table = factor.table
-        held = (indices >= table.first) & (indices < table.size)
-        if self.settings.missing == "zero" or factor.fallback is None:
+        if self.settings.missing == "zero" or (fallback := factor.fallback) is None:
+            held = (indices >= table.first) & (indices < table.size)
             if held.all():
                 return factor.rows(indices)
             size = self.shape[mode]
@@ -140,9 +142,9 @@ class Decomposition:
                     f"which holds {table.first} to {size - 1}"
                 )
             return true_rows(table.read_or_zeros(indices), factor.carries, factor.transform)
-        held = self.is_learnt(mode, indices)
-        rows = np.tile(factor.fallback.astype(table.data.dtype), (len(indices), 1))
-        rows[held] = factor.rows(indices[held])
+        stored = table.read_or_zeros(indices)
+        rows = true_rows(stored, factor.carries, factor.transform)
+        rows[stored[:, -1] == 0] = fallback
         return rows
 
     def _stored_shape(self) -> tuple[int, ...]:

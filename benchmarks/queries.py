@@ -18,7 +18,7 @@ from benchmarks.timing import print_table, seconds, take_turns
 from benchmarks.workloads import zipf_indices
 from tensortide import Client
 from tensortide.ingest.events.indexer import Indexer
-from tensortide.state.history import entry_places
+from tensortide.state.history import NUMBERS, read_entries
 from tensortide.state.schema.ranking import side_keys
 from tensortide.store.redis_store import RedisStore
 from tensortide.stream import Stream
@@ -82,8 +82,9 @@ def beside_implicit(model: ServedModel) -> Iterator[list[object]]:
     client, state = Client(model.server.url, "benchmark"), model.stream.state
     peer = AlternatingLeastSquares(factors=model.config.settings.rank)
     peer.user_factors, peer.item_factors = model.stream.model.factors[:2]
-    owners, places = entry_places(side_keys(0, 1).slots.get(state).data)
-    pairs = np.column_stack([owners, side_keys(0, 1).entries.get(state).data[places, 0]])
+    keys = side_keys(0, 1)
+    owners, entries = read_entries(keys.slots.get(state).data, keys.log.get(state), 1 + NUMBERS)
+    pairs = np.column_stack([owners, entries[:, 0]])
     history = csr_matrix((np.ones(len(pairs), np.float32), tuple(pairs.T)))
     # Drawn by their events, as the users who ask are the active ones.
     rows = model.rng.choice(pairs[:, 0], 21).tolist()

@@ -24,7 +24,7 @@ from benchmarks.queries import CONFIG
 from benchmarks.served import ServedModel
 from benchmarks.timing import print_table
 from benchmarks.workloads import zipf_indices
-from tensortide.state.history import entry_places
+from tensortide.state.history import NUMBERS, read_entries
 from tensortide.state.schema.ranking import side_keys
 from tensortide_services.dev.process import Process, start_tensortide, wait_until
 
@@ -74,12 +74,12 @@ def committing(model: ServedModel, every: float) -> Iterator[None]:
 def start_peer(model: ServedModel) -> Process:
     """With the vectors and the histories that our rankings have."""
     state, keys, file = model.stream.state, side_keys(0, 1), model.folder / "peer.npz"
-    owners, places = entry_places(keys.slots.get(state).data)
+    owners, entries = read_entries(keys.slots.get(state).data, keys.log.get(state), 1 + NUMBERS)
     np.savez(
         file,
         users=keys.vectors.get(state).data,
         items=side_keys(1, 0).vectors.get(state).data,
-        pairs=[owners, keys.entries.get(state).data[places, 0]],
+        pairs=[owners, entries[:, 0]],
         user_ids=np.array(state.ids[0], bytes),
         item_ids=np.array(state.ids[1], bytes),
     )

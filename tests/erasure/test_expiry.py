@@ -63,12 +63,12 @@ def test_rows_level_off_and_a_restart_changes_nothing(span):
     config = configure({"rank": 2}, window="1", expire={"u": span})
     stream = learn(config, visits(range(2 * span)))
     resumed, sizes = Stream(config, copy_state(stream.state)), len(stream.state.ids[0])
-    entries = stream.state.tables["history/0-1/entries"].size
+    entries = stream.state.meta["history/0-1/used"]
     for each in stream, resumed:
         learn(config, visits(range(2 * span, 3 * span)), each)
     assert_same_state(resumed.state, stream.state)
     assert len(stream.state.ids[0]) == sizes <= 20 * (span + 2 + span // 16)
-    assert stream.state.tables["history/0-1/entries"].size <= 1.1 * entries
+    assert stream.state.meta["history/0-1/used"] <= 1.1 * entries
     assert {name for name, *_ in visits(range(2 * span, 3 * span))} <= users(stream)
 
 

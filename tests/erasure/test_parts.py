@@ -1,8 +1,11 @@
+from itertools import permutations
+
 import numpy as np
 import polars as pl
 import pytest
 from msgspec.structs import replace
 
+from support.histories import named_in
 from support.shop import shop_config, shop_rows
 from support.states import assert_same_state, copy_state
 from support.stored_models import FAMILIES, FOLDER
@@ -12,10 +15,9 @@ from tensortide.config.anomalies import AnomaliesConfig
 from tensortide.erasure.parts import ERASERS
 from tensortide.errors import InputError, UnknownIdError
 from tensortide.ingest.frames import read_frame
-from tensortide.state.history import KINDS
 from tensortide.state.keys import ArrayKey, TableKey
 from tensortide.state.mode_parts import parts_naming, records_naming, tables_of
-from tensortide.state.schema import declared_keys
+from tensortide.state.schema import declared_keys, implicit
 from tensortide.state.schema.erasure import FREED
 from tensortide.state.schema.ranking import side_keys
 from tensortide.store.model_file import save_model
@@ -45,7 +47,17 @@ def traces(state, mode, row):
         k.pattern for k in parts_naming(state, mode) if len(records_naming(state, k, mode, rows))
     }
     own = {k.pattern for k in tables_of(state, mode) if k.get(state).read_or_zeros(rows).any()}
-    return named | own
+    return named | own | {key.pattern for key, found in logs(state, mode, row) if found}
+
+
+def logs(state, mode, row):
+    """Each log of histories, and whether it has the row."""
+    for side in permutations(range(3)):
+        key, column = side_keys(*side[:2]).log, side.index(mode) - 1
+        words = named_in(key.get(state), 6, column)
+        yield key, row < 31 and (words & 1 << row).any() if column == 1 else row in words
+        if side[1] < side[2] and (log := (key := implicit.LOG.at(mode=side[0])).find(state)):
+            yield key, row in named_in(log, 6, column)
 
 
 def test_every_part_that_names_rows_has_an_eraser():
@@ -60,7 +72,7 @@ def test_no_part_keeps_anything_of_an_erased_id(case, tmp_path):
     state = stream.state
     for mode, name in enumerate(["mallory", "pan0", "city1"]):
         row = state.ids[mode].index(name)
-        assert len(traces(state, mode, row)) > 8
+        assert len(traces(state, mode, row)) >= 8
         assert stream.erase(mode, [name]).erased == [name]
         assert traces(state, mode, row) == {FREED.pattern}
         for other in {0, 1, 2} - {mode}:
@@ -68,7 +80,6 @@ def test_no_part_keeps_anything_of_an_erased_id(case, tmp_path):
             vectors = keys.vectors.get(state).data.astype(float)
             gram = keys.gram.get(state)
             np.testing.assert_allclose(gram, vectors.T @ vectors, atol=1e-3 * gram.max())
-    assert not (side_keys(0, 1).entries.get(state).data[:, 1 + KINDS] & 1 << row).any()
     save_model(state, tmp_path / "model.npz")
     assert not any(file_holds(tmp_path / "model.npz", n) for n in ("mallory", "pan0", "city1"))
     assert file_holds(tmp_path / "model.npz", "pan1")

@@ -5,6 +5,10 @@ import pytest
 
 from support.shop import learn, shop_config
 from tensortide import Client
+from tensortide.ranking.learner import RankingLearner
+from tensortide.state import State
+from tensortide.state.schema.ranking import side_keys
+from tensortide.tensor.entries import gather_entries
 
 USERS, ITEMS, STEPS = 120, 90, 12
 CHEAP = {"solver": "dtd", "loss": "gaussian", "rank": 2, "max_iters": 1}
@@ -99,15 +103,27 @@ def test_values_tell_which_items_show_a_taste():
     assert np.mean(found.ids.astype(int) % 3 == latest[:, None] % 3) > 0.7
 
 
-def test_a_window_that_is_taken_in_pieces_gives_the_same_rankings(monkeypatch):
-    def rankings():
-        rows = stream(lambda rng, user, step: {"item": item_of(rng, user)}, range(5))
-        return client_of(rows).top_each("item", "user", range(USERS), 5).scores
+def test_windows_of_a_few_cells_are_solved_together():
+    """An item that came in a window too small to be solved at once gets its vector later."""
+    learner = RankingLearner(state := State(), [0, 1], 0)
 
-    whole = rankings()
-    monkeypatch.setattr("tensortide.solvers.implicit.sweeps._ENTRIES_AT_ONCE", 50)
-    monkeypatch.setattr("tensortide.solvers.implicit.history._CELLS_AT_ONCE", 70)
-    np.testing.assert_array_equal(rankings(), whole)
+    def learn_cells(step, users, items):
+        coords = np.column_stack([users, items, np.full(len(users), step)])
+        learner.learn(gather_entries(coords, np.ones(len(users)), "sum", "f4"), np.array([step]))
+        return side_keys(1, 0).vectors.get(state).data
+
+    users, items = np.random.default_rng(0).integers(ITEMS, size=(2, 5000))
+    learn_cells(0, users, items)
+    assert not learn_cells(1, [0, 1], [ITEMS, ITEMS])[ITEMS].any()
+    assert learn_cells(2, users[:99], items[:99])[ITEMS].any()
+
+
+def test_a_large_window_solves_its_light_users_too():
+    """Those with the most cells have had nearly everything, and say little about the items."""
+    coords = np.random.default_rng(0).integers([8000, 500, 1], size=(160_000, 3))
+    entries = gather_entries(coords, np.ones(len(coords)), "sum", "f4")
+    RankingLearner(state := State(), [0, 1], 0).learn(entries, np.array([0]))
+    assert side_keys(0, 1).vectors.get(state).data.any(axis=1).all()
 
 
 def test_a_new_user_gets_what_new_users_take():

@@ -9,7 +9,7 @@ def distinct(numbers: np.ndarray) -> np.ndarray:
     return numbers[np.diff(numbers, prepend=-1) > 0]
 
 
-def in_ranges(stops: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+def in_ranges(stops: np.ndarray | int, lengths: np.ndarray) -> np.ndarray:
     """The `lengths[i]` numbers just below each `stops[i]`, one range after another."""
     return np.repeat(stops - lengths.cumsum(), lengths) + np.arange(lengths.sum())
 

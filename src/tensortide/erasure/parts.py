@@ -28,7 +28,6 @@ from tensortide.state.schema import (
     events,
     forecast,
     gcp,
-    implicit,
     model,
     ranking,
     solvers,
@@ -93,11 +92,8 @@ _ERASERS: dict[TableKey | ArrayKey, Eraser | None] = {
     events.READINGS: blank_entries,
     ranking.LATEST: _blank_records,
     ranking.NEWCOMERS: _blank_records,
-    # Found through the rows' own histories, with no search.
-    ranking.ENTRIES: None,
     # Erased by the model, whose sums depend on them.
     solvers.REPLAY_ENTRIES: None,
-    implicit.ENTRIES: None,
     gcp.KNOWN_ROWS: None,
     forecast.TRACKED: None,
     model.EXTREME_CELLS: None,

@@ -11,15 +11,25 @@ where the sums are over its entries and G, the Gram of all z plus a ridge, stand
 import numpy as np
 
 from tensortide.kernels.dense import ONE_LANE, TILE
+from tensortide.kernels.history_entries import (
+    absorb_repeats,
+    age,
+    find_repeats,
+    likely_partners,
+    new_scratch,
+    note_partners,
+    novelty,
+    unpack,
+)
 from tensortide.kernels.jit import inlined, kernel
 from tensortide.kernels.micro_kernel import add_block
 from tensortide.kernels.random import mix, uniform
-from tensortide.kernels.row_histories import age
 from tensortide.kernels.rows import Lanes
 from tensortide.kernels.vectors import LANE, load, prefetch_ahead, product, store, widen, zeros
-from tensortide.state.history import COUNT, LAST
+from tensortide.state.history import HEAD, LAST, LENGTH, UNSOLVED, VALUE
 
 _START_SPREAD = 0.3
+_MOST_TOLD_APART = 1023
 
 
 @kernel
@@ -131,69 +141,94 @@ def _eliminate_column(lower: np.ndarray, scaled: np.ndarray, j: int, width: int)
 
 
 @kernel
+def choose(
+    slots: np.ndarray, rows: np.ndarray, share: float, most: int, row_cost: int, work: float
+) -> np.ndarray:
+    """Those of the rows that are to be solved now, which then count as solved.
+
+    A row is due once its new cells are `share` of the partners that it had. It costs `row_cost`
+    and up to `most` entries. If that adds up to more than `work`, the most new cells go first.
+    """
+    costs, totals = np.zeros(len(rows), np.int64), np.zeros(_MOST_TOLD_APART + 1, np.int64)
+    for i, row in enumerate(rows):
+        new, partners = slots[row, UNSOLVED], likely_partners(slots, row)
+        if new and new >= share * (partners - novelty(slots, row) * new):
+            costs[i] = min(int(partners), most) + row_cost
+            totals[min(new, _MOST_TOLD_APART)] += costs[i]
+    least = _MOST_TOLD_APART
+    while least > 0 and totals[least] <= work:
+        work -= totals[least]
+        least -= 1
+    due, count = np.empty(len(rows), np.int64), 0
+    for i, row in enumerate(rows):
+        growth = min(slots[row, UNSOLVED], _MOST_TOLD_APART)
+        work -= costs[i] if growth == least else 0
+        if costs[i] and (growth > least or (growth == least and work >= 0)):
+            due[count], count, slots[row, UNSOLVED] = row, count + 1, 0
+    return due[:count]
+
+
+@kernel
 def confidences(
+    log: np.ndarray,
+    first: int,
+    slots: np.ndarray,
     rows: np.ndarray,
-    starts: np.ndarray,
-    stops: np.ndarray,
-    entries: np.ndarray,
-    is_due: np.ndarray,
+    width: int,
     partners: int,
     most: int,
-    newest: int,
     weight: float,
+    newest: int,
     half_life: float,
     is_for_rankings: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The due rows, and the number, partners and confidences of the latest `most` of each one's
-    merged entries."""
-    due, kept, count = np.empty(len(rows), np.int64), np.zeros(len(rows) + 1, np.int64), 0
-    for i in range(len(rows)):
-        if is_due[i]:
-            due[count], kept[count + 1] = i, kept[count] + min(stops[i] - starts[i], most)
-            count += 1
-    indices = np.empty((kept[count], partners), np.uint32)
-    found, numbers = np.empty(kept[count], np.float32), entries.view(np.float32)
-    for n in range(count):
-        i, faded_age, fading = due[n], -1, 0.0
-        scale = weight * (stops[i] - starts[i]) / (kept[n + 1] - kept[n])
-        for j in range(kept[n], kept[n + 1]):
-            e = stops[i] - kept[n + 1] + j
-            for column in range(partners):
+    """The starts, stops, partners and confidences of each row's latest `most` merged entries.
+
+    Rankings need no sums over a pair's entries, so they read only about as many as it takes.
+    """
+    reaches, total, longest = np.empty(len(rows), np.int64), 0, 0
+    for i, row in enumerate(rows):
+        share = min(most / max(likely_partners(slots, row), 1), 1) if is_for_rankings else 1
+        reaches[i] = np.ceil(share * slots[row, LENGTH])
+        total, longest = total + min(reaches[i], most), max(longest, reaches[i])
+    indices, found = np.empty((total, partners), np.uint32), np.empty(total, np.float32)
+    entries, table, lasts = new_scratch(longest, width)
+    numbers, bounds = entries.view(np.float32), np.zeros(len(rows) + 1, np.int64)
+    for i, row in enumerate(rows):
+        unpack(log, age(first, slots[row, HEAD]), reaches[i], entries)
+        distinct = find_repeats(entries, reaches[i], partners, table, lasts)
+        if distinct < reaches[i]:
+            absorb_repeats(entries, reaches[i], partners, lasts, newest)
+        if reaches[i] == slots[row, LENGTH]:
+            note_partners(slots, row, distinct)
+        kept, faded_age, fading = min(distinct, most), -1, 0.0
+        scale, e = weight * likely_partners(slots, row) / kept, np.uint64(reaches[i])
+        bounds[i + 1] = bounds[i] + kept
+        for back in range(kept):
+            j, e = np.uint64(bounds[i + 1] - 1 - back), e - np.uint64(1)
+            while np.uint64(lasts[e]) != e:
+                e -= np.uint64(1)
+            indices[j, 0] = entries[e, 0]
+            for column in range(1, partners):
                 indices[j, column] = entries[e, column]
-            own_age = age(entries[e, partners + LAST], newest)
+            own_age = age(entries[e, np.uint64(width + LAST)], newest)
             if own_age != faded_age:
                 faded_age, halvings = own_age, min(own_age / half_life, 40.0)
                 fading = scale * (1 / (1 + halvings) if is_for_rankings else np.exp2(-halvings))
-            found[j] = fading if is_for_rankings else np.sqrt(numbers[e, partners + COUNT]) * fading
-        due[n] = rows[i]
-    return due[:count], kept[1 : count + 1] - kept[:count], indices, found
+            found[j] = fading if is_for_rankings else np.sqrt(numbers[e, width + VALUE]) * fading
+    return bounds[:-1], bounds[1:], indices[: bounds[-1]], found[: bounds[-1]]
 
 
 @kernel
-def number_rows(
-    rows: np.ndarray, count: int, numbers: np.ndarray, indices: np.ndarray, column: int
-) -> int:
-    """Replace a column of rows by their places in rows[:count], to which new ones are appended.
-
-    `numbers` has the place of each row that is there, and anything for the others. Returns
-    the new count.
-    """
-    for j in range(len(indices)):
-        row = indices[j, column]
-        if numbers[row] >= count or rows[numbers[row]] != row:
-            numbers[row], rows[count] = count, row
-            count += 1
-        indices[j, column] = numbers[row]
-    return count
-
-
-@kernel
-def start_rows(own: np.ndarray, rows: np.ndarray, rank: int, mean: float, key: int) -> bool:
-    """Give random entries to those of the first len(rows) that are zero, and tell if any was."""
+def start_rows(
+    own: np.ndarray, slices: np.ndarray, names: np.ndarray, rank: int, mean: float, key: int
+) -> bool:
+    """Give random entries, drawn by their names, to those of the slices' rows that are zero, and
+    tell if any was."""
     has_started = False
-    for i, row in enumerate(rows):
+    for n, i in enumerate(slices):
         if own[i, 0] == 0 and not own[i].any():
             has_started = True
             for r in range(rank):
-                own[i, r] = mean + _START_SPREAD * (uniform(mix(key, row), r) - 0.5)
+                own[i, r] = mean + _START_SPREAD * (uniform(mix(key, names[n]), r) - 0.5)
     return has_started

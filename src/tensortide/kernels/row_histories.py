@@ -1,306 +1,300 @@
 """Writing the histories that `state.history` describes.
 
-Room that a row has left is kept in a list for its size: `free` has the first place of each list,
-or -1, and the second column of that place has the next.
+`log` has the rows that are held, from the one numbered `first` on. `width` and `partners` are as
+in `history_entries`.
 """
 
-from typing import Any
-
 import numpy as np
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
+from tensortide.kernels.history_entries import (
+    absorb_repeats,
+    age,
+    find_repeats,
+    likely_partners,
+    new_scratch,
+    note_partners,
+    stored_width,
+    unpack,
+)
 from tensortide.kernels.jit import inlined, kernel
+from tensortide.kernels.vectors import prefetch_item
 from tensortide.state.history import (
-    CAPACITY,
     COUNT,
-    KINDS,
+    HEAD,
     LAST,
     LENGTH,
-    MERGED,
-    NO_PARTNER,
-    RECENT,
-    RECENT_HALF_LIFE,
-    SIZES,
-    START,
-    VALUE,
+    LOG_COLUMNS,
+    NO_OWNER,
+    NUMBERS,
+    OLDEST,
+    ONE,
+    OWNER,
+    PARTNERS,
+    PREVIOUS,
+    RUNS,
+    SHAPE,
+    SLOT_COLUMNS,
+    STAMP,
+    UNCOUNTED,
+    UNSOLVED,
 )
 
-_SPREAD = np.uint64(0x9E3779B97F4A7C15)
-_MOST_TOLD_APART = 1023
+BY_OWNER, NOTHING = -1, -2
+"""In place of the column that an erasure goes by."""
+
+# A reader takes one step for each run, which costs it about as much as so many entries.
+_ENTRIES_PER_RUN, _FEW_RUNS, _MORE_RUNS = 64, 5, 18
+_FEW_REPEATS = 8
+_AHEAD = 24
 
 
 @inlined
-def age(stamp: int, newest: int) -> int:
-    return (newest - stamp) & 0xFFFFFFFF
-
-
-@intrinsic
-def _move(_: Any, target: Any, i: Any, source: Any, j: Any, count: Any) -> Any:
-    """target[i : i + count] = source[j : j + count], for C-contiguous int32 matrices, as one call
-    of memmove. numba's own assignment goes number by number."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        to, origin = (
-            context.make_array(signature.args[k])(context, builder, args[k]) for k in (0, 2)
-        )
-        columns = builder.extract_value(to.shape, 1)
-        addresses = (
-            builder.gep(array.data, [builder.mul(row, columns)])
-            for array, row in ((to, args[1]), (origin, args[3]))
-        )
-        cgutils.raw_memmove(builder, *addresses, builder.mul(args[4], columns), 4)
-
-    return types.none(target, types.int64, source, types.int64, types.int64), emit
+def _is_to_be_counted(slots: np.ndarray, row: int) -> bool:
+    """Here and below, rows differ in their limits so that they do not all fall due at once."""
+    has_grown = slots[row, UNCOUNTED] >= (2 + row % 4) * slots[row, PARTNERS]
+    return has_grown or slots[row, LENGTH] >= 2 * likely_partners(slots, row) + _FEW_REPEATS
 
 
 @inlined
-def _agree(left: np.ndarray, i: int, right: np.ndarray, j: int, columns: int) -> bool:
-    same = True
-    for column in range(columns):
-        same &= left[i, column] == right[j, column]
-    return same
+def _is_scattered(slots: np.ndarray, row: int) -> bool:
+    more = min(slots[row, LENGTH] // _ENTRIES_PER_RUN, _MORE_RUNS + row % 16)
+    return slots[row, RUNS] > _FEW_RUNS + row % 4 + more
 
 
 @inlined
-def _absorb(entries: np.ndarray, numbers: np.ndarray, i: int, j: int, p: int, newest: int) -> None:
-    """Add entry j to entry i. `numbers` is `entries` as float32, and p the number of partners."""
-    newer, older = i, j
-    gap = age(entries[j, p + LAST], newest) - age(entries[i, p + LAST], newest)
-    if gap < 0:
-        newer, older = j, i
-    faded = numbers[older, p + RECENT] * np.exp2(-abs(gap) / RECENT_HALF_LIFE)
-    numbers[i, p + RECENT] = numbers[newer, p + RECENT] + faded
-    entries[i, p + LAST] = entries[newer, p + LAST]
-    numbers[i, p + COUNT] += numbers[j, p + COUNT]
-    numbers[i, p + VALUE] += numbers[j, p + VALUE]
-    for column in range(p + KINDS, entries.shape[1]):
-        entries[i, column] |= entries[j, column]
+def _run_size(shape: int, width: int) -> int:
+    """In rows of the log, with its header."""
+    return ((shape >> 2) * stored_width(shape, width) + 2 * LOG_COLUMNS - 1) // LOG_COLUMNS
+
+
+@inlined
+def _link(
+    slots: np.ndarray, row: int, out: np.ndarray, at: int, number: int, shape: int, stamp: int
+) -> None:
+    """Make out[at], which is the log's row of that number, the header of a row's newest run."""
+    if not slots[row, RUNS]:
+        slots[row, HEAD] = slots[row, OLDEST] = number
+    out[at, PREVIOUS], out[at, OWNER] = number - slots[row, HEAD], row
+    out[at, SHAPE], out[at, STAMP] = shape, stamp
+    slots[row, HEAD] = number
+    slots[row, RUNS] += 1
+    slots[row, LENGTH] += shape >> 2
 
 
 @kernel
-def choose(
-    slots: np.ndarray,
-    starts: np.ndarray,
-    stops: np.ndarray,
-    share: float,
-    most: int,
-    row_cost: int,
-    work: float,
-) -> tuple[np.ndarray, np.ndarray, int]:
-    """Of rows that get the entries from starts to stops: those to solve, those to merge, and how
-    many entries `merge` then handles.
-
-    A row is due once it has grown by `share` since it was merged. It costs `row_cost` and up to
-    `most` entries, and if that adds up to more than `work`, those that have grown most go first.
-    """
-    is_due, is_merged = np.empty(len(slots), np.bool_), np.empty(len(slots), np.bool_)
-    costs, least = np.zeros(_MOST_TOLD_APART + 1, np.int64), _MOST_TOLD_APART
-    for i in range(len(slots)):
-        length = slots[i, LENGTH] + stops[i] - starts[i]
-        is_due[i] = length - slots[i, MERGED] >= share * slots[i, MERGED]
-        if is_due[i]:
-            costs[min(length - slots[i, MERGED], _MOST_TOLD_APART)] += min(length, most) + row_cost
-    while least > 0 and costs[least] <= work:
-        work -= costs[least]
-        least -= 1
+def room(counts: np.ndarray, width: int, steps: int) -> int:
+    """The rows of the log that `append` takes, for a batch of so many time slices."""
     size = 0
-    for i in range(len(slots)):
-        length = slots[i, LENGTH] + stops[i] - starts[i]
-        growth = min(length - slots[i, MERGED], _MOST_TOLD_APART)
-        if is_due[i] and growth == least:
-            work -= min(length, most) + row_cost
-        is_due[i] &= growth > least or (growth == least and work >= 0)
-        # Merging may free enough room, which is how a history of repeats levels off.
-        is_merged[i] = is_due[i] or length > max(slots[i, CAPACITY], 1)
-        size += length if is_merged[i] else stops[i] - starts[i]
-    return is_due, is_merged, size
+    for count in counts:
+        size += _run_size(4 * count + (steps > 1), width)
+    return size
+
+
+@kernel
+def append(
+    out: np.ndarray,
+    number: int,
+    slots: np.ndarray,
+    rows: np.ndarray,
+    counts: np.ndarray,
+    cells: np.ndarray,
+    values: np.ndarray,
+    mode: int,
+    others: tuple[int, ...],
+    codes: tuple[np.ndarray, ...],
+    stamps: np.ndarray,
+    are_distinct: bool,
+) -> np.ndarray:
+    """Fill `out`, the log's rows from `number` on, with a run for each slice of a mode. Returns
+    the rows that `merge` has to look at."""
+    is_dated, width, at, due = len(stamps) > 1, len(others) + NUMBERS, 0, 0
+    cursors, found = np.empty(len(rows), np.uint64), np.empty(len(rows), np.int64)
+    for i, row in enumerate(rows):
+        if i + _AHEAD < len(rows):
+            prefetch_item(slots, rows[i + _AHEAD] * slots.shape[1])
+        count, is_new = counts[i], not slots[row, RUNS]
+        shape = 4 * count + is_dated
+        _link(slots, row, out, at, number + at, shape, stamps[0])
+        slots[row, UNCOUNTED] += count
+        slots[row, UNSOLVED] += count
+        if is_new and are_distinct:
+            note_partners(slots, row, count)
+        found[due] = row
+        due += _is_to_be_counted(slots, row) or _is_scattered(slots, row)
+        cursors[i] = LOG_COLUMNS * (at + 1)
+        at += _run_size(shape, width)
+        for column in range(LOG_COLUMNS):
+            out[at - 1, column] = 0
+
+    words, key, time = out.reshape(-1), np.uint64(mode), np.uint64(cells.shape[1] - 1)
+    bits, fixed = values.view(np.int32), np.uint64(len(others))
+    for entry in range(len(cells)):
+        if entry + _AHEAD < len(cells):
+            prefetch_item(words, cursors[cells[np.uint64(entry + _AHEAD), key]] + np.uint64(2))
+        word = cursors[cells[entry, key]]
+        cursors[cells[entry, key]] = word + fixed + np.uint64(1 + is_dated)
+        for k in range(len(others)):
+            words[word + np.uint64(k)] = codes[k][cells[entry, np.uint64(others[k])]]
+        words[word + fixed] = bits[entry]
+        if is_dated:
+            words[word + fixed + np.uint64(1)] = stamps[cells[entry, time]]
+    return found[:due]
 
 
 @kernel
 def merge(
-    table: np.ndarray,
+    log: np.ndarray,
+    first: int,
     slots: np.ndarray,
-    is_merged: np.ndarray,
-    new: np.ndarray,
-    starts: np.ndarray,
-    stops: np.ndarray,
+    rows: np.ndarray,
+    width: int,
     partners: int,
     newest: int,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each slot new[start:stop] or, if it `is_merged`, its entries followed by those, with each
-    partner once, in its last place. Returns the starts, the stops and the entries."""
+    is_forced: bool,
+    column: int,
+    is_erased: np.ndarray,
+    bits: int,
+) -> tuple[np.ndarray, int]:
+    """Join these rows' latest runs where that pays, or all of them if it `is_forced`, without what
+    `find_erased` would find. Returns the log's next rows, and how many have gone out of use."""
     total = longest = 0
-    for i in range(len(slots)):
-        length = slots[i, LENGTH] * is_merged[i] + stops[i] - starts[i]
-        total, longest = total + length, max(longest, length)
-    out, bounds = np.empty((total, new.shape[1]), np.int32), np.empty(len(slots) + 1, np.int64)
-    numbers, found = out.view(np.float32), np.empty(16 * longest + 2, np.int32)
-    bounds[0] = end = 0
-    for i in range(len(slots)):
-        first, stored = end, slots[i, LENGTH] * is_merged[i]
-        _move(out, first, table, slots[i, START], stored)
-        _move(out, first + stored, new, starts[i], stops[i] - starts[i])
-        end = first + stored + stops[i] - starts[i]
-        if is_merged[i] and end - first > 1:
-            end = _merge_in_place(out, numbers, first, end, found, partners, newest)
-        bounds[i + 1] = end
-    return bounds[:-1], bounds[1:], out[:end]
+    for row in rows:
+        total += _run_size(4 * slots[row, LENGTH] + NUMBERS - 1, width)
+        longest = max(longest, slots[row, LENGTH])
+    out, end, freed = np.empty((total, LOG_COLUMNS), np.int32), 0, 0
+    entries, table, lasts = new_scratch(longest, width)
+    for row in rows:
+        is_whole, head = is_forced or _is_to_be_counted(slots, row), age(first, slots[row, HEAD])
+        at, runs, length, size = head, 0, 0, 0
+        # A run is only copied along with half as many later entries, which bounds the copying.
+        while runs < slots[row, RUNS] and (
+            is_whole or runs < 2 or log[at, SHAPE] >> 2 <= 2 * length
+        ):
+            runs, length = runs + 1, length + (log[at, SHAPE] >> 2)
+            size += _run_size(log[at, SHAPE], width)
+            at -= age(0, log[at, PREVIOUS])
+        unpack(log, head, length, entries)
+        count = _without_erased(entries, length, column, is_erased, bits)
+        distinct = find_repeats(entries, count, partners, table, lasts)
+        if runs == slots[row, RUNS]:
+            note_partners(slots, row, distinct)
+        # An entry of several cells takes two more numbers, and then so do all of its run.
+        is_shorter = distinct * width <= count * (width - 2)
+        if not (is_forced or is_shorter or _is_scattered(slots, row)):
+            continue
+        numbers = _numbers_needed(entries, count)
+        if distinct < count and (is_shorter or numbers == NUMBERS):
+            absorb_repeats(entries, count, partners, lasts, newest)
+            numbers, kept = NUMBERS, distinct
+        else:
+            kept = count
+        freed += size
+        slots[row, HEAD] = first + at
+        slots[row, RUNS] -= runs
+        slots[row, LENGTH] -= length
+        if not kept:
+            for field in range(SLOT_COLUMNS):
+                slots[row, field] = 0
+            continue
+        shape = 4 * kept + numbers - 1
+        _link(slots, row, out, end, first + len(log) + end, shape, entries[0, width + LAST])
+        _pack(out, end, entries, count, lasts, kept < count)
+        end += _run_size(shape, width)
+    return out[:end], freed
 
 
 @inlined
-def _merge_in_place(
-    entries: np.ndarray,
-    numbers: np.ndarray,
-    first: int,
-    end: int,
-    found: np.ndarray,
-    partners: int,
-    newest: int,
+def _numbers_needed(entries: np.ndarray, count: int) -> int:
+    numbers, width = 1, entries.shape[1]
+    for j in range(count):
+        if entries[j, width + COUNT] != ONE:
+            return NUMBERS
+        numbers = 2 if entries[j, width + LAST] != entries[0, width + LAST] else numbers
+    return numbers
+
+
+@inlined
+def _pack(
+    out: np.ndarray, at: int, entries: np.ndarray, count: int, lasts: np.ndarray, is_merged: bool
+) -> None:
+    """Write the run whose header is out[at]."""
+    words, word = out.reshape(-1), np.uint64(LOG_COLUMNS * (at + 1))
+    stored = np.uint64(stored_width(out[at, SHAPE], entries.shape[1]))
+    for j in range(count):
+        if not is_merged or lasts[j] == j:
+            for column in range(stored):
+                words[word + column] = entries[j, column]
+            word += stored
+    while word % np.uint64(LOG_COLUMNS):
+        words[word] = 0
+        word += np.uint64(1)
+
+
+@inlined
+def _is_listed(is_erased: np.ndarray, row: int) -> bool:
+    return row < len(is_erased) and is_erased[row]
+
+
+@inlined
+def _without_erased(
+    entries: np.ndarray, count: int, column: int, is_erased: np.ndarray, bits: int
 ) -> int:
-    """Returns the new end. `found` is room for a hash table."""
-    bits, has_repeats = 1, False
-    while 1 << bits < 8 * (end - first):
-        bits += 1
-    for place in range(np.uint64(1 << bits)):
-        found[place] = -1
-    # From the back, so that an entry's last place is the first that is met.
-    for j in range(end - 1, first - 1, -1):
-        key = np.uint64(entries[j, 0]) * _SPREAD
-        for column in range(1, partners):
-            key = (key + np.uint64(entries[j, column])) * _SPREAD
-        at = key >> np.uint64(64 - bits)
-        while found[at] >= 0 and not _agree(entries, first + found[at], entries, j, partners):
-            at = (at + np.uint64(1)) & np.uint64((1 << bits) - 1)
-        if found[at] < 0:
-            found[at] = j - first
-        else:
-            _absorb(entries, numbers, first + found[at], j, partners, newest)
-            entries[j, 0], has_repeats = NO_PARTNER, True
-    if not has_repeats:
-        return end
-    kept, run = first, 0
-    for j in range(first, end + 1):
-        if j < end and entries[j, 0] != NO_PARTNER:
-            run += 1
-        elif run:
-            _move(entries, kept, entries, j - run, run)
-            kept += run
-            run = 0
+    """Returns how many are left."""
+    if column < 0:
+        return count if column == NOTHING else 0
+    kept = 0
+    for j in range(count):
+        if bits or not _is_listed(is_erased, entries[j, column]):
+            for other in range(entries.shape[1]):
+                entries[kept, other] = entries[j, other]
+            entries[kept, column] &= ~bits
+            kept += 1
     return kept
 
 
-@inlined
-def _clear(table: np.ndarray, start: int, stop: int, partners: int) -> None:
-    if start < stop:
-        for column in range(table.shape[1]):
-            table[start, column] = NO_PARTNER if column < partners else 0
-    done = 1
-    while done < stop - start:
-        _move(table, start + done, table, start, min(done, stop - start - done))
-        done *= 2
+@kernel
+def find_erased(
+    log: np.ndarray, width: int, column: int, is_erased: np.ndarray, bits: int
+) -> np.ndarray:
+    """The start and stop of each run, in use or not, that has in a column any of the `bits` or, if
+    there are none, a row that `is_erased`."""
+    words, found, at, count = log.reshape(-1), np.empty((len(log) // 2, 2), np.int64), 0, 0
+    while at < len(log):
+        shape, is_found = log[at, SHAPE], False
+        stop, stored = at + _run_size(shape, width), stored_width(shape, width)
+        if log[at, OWNER] != NO_OWNER and column == BY_OWNER:
+            is_found = _is_listed(is_erased, log[at, OWNER])
+        elif log[at, OWNER] != NO_OWNER:
+            for j in range(shape >> 2):
+                word = words[np.uint64(LOG_COLUMNS * (at + 1) + j * stored + column)]
+                is_found |= word & bits != 0 if bits else _is_listed(is_erased, word)
+        if is_found:
+            found[count, 0], found[count, 1] = at, stop
+            count += 1
+        at = stop
+    return found[:count]
 
 
 @kernel
-def reserve(
-    table: np.ndarray,
-    slots: np.ndarray,
-    free: np.ndarray,
-    is_merged: np.ndarray,
-    starts: np.ndarray,
-    stops: np.ndarray,
-    partners: int,
+def find_owners(log: np.ndarray, width: int) -> np.ndarray:
+    """Of each of these runs."""
+    owners, at, count = np.empty(len(log) // 2, np.int64), 0, 0
+    while at < len(log):
+        owners[count], count = log[at, OWNER], count + (log[at, OWNER] != NO_OWNER)
+        at += _run_size(log[at, SHAPE], width)
+    return owners[:count]
+
+
+@kernel
+def find_oldest(
+    log: np.ndarray, first: int, slots: np.ndarray, width: int, work: int
 ) -> tuple[np.ndarray, int]:
-    """Give another room to each slot that what `merge` gave does not fit in, and take its room
-    from one that is emptied. Returns the changed ranges and the size that the table must have.
-
-    A slot that has moved has the length 0, and its room is to be written whole.
-    """
-    changed, size = np.zeros((2 * len(slots), 2), np.int64), len(table)
-    for i in range(len(slots)):
-        start, capacity, length = slots[i, START], slots[i, CAPACITY], stops[i] - starts[i]
-        if is_merged[i] and capacity and not 0 < length + length // 4 <= capacity:
-            kind, stop = np.searchsorted(SIZES, capacity), start + max(slots[i, LENGTH], 1)
-            _clear(table, start, stop, partners)
-            table[start, 1], free[kind] = free[kind], start
-            changed[2 * i, 0], changed[2 * i, 1] = start, stop
-            slots[i, START] = slots[i, LENGTH] = slots[i, CAPACITY] = 0
-    for i in range(len(slots)):
-        length = stops[i] - starts[i]
-        if length and not slots[i, CAPACITY]:
-            kind = np.searchsorted(SIZES, length + length // 4)
-            start, capacity = free[kind], SIZES[kind]
-            if start < 0:
-                start, size = size, size + capacity
-            else:
-                free[kind] = table[start, 1]
-            slots[i, START], slots[i, CAPACITY] = start, capacity
-            changed[2 * i + 1, 0], changed[2 * i + 1, 1] = start, start + capacity
-    return changed, size
-
-
-@kernel
-def write(
-    table: np.ndarray,
-    slots: np.ndarray,
-    is_merged: np.ndarray,
-    starts: np.ndarray,
-    stops: np.ndarray,
-    entries: np.ndarray,
-    partners: int,
-    changed: np.ndarray,
-) -> None:
-    """Store what `merge` gave, in the rooms from `reserve`, and complete its `changed`."""
-    for i in range(len(slots)):
-        start, before, count = slots[i, START], slots[i, LENGTH], stops[i] - starts[i]
-        kept, same = 0 if is_merged[i] else before, 0
-        if is_merged[i]:
-            slots[i, MERGED] = count
-            while same < min(count, before) and _agree(
-                table, start + same, entries, starts[i] + same, table.shape[1]
-            ):
-                same += 1
-        _move(table, start + kept + same, entries, starts[i] + same, count - same)
-        slots[i, LENGTH] = length = kept + count
-        end = max(length, before) if before else slots[i, CAPACITY]
-        _clear(table, start + length, start + end, partners)
-        changed[2 * i + 1, 0], changed[2 * i + 1, 1] = start + kept + same, start + end
-
-
-@kernel
-def add_activity(
-    table: np.ndarray,
-    rows: np.ndarray,
-    starts: np.ndarray,
-    stops: np.ndarray,
-    entries: np.ndarray,
-    weights: np.ndarray,
-    half_lives: np.ndarray,
-    newest: int,
-) -> None:
-    """A row of `table` has its counts as float32, faded to its last window, and then the stamps of
-    its last window and its first. Row i gets the entries from starts[i] to stops[i]."""
-    stamps, fadings, faded_gap = entries[:, 1 + LAST], np.empty(len(half_lives)), -1
-    counts, last, first = table.view(np.float32), len(half_lives), len(half_lives) + 1
-    for i, row in enumerate(rows):
-        weight = 0.0
-        for j in range(starts[i], stops[i]):
-            weight += weights[j]
-            if j + 1 < stops[i] and stamps[j + 1] == stamps[j]:
-                continue
-            if counts[row, last - 1] == 0:
-                table[row, last] = table[row, first] = stamps[j]
-            gap = age(table[row, last], newest) - age(stamps[j], newest)
-            if abs(gap) != faded_gap:
-                faded_gap = abs(gap)
-                for h, half_life in enumerate(half_lives):
-                    fadings[h] = np.exp2(max(-faded_gap / half_life, -60.0))
-            for h, fading in enumerate(fadings):
-                old = counts[row, h]
-                counts[row, h] = old * fading + weight if gap > 0 else old + weight * fading
-            if gap > 0:
-                table[row, last] = stamps[j]
-            if age(stamps[j], newest) > age(table[row, first], newest):
-                table[row, first] = stamps[j]
-            weight = 0.0
+    """The rows that use the log's first runs, and where those end. Passing over the runs and
+    copying those rows' entries costs about `work`, in rows of the log."""
+    rows, at, count = np.empty(min(len(log), work), np.int64), 0, 0
+    while at < len(log) and at < work:
+        row = log[at, OWNER]
+        if row != NO_OWNER and slots[row, RUNS] and age(first, slots[row, OLDEST]) == at:
+            rows[count], count, work = row, count + 1, work - slots[row, LENGTH]
+        at += _run_size(log[at, SHAPE], width)
+    return rows[:count], at

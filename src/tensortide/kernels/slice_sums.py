@@ -44,6 +44,40 @@ def sample_cells(
 
 
 @kernel
+def in_slices(cells: np.ndarray, mode: int, is_chosen: np.ndarray) -> np.ndarray:
+    """The positions of the cells in the chosen slices of a mode."""
+    found, count = np.empty(len(cells) + 1, np.int64), np.uint64(0)
+    for entry in range(len(cells)):
+        found[count] = entry
+        count += np.uint64(is_chosen[cells[entry, np.uint64(mode)]])
+    return found[:count]
+
+
+@kernel
+def place_runs(
+    counts: np.ndarray,
+    columns: tuple[np.ndarray, ...],
+    values: np.ndarray,
+    places: tuple[np.ndarray, ...],
+    cursors: np.ndarray,
+    all_cells: np.ndarray,
+    all_values: np.ndarray,
+) -> None:
+    """Copy entries that come in runs of the first mode's slices to those slices' cursors, with each
+    mode's slices renumbered by its `places`. An empty column stands for zeros."""
+    entry = np.uint64(0)
+    for i in range(len(counts)):
+        first = places[0][i]
+        for target in range(np.uint64(cursors[first]), np.uint64(cursors[first] + counts[i])):
+            all_cells[target, 0], all_values[target] = first, values[entry]
+            for k in range(len(columns)):
+                own = columns[k][entry] if len(columns[k]) else np.uint32(0)
+                all_cells[target, k + 1] = places[k + 1][own]
+            entry += np.uint64(1)
+        cursors[first] += counts[i]
+
+
+@kernel
 def add_rows(sums: np.ndarray, places: np.ndarray, rows: np.ndarray) -> None:
     """sums[places] += rows."""
     for i in range(len(places)):

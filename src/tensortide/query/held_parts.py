@@ -20,6 +20,7 @@ class HeldWhole(NamedTuple):
 
     users: int = 50_000
     entries: int = 500_000
+    """In rows of the histories' logs, each of which has about one."""
 
 
 def usual_parts(head: Head, limits: HeldWhole) -> tuple[str, ...]:
@@ -35,17 +36,15 @@ def usual_parts(head: Head, limits: HeldWhole) -> tuple[str, ...]:
             # Redis cannot find an id by today's spelling of it.
             parts.append(f"ids:{mode}")
     sides = [side_keys(*pair) for pair in pairs]
-    if users is None and sum(head.catalog.size(keys.entries) for keys in sides) <= limits.entries:
-        parts += [keys.entries.part for keys in sides]
+    if users is None and sum(head.catalog.held(keys.log) for keys in sides) <= limits.entries:
+        parts += [keys.log.part for keys in sides]
     return tuple(parts)
 
 
 def ranked_parts(model: HasMeta, mode: int) -> list[str]:
     """What ranking a mode reads of every one of its ids."""
     sides = [side_keys(*pair) for pair in permutations(_recorded(model), 2) if pair[0] == mode]
-    tables = [
-        key for keys in sides for key in (keys.vectors, keys.activity, keys.slots, keys.newcomers)
-    ]
+    tables = [key for keys in sides for key in (keys.vectors, keys.slots, keys.newcomers)]
     return [f"ids:{mode}", *(key.part for key in tables)]
 
 

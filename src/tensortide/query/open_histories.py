@@ -49,5 +49,5 @@ def with_open_events(
     has_moved_on = np.zeros(len(names), np.int32)
     has_moved_on[owners[is_kept & ~is_late]] = 1
     owners, entries = np.append(stored[0], owners[is_kept]), np.vstack([stored[1], added[is_kept]])
-    entries[:, 1 + LAST] -= has_moved_on[owners]
+    entries[:, LAST] -= has_moved_on[owners]
     return owners, entries

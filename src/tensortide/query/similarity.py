@@ -10,7 +10,7 @@ from tensortide.query.modes import Id, as_ids
 from tensortide.query.predicted_order import choose
 from tensortide.query.ranking import By, Ranking, check_by, read_filters
 from tensortide.query.view import View, pieces
-from tensortide.state.history import LENGTH
+from tensortide.state.history import partner_counts
 from tensortide.state.schema.ranking import side_keys
 
 # Only the latest entries are read, which bounds the work however long the histories are.
@@ -48,7 +48,8 @@ def _by_users(pair: Pair, reverse: Pair, row: int) -> np.ndarray:
     apart the items that share few or none."""
     users = reverse.histories(np.array([row]), _USERS).partners
     past = pair.histories(users, _ENTRIES // max(len(users), 1))
-    sizes = side_keys(pair.item_mode, pair.user_mode).slots.get(pair.view.state).data[:, LENGTH]
+    slots = side_keys(pair.item_mode, pair.user_mode).slots.get(pair.view.state)
+    sizes = partner_counts(slots.data)
     shared = np.bincount(past.partners, minlength=len(sizes)) * max(sizes[row] / _USERS, 1)
     cosines = np.minimum(shared / np.sqrt(np.maximum(sizes * float(sizes[row]), 1)), 1)
     directions = pair.scorer.directions

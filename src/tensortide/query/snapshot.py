@@ -79,7 +79,7 @@ class SnapshotView(View):
             fetched = self._fetch(modes, wanted, None) if wanted else None
             rows = fetched.rows.tolist() if fetched else [-1] * len(wanted)
             self._found.update(zip([(mode, id) for id in wanted], rows, strict=True))
-        elif not self._holds(side_keys(*modes).entries.part):
+        elif not self._holds(side_keys(*modes).log.part):
             self._fetched(modes, self.find(mode, ids), None)
 
     def find(self, mode: int, ids: list[str]) -> np.ndarray:
@@ -101,22 +101,22 @@ class SnapshotView(View):
         return np.append(gaps, self._freed[mode]) if mode in self._freed else gaps
 
     def history_lengths(self, modes: tuple[int, int], rows: np.ndarray) -> np.ndarray:
-        if self._holds(side_keys(*modes).entries.part):
+        if self._holds(side_keys(*modes).log.part):
             return super().history_lengths(modes, rows)
         return np.array(list(map(len, self._fetched(modes, rows, None))), np.int64)
 
     def history_entries(
         self, modes: tuple[int, int], rows: np.ndarray, most: int | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        if self._holds(side_keys(*modes).entries.part):
+        if self._holds(side_keys(*modes).log.part):
             return super().history_entries(modes, rows, most)
         each = self._fetched(modes, rows, most)
         owners = np.arange(len(each)).repeat(np.array(list(map(len, each)), np.int64))
-        entries = np.concatenate([self._no_entries(modes), *each])
+        entries = np.concatenate([self._no_entries(), *each])
         if self.history_version == self.model.version:
             return owners, entries
         # What has been learnt since counts as part of the newest window, if its partner is known.
-        stamps, newest = entries[:, 1 + LAST], as_stamps(EXTENT.get(self.state).newest)
+        stamps, newest = entries[:, LAST], as_stamps(EXTENT.get(self.state).newest)
         is_later = newest - stamps < 0
         stamps[is_later] = newest
         later = rows[owners[is_later]] << 32 | entries[is_later, 0]
@@ -158,14 +158,14 @@ class SnapshotView(View):
         known, listed = self._histories.setdefault((modes, most), {}), rows.tolist()
         if missing := list({row for row in listed if row >= 0 and row not in known}):
             self._fetch(modes, missing, most)
-        none = self._no_entries(modes)
+        none = self._no_entries()
         return [known.get(row, none) for row in listed]
 
     def _fetch(
         self, modes: tuple[int, int], owners: list[str] | list[int], most: int | None
     ) -> FetchedHistories | None:
         try:
-            fetched = self._reader.histories(*modes, owners, most)
+            fetched = self._reader.histories(*modes, self.entry_width, owners, most)
         except StoreError:
             self.is_without_history = True
             return None
@@ -177,8 +177,8 @@ class SnapshotView(View):
         known.pop(-1, None)
         return fetched
 
-    def _no_entries(self, modes: tuple[int, int]) -> np.ndarray:
-        return np.zeros((0, self.model.catalog.columns(side_keys(*modes).entries)), np.int32)
+    def _no_entries(self) -> np.ndarray:
+        return np.zeros((0, self.entry_width), np.int32)
 
     def _holds(self, part: str) -> bool:
         return part.startswith(self.model.held)

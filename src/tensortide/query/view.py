@@ -14,13 +14,14 @@ from tensortide.errors import InputError
 from tensortide.forecast import outlook
 from tensortide.query.modes import find_mode
 from tensortide.query.open_events import OPEN_PARTS, OpenEvents
+from tensortide.ranking.features import entry_width
 from tensortide.state import State
 from tensortide.state.decomposition import Decomposition
 from tensortide.state.factor import true_rows
-from tensortide.state.history import LENGTH, entry_places
+from tensortide.state.history import LENGTH, read_entries
 from tensortide.state.id_rows import IdIndex, turnover, vacant_rows
 from tensortide.state.schema.erasure import FREED
-from tensortide.state.schema.events import EARLIER_SPELLINGS, WINDOWS, mode_names
+from tensortide.state.schema.events import EARLIER_SPELLINGS, EVENTS, WINDOWS, mode_names
 from tensortide.state.schema.model import EXTREME_CELLS, FACTOR, TRANSFORM
 from tensortide.state.schema.ranking import side_keys
 
@@ -133,8 +134,12 @@ class View(Decomposition):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Of those entries or the latest `most` of each row: its place in `rows`, and itself."""
         keys = side_keys(*modes)
-        owners, places = entry_places(keys.slots.get(self.state).read_or_zeros(rows), most)
-        return owners, keys.entries.get(self.state).read(places)
+        slots = keys.slots.get(self.state).read_or_zeros(rows)
+        return read_entries(slots, keys.log.get(self.state), self.entry_width, most)
+
+    @property
+    def entry_width(self) -> int:
+        return self.cached("entry width", lambda: entry_width(EVENTS.get(self.state).seen_modes))
 
     def is_learnt_since(
         self, modes: tuple[int, int], rows: np.ndarray, partners: np.ndarray

@@ -18,12 +18,12 @@ from tensortide.ranking.features import (
     sum_by_owner,
 )
 from tensortide.ranking.rivals import likely_rivals, recent_rivals
-from tensortide.ranking.samples import note_items, note_newcomers
+from tensortide.ranking.samples import Grouped, note_items, note_newcomers
 from tensortide.ranking.softmax import Choices, stressed, updated
-from tensortide.solvers.implicit.history import Grouped
 from tensortide.state import State
-from tensortide.state.history import LENGTH, Histories, entry_places, merge_entries
+from tensortide.state.history import LENGTH, Histories, merge_entries, partner_counts, read_entries
 from tensortide.state.schema.ranking import BLEND, side_keys
+from tensortide.tensor.entries import Entries
 
 _CELLS_PER_USER, _NEW_PER_USER, _CELLS_PER_NEWCOMER = 64, 16, 8
 _ENTRIES_PER_USER = 2048
@@ -40,18 +40,20 @@ _ABSENT = np.float32(-1e4)
 class Lesson:
     """One update of the blends that rank one mode given another."""
 
-    def __init__(self, state: State, features: Features, cells: Grouped, seed: list[int]) -> None:
-        self._state, self._features, self._cells = state, features, cells
+    def __init__(self, state: State, features: Features, cells: Entries, seed: list[int]) -> None:
+        self._state, self._features, self._entries = state, features, cells
         self._modes = user_mode, item_mode = features.user_mode, features.item_mode
         self._user_keys, latest = side_keys(*self._modes), side_keys(item_mode, user_mode).latest
         self._contexts = [n for n in range(len(cells.rows) - 1) if n not in self._modes]
         self._rng = np.random.default_rng(seed)
         self._rivals = recent_rivals(features.items, latest.find(state), self._rng)
+        users = len(cells.rows[user_mode])
+        self._users = self._rng.choice(users, min(users, _SAMPLED_USERS), False)
+        self._cells = Grouped.of(cells, user_mode, self._users)
 
     def learn(self, is_coming: np.ndarray, work: int) -> int:
         """From cells whose time slice `is_coming`. Returns the work done, counted in entries."""
-        block, rng = self._cells.block, self._rng
-        users = rng.choice(len(block.slices), min(len(block.slices), _SAMPLED_USERS), False)
+        users, rng = self._users, self._rng
         rows = self._cells.rows[self._features.user_mode][users]
         slots = self._user_keys.slots.get(self._state).read_or_zeros(rows)
         is_known, done = slots[:, LENGTH] > 0, 0
@@ -60,11 +62,11 @@ class Lesson:
             note_newcomers(self._state, self._features, self._cells, users[~is_known], rng)
         if is_known.any():
             users, slots = users[is_known], slots[is_known]
-            costs = (np.minimum(slots[:, LENGTH], _ENTRIES_PER_USER) + _USER_COST).cumsum()
+            costs = (np.minimum(partner_counts(slots), _ENTRIES_PER_USER) + _USER_COST).cumsum()
             count = min(int(costs.searchsorted(work)) + 1, len(users))
             self._learn_of_known(users[:count], slots[:count], is_coming)
             done = int(costs[count - 1])
-        note_items(self._state, self._features, self._cells, rng)
+        note_items(self._state, self._features, self._entries, rng)
         return done
 
     def _learn_of_newcomers(
@@ -102,9 +104,9 @@ class Lesson:
         items = self._cells.rows_of(features.item_mode, entries)
         kept = features.is_known(items) & is_coming[block.indices[entries, -1]]
         if kept.any():
-            holders, places = entry_places(slots, _ENTRIES_PER_USER)
-            stored = self._user_keys.entries.get(self._state).read(places)
-            past = merge_entries(count, holders, stored, features.newest)
+            log = self._user_keys.log.get(self._state)
+            stored = read_entries(slots, log, features.entry_width, _ENTRIES_PER_USER)
+            past = merge_entries(count, *stored, features.newest)
             self._predict(past, owners[kept], items[kept], entries[kept], sizes / taken)
 
     def _predict(

@@ -17,18 +17,21 @@ import numpy as np
 
 from tensortide.state import State
 from tensortide.state.history import (
-    LENGTH,
+    NUMBERS,
+    SLOT_COLUMNS,
     Histories,
     ages_of,
     as_stamps,
     make_entries,
     merge_entries,
+    partner_counts,
 )
 from tensortide.state.schema.ranking import BLEND, CONTEXTS, EXTENT, side_keys
 
 RANK = 32
 HALF_LIVES = np.array([0.5, 2, 8, 48, 400, np.inf])
 ALL_TIME = len(HALF_LIVES) - 1
+ACTIVITY_COLUMNS = len(HALF_LIVES) + 2
 KINDS_TOLD_APART = 31
 """Rows of a third mode from this one on share the last bit."""
 NEW, REPEAT, NEWCOMER, CONTEXT = range(4)
@@ -65,11 +68,11 @@ class Features:
     """Of one version of a state, for ranking `item_mode` given `user_mode`."""
 
     def __init__(self, state: State, user_mode: int, item_mode: int, recorded: list[int]) -> None:
-        self._recorded = recorded
+        self._recorded, self.entry_width = recorded, entry_width(recorded)
         self._state, self.user_mode, self.item_mode = state, user_mode, item_mode
         self._keys, extent = side_keys(item_mode, user_mode), EXTENT.get(state)
-        self._activity = self._keys.activity.get(state)
-        self.newest, self.items = extent.newest, self._activity.size
+        self._slots = self._keys.slots.get(state)
+        self.newest, self.items = extent.newest, self._slots.size
         self._gram = self._keys.gram.get(state)
         self._short = float(_LEAST_SQUARE * self._gram.trace() / self.items + 1e-12)
         count, total, squares = extent.value_sums
@@ -105,22 +108,21 @@ class Features:
 
     def active_rows(self) -> np.ndarray:
         """The items that have had a cell."""
-        return np.flatnonzero(self._activity.data[:, ALL_TIME])
+        return np.flatnonzero(self._slots.data[:, SLOT_COLUMNS + ALL_TIME])
 
     def is_known(self, rows: np.ndarray) -> np.ndarray:
         """Whether each has had a cell. A new item may have the row of an erased one."""
-        return self._activity.read_or_zeros(rows)[:, ALL_TIME] != 0
+        return self._slots.read_or_zeros(rows)[:, SLOT_COLUMNS + ALL_TIME] != 0
 
     def of_items(self, rows: np.ndarray) -> np.ndarray:
         """(features, rows): how much each item has been taken up, lately and ever, and again."""
-        # A history has about one entry for each user, as repeats are merged.
-        users = self._keys.slots.get(self._state).read(rows)[:, LENGTH]
-        return self._of_activity(self._activity.read(rows), users)
+        slots = self._slots.read(rows)
+        return self._of_activity(slots[:, SLOT_COLUMNS:], partner_counts(slots))
 
     def of_debuts(self, users: np.ndarray, cells: np.ndarray) -> np.ndarray:
         """The same for items that so many users have had in the newest window, and none before.
         `cells` is the sum of their `cell_weights`."""
-        activity = np.full((len(users), len(HALF_LIVES) + 2), as_stamps(self.newest))
+        activity = np.full((len(users), ACTIVITY_COLUMNS), as_stamps(self.newest))
         activity.view(np.float32)[:, : len(HALF_LIVES)] = cells[:, None]
         return self._of_activity(activity, users)
 
@@ -245,9 +247,15 @@ class Features:
         return np.minimum(np.maximum(standard, -3), 3)
 
 
+def entry_width(recorded: list[int]) -> int:
+    """The columns of an entry of a history, where these modes are recorded."""
+    return len(recorded) - 1 + NUMBERS
+
+
 def scaled_values(values: np.ndarray) -> np.ndarray:
     """Values as histories hold them. An order of 80,000 units should not outweigh all others."""
-    return np.copysign(np.log1p(np.abs(values)), values)
+    sizes = np.abs(values, dtype=np.float32)
+    return np.copysign(np.log1p(sizes, out=sizes), values, out=sizes, casting="same_kind")
 
 
 def cell_weights(cells: np.ndarray) -> np.ndarray:

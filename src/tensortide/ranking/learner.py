@@ -1,15 +1,18 @@
 """What a stream does with each window in order to recommend."""
 
 import math
-from itertools import combinations
+from itertools import combinations, permutations, starmap
 
 import numpy as np
 
 from tensortide.backends.batch import Batch
 from tensortide.backends.blocks import BlockSolver, solve_block
-from tensortide.kernels.row_histories import add_activity
+from tensortide.core.positions import distinct
+from tensortide.kernels.activity import add_activity
+from tensortide.kernels.slice_sums import sum_of_squares
 from tensortide.ranking.blending import Lesson
 from tensortide.ranking.features import (
+    ACTIVITY_COLUMNS,
     HALF_LIVES,
     RANK,
     Features,
@@ -17,10 +20,11 @@ from tensortide.ranking.features import (
     kind_bits,
     scaled_values,
 )
-from tensortide.solvers.implicit.history import Grouped, HistoryWriter, Lists
-from tensortide.solvers.implicit.sweeps import HistorySweeps, Schedule
+from tensortide.solvers.implicit.history import HistoryWriter, StampedBatch
+from tensortide.solvers.implicit.sweeps import HistorySweeps, Schedule, take_due
 from tensortide.state import State
 from tensortide.state.schema.ranking import EXTENT, Extent, side_keys
+from tensortide.tensor.entries import Block, Entries
 
 # Work is counted in entries of histories. Each is a fixed amount for a window and one for a cell.
 _SOLVING_WORK = (100_000, 8)
@@ -32,9 +36,18 @@ _YOUNG_CELLS, _FEW_CELLS = 20_000, 100
 _FIRST_CREDIT = 200_000
 # Users come first in `modes` as a rule, and ranking them for an item is the rarer question.
 _BACKWARD_SHARE = 0.1
+# Solving has a fixed cost. So it waits for so many rows of the log, or this share of a young one.
+_FEW_LOG_ROWS, _FEW_LOG_SHARE = 1024, 0.01
 _SWEEPS, _FIRST_SWEEPS = 1, 4
 # Of the stream's age, so that no window length is a wrong one.
 _HALF_LIFE_SHARE = 0.25
+_CELL_WEIGHTS = cell_weights(np.arange(1, 11))
+
+
+def open_history(state: State, side: tuple[int, ...], modes: list[int]) -> HistoryWriter:
+    """What the rows of the side's first mode have had of its second. `modes` are recorded."""
+    kinds = [mode for mode in modes if mode not in side]
+    return HistoryWriter(state, side_keys(*side)[:3], side[0], side[1:], kinds, ACTIVITY_COLUMNS)
 
 
 class RankingLearner:
@@ -43,23 +56,17 @@ class RankingLearner:
     def __init__(self, state: State, modes: list[int], seed: int) -> None:
         self._state, self._modes, self._seed = state, modes, seed
         self._pairs = list(combinations(modes, 2))
-        self._histories = {}
-        for first, second in self._pairs:
-            for side in (first, second), (second, first):
-                keys = side_keys(*side)
-                self._histories[side] = HistoryWriter(state, keys[:3], 1, len(modes) - 2)
-                keys.vectors.open(state, RANK, np.float32)
-                keys.activity.open(state, len(HALF_LIVES) + 2, np.int32)
-                if keys.gram.find(state) is None:
-                    keys.gram.set(state, np.zeros((RANK, RANK)))
+        self._histories = {s: open_history(state, s, modes) for s in permutations(modes, 2)}
+        for keys in starmap(side_keys, self._histories):
+            keys.vectors.open(state, RANK, np.float32)
+            if keys.gram.find(state) is None:
+                keys.gram.set(state, np.zeros((RANK, RANK)))
 
     def learn(self, batch: Batch, positions: np.ndarray) -> None:
         """`positions` has each time slice's position on the stream's clock."""
         if not self._pairs:
             return
         state, rows, entries = self._state, batch.rows, batch.fetch()
-        entries = entries._replace(values=scaled_values(entries.values).astype(np.float32))
-        cells = {mode: Grouped.of(entries, mode) for mode in self._modes}
         sizes = {mode: int(rows[mode][-1]) + 1 for mode in self._modes}
         for (mode, _), history in self._histories.items():
             sizes[mode] = max(sizes[mode], history.slots.size)
@@ -74,89 +81,85 @@ class RankingLearner:
             fixed = _BLENDING_WORK[0] * min(_YOUNG_CELLS / (seen + 1), entries.nnz / _FEW_CELLS, 1)
             earned = min(fixed + _BLENDING_WORK[1] * entries.nnz, _MOST_LESSON)
             for (a, b), share in zip(self._pairs, shares, strict=True):
-                self._blend(cells[a], b, is_coming, earned, share, high)
-                self._blend(cells[b], a, is_coming, earned, share * _BACKWARD_SHARE, high)
+                self._blend(entries, (a, b), is_coming, earned, share, high)
+                self._blend(entries, (b, a), is_coming, earned, share * _BACKWARD_SHARE, high)
         before = before or Extent(low, high, [0.0] * 3)
-        values = entries.values.astype(np.float64)
+        values = scaled_values(entries.values)
         count, total, squares = before.value_sums
-        sums = [count + len(values), total + values.sum(), squares + np.square(values).sum()]
+        sums = [
+            count + len(values),
+            total + values.sum(dtype=float),
+            squares + sum_of_squares(values),
+        ]
         extent = Extent(min(low, before.first), max(high, before.newest), sums)
         EXTENT.set(state, extent)
 
-        half_life = _HALF_LIFE_SHARE * (extent.newest - extent.first + 1)
-        work = _SOLVING_WORK[0] + _SOLVING_WORK[1] * len(values)
-        for (a, b), share in zip(self._pairs, shares, strict=True):
-            new = [
-                self._record(cells[n], cells[m], sizes[n], positions, extent.newest)
-                for n, m in ((a, b), (b, a))
-            ]
-            schedule = Schedule(extent.newest, half_life, True, sums[0], share * work)
-            self._factorise(
-                (a, b), new, [sizes[a], sizes[b]], schedule, batch.block_solver or solve_block
-            )
+        stamped = StampedBatch.of(Entries(rows, entries.cells, values), positions, extent.newest)
+        for pair, share in zip(self._pairs, shares, strict=True):
+            sides = pair, pair[::-1]
+            starts = [self._record(stamped, side, sizes[side[0]]) for side in sides]
+            size, solved = self._histories[pair].log.size, side_keys(*pair).solved.get(state, 0)
+            if size - solved >= min(_FEW_LOG_ROWS, _FEW_LOG_SHARE * size):
+                half_life = _HALF_LIFE_SHARE * (extent.newest - extent.first + 1)
+                work = share * (_SOLVING_WORK[0] + _SOLVING_WORK[1] * len(values))
+                schedule = Schedule(extent.newest, half_life, True, work)
+                due = [self._due(s, rows[s[0]], starts[n], schedule) for n, s in enumerate(sides)]
+                self._factorise(pair, due, sums[0], batch.block_solver or solve_block)
 
     def _blend(
         self,
-        users: Grouped,
-        item_mode: int,
+        entries: Entries,
+        side: tuple[int, int],
         is_coming: np.ndarray,
         work: float,
         share: float,
         position: int,
     ) -> None:
         """Small windows save up for a lesson, which has a fixed cost too."""
-        state, key = self._state, side_keys(item_mode, users.mode).credit
+        state, key = self._state, side_keys(*side[::-1]).credit
         earned = math.ceil(share * work)
         credit = min(key.get(state, int(share * _FIRST_CREDIT)) + earned, _FIRST_CREDIT)
         if credit >= _LEAST_LESSON:
-            features = Features(state, users.mode, item_mode, self._modes)
-            lesson = Lesson(state, features, users, [self._seed, position % 2**64])
+            features = Features(state, *side, self._modes)
+            lesson = Lesson(state, features, entries, [self._seed, position % 2**64])
             allowed = min(max(earned, _LEAST_LESSON), credit)
             credit -= max(lesson.learn(is_coming, allowed), _LEAST_LESSON)
         key.set(state, credit)
 
-    def _record(
-        self, own: Grouped, other: Grouped, size: int, positions: np.ndarray, newest: int
-    ) -> Lists:
-        """Count the cells of one side, and return the entries for its histories."""
-        further = [n for n in self._modes if n not in (own.mode, other.mode)]
-        new = own.lists([other.mode], positions, [kind_bits(own.rows_of(n)) for n in further])
-        weights = cell_weights(other.block.stops - other.block.starts)
-        weights = weights.take(own.slices_of(other.mode))
-        activity = side_keys(own.mode, other.mode).activity.get(self._state)
-        activity.grow(size)
-        activity.mark(new.rows)
-        add_activity(activity.data, *new, weights, HALF_LIVES, newest)
-        return new
+    def _record(self, stamped: StampedBatch, side: tuple[int, int], size: int) -> int:
+        """Add the cells to one side's histories and counts. Returns the log's size before."""
+        (rows, cells, _), counts, stamps, newest = stamped
+        (mode, other), history = side, self._histories[side]
+        kinds = [kind_bits(rows[n]).astype(np.int64) for n in history.others[1:]]
+        start = history.log.size
+        history.add(stamped, size, kinds)
+        side_keys(*side).vectors.get(self._state).grow(size)
+        weighted = mode, other, counts[other], _CELL_WEIGHTS
+        add_activity(history.slots.data, rows[mode], cells, *weighted, stamps, HALF_LIVES, newest)
+        return start
+
+    def _due(
+        self, side: tuple[int, int], rows: np.ndarray, start: int, schedule: Schedule
+    ) -> Block:
+        """Of the window's rows, which the log has from `start` on, and those that have waited."""
+        history, key = self._histories[side], side_keys(*side).solved
+        if len(waiting := history.written(key.get(self._state, start), start)):
+            history.slots.mark(rows := distinct(np.append(waiting, rows)))
+        key.set(self._state, history.log.size)
+        return take_due(history, rows, schedule)
 
     def _factorise(
-        self,
-        pair: tuple[int, int],
-        new: list[Lists],
-        sizes: list[int],
-        schedule: Schedule,
-        solve: BlockSolver,
+        self, pair: tuple[int, int], due: list[Block], cells: float, solve: BlockSolver
     ) -> None:
-        sides = pair, pair[::-1]
-        keys = [side_keys(*side) for side in sides]
-        tables = [key.vectors.get(self._state) for key in keys]
-        is_first = not tables[0].size
-        for table, size in zip(tables, sizes, strict=True):
-            table.grow(size)
-        histories = [self._histories[side] for side in sides]
-        grams = [key.gram.get(self._state) for key in keys]
-        sweeps = HistorySweeps(
-            histories,
-            new,
-            sizes,
-            schedule,
-            lambda n, rows: tables[n].read(rows),
-            grams,
-            adds_at_once=True,
-        )
-        sweeps.start(RANK, self._seed)
+        state, keys = self._state, (side_keys(*pair), side_keys(*pair[::-1]))
+        tables = [key.vectors.get(state) for key in keys]
+        for table, block in zip(tables, due, strict=True):
+            table.mark(block.slices)
+        grams = [key.gram.get(state) for key in keys]
+        is_first = not grams[0][0, 0]
+        sweeps = HistorySweeps(due, [table.data for table in tables], grams, cells)
+        sweeps.start([block.slices for block in due], RANK, self._seed)
         for _ in range(_FIRST_SWEEPS if is_first else _SWEEPS):
             sweeps.sweep(solve)
-        for side, key in enumerate(keys):
-            tables[side].write(*sweeps.solved(side))
-            key.gram.set(self._state, sweeps.grams[side])
+        for key, gram in zip(keys, sweeps.grams, strict=True):
+            key.gram.set(state, gram)

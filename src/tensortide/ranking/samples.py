@@ -1,41 +1,66 @@
 """What the blends keep of a window's cells: samples of them, and their mean directions."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tensortide.core.positions import in_ranges
+from tensortide.kernels.slice_sums import in_slices
 from tensortide.ranking.features import RANK, Features, cell_weights
-from tensortide.solvers.implicit.history import Grouped
 from tensortide.state import State
 from tensortide.state.history import as_stamps
 from tensortide.state.schema.ranking import CONTEXTS, side_keys
+from tensortide.tensor.entries import Block, Entries, group_by_slice
 
 _LATEST_CELLS, _SAMPLED_CELLS = 2048, 1024
 _NEWCOMERS_CELLS = 8192
 _CELLS_IN_MEAN, _CELLS_IN_CONTEXT = 20_000, 2000
 
 
-def note_items(state: State, features: Features, cells: Grouped, rng: np.random.Generator) -> None:
+class Grouped(NamedTuple):
+    """The entries of some slices of one mode, by slice."""
+
+    block: Block
+    rows: tuple[np.ndarray, ...]
+    """The rows of each mode's slices."""
+    mode: int
+
+    @classmethod
+    def of(cls, entries: Entries, mode: int, slices: np.ndarray) -> "Grouped":
+        """The block has all slices of the mode, and the others are empty."""
+        if len(slices) < len(entries.rows[mode]):
+            is_chosen = np.zeros(len(entries.rows[mode]), bool)
+            is_chosen[slices] = True
+            entries = entries.select(in_slices(entries.cells, mode, is_chosen))
+        return cls(group_by_slice(entries, mode), entries.rows, mode)
+
+    def rows_of(self, mode: int, entries: np.ndarray) -> np.ndarray:
+        return self.rows[mode].take(self.block.indices[entries, mode - (mode > self.mode)])
+
+
+def note_items(state: State, features: Features, cells: Entries, rng: np.random.Generator) -> None:
     """Keep a sample of the window's items, and their mean direction in each context."""
     user_mode, item_mode = features.user_mode, features.item_mode
-    keys, total = side_keys(item_mode, user_mode), len(cells.block.values)
-    entries = rng.choice(total, min(total, _SAMPLED_CELLS), replace=False)
-    items = cells.rows_of(item_mode, entries)
+    keys = side_keys(item_mode, user_mode)
+    drawn = rng.choice(cells.nnz, min(cells.nnz, _SAMPLED_CELLS), replace=False)
+    coords = cells.select(drawn).coords()
+    items = coords[:, item_mode]
     latest = keys.latest.open(state, 1, np.int32)
     latest.append(items[:, None])
     latest.drop_before(latest.size - _LATEST_CELLS)
     contexts = [n for n in range(len(cells.rows) - 1) if n not in (user_mode, item_mode)]
     if not contexts or not (is_known := features.is_known(items)).any():
         return
-    entries, directions = entries[is_known], features.directions(items[is_known])
+    coords, directions = coords[is_known], features.directions(items[is_known])
     mean = keys.mean_direction.find(state)
     mean = np.zeros((1, RANK + 1)) if mean is None else mean
-    mean = _running_means(mean, np.zeros(len(entries), int), directions, _CELLS_IN_MEAN)
+    mean = _running_means(mean, np.zeros(len(coords), int), directions, _CELLS_IN_MEAN)
     keys.mean_direction.set(state, mean)
     for mode in contexts:
         key = CONTEXTS.at(ranked=item_mode, other=user_mode, mode=mode)
         table = key.open(state, RANK + 1, np.float32)
         table.grow(int(cells.rows[mode][-1]) + 1)
-        rows, groups = np.unique(cells.rows_of(mode, entries), return_inverse=True)
+        rows, groups = np.unique(coords[:, mode], return_inverse=True)
         means = _running_means(
             table.read(rows), groups, directions - mean[:, :-1], _CELLS_IN_CONTEXT
         )

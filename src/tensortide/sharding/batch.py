@@ -11,12 +11,12 @@ from tensortide.backends.interface import Backend
 from tensortide.kernels.balancing import gtp
 from tensortide.sharding.blocks import solve_on_shards
 from tensortide.sharding.calls import signature
-from tensortide.sharding.codec import require
+from tensortide.sharding.fetching import join_sorted, sorted_part
 from tensortide.sharding.messages import Call, Load, Revalue
 from tensortide.sharding.placement import Placement
 from tensortide.sharding.rounds import Rounds
 from tensortide.sharding.workspace import ShardedWorkspace
-from tensortide.tensor.entries import Entries, gather_entries, sort_entries
+from tensortide.tensor.entries import Entries, gather_entries
 from tensortide.tensor.entry_functions import entry_function
 
 _Result = TypeVar("_Result")
@@ -60,13 +60,7 @@ class ShardedBatch:
 
     def fetch(self) -> Entries:
         if self._fetched is None:
-            parts = self.collect(_cells_and_values)
-            for (cells, _), places in zip(parts, self._placement.places.values(), strict=True):
-                for mode, own in enumerate(places):
-                    cells[:, mode] = own.astype(np.uint32).take(cells[:, mode])
-            cells, values = map(np.concatenate, zip(*parts, strict=True))
-            require(cells.shape == (len(values), len(self.rows)), "wrong cells")
-            self._fetched = sort_entries(self.rows, cells, values, "sum")
+            self._fetched = join_sorted(self._placement, self.collect(sorted_part), self.dtype)
         return self._fetched
 
     def beside(self, entries: Entries) -> "ShardedBatch":
@@ -112,8 +106,3 @@ def _part(entries: Entries, chosen: np.ndarray) -> Entries:
 @entry_function
 def _values(entries: Entries) -> np.ndarray:
     return entries.values
-
-
-@entry_function
-def _cells_and_values(entries: Entries) -> tuple[np.ndarray, np.ndarray]:
-    return entries.cells, entries.values

@@ -73,6 +73,15 @@ def convert(value: Any, kind: Any) -> Any:
         raise BadMessage(str(error)) from None
 
 
+def narrowed(numbers: np.ndarray) -> np.ndarray:
+    """The same numbers in one or two bytes each, if they all fit exactly."""
+    if numbers.size and numbers.min() >= 0 and (largest := numbers.max()) < 2**16:
+        narrow = numbers.astype(np.uint8 if largest < 2**8 else np.uint16)
+        if numbers.dtype.kind != "f" or np.array_equal(narrow, numbers):
+            return narrow
+    return numbers
+
+
 def require(condition: object, fault: str) -> None:
     if not condition:
         raise BadMessage(fault)

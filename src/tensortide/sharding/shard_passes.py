@@ -131,5 +131,5 @@ def answer_block(order: SolveBlock, shared: dict[int, np.ndarray]) -> tuple[np.n
     [(width, dtype), *rest] = {(rows.shape[1:], rows.dtype) for rows in others}
     require(not rest and len(width) == 1 and not width[0] % LANE, "wrong rows")
     own = new_rows(len(starts), width[0], dtype)
-    block = Block(np.arange(len(starts)), starts, stops, indices, values)
+    block = Block(np.arange(len(starts)), starts, stops, indices.astype(np.uint32), values)
     return own, solve_block(convert(order.fields, PASSES[order.name]), block, others, own)

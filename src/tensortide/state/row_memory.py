@@ -19,11 +19,21 @@ def zeroed(rows: int, like: np.ndarray) -> tuple[np.ndarray, mmap.mmap | None]:
     return np.zeros((rows, like.shape[1]), like.dtype), None
 
 
-def extended(memory: mmap.mmap, rows: int, like: np.ndarray) -> np.ndarray:
-    """Its rows, which are as many as before if an array still uses it or there is no room."""
-    with suppress(BufferError, OSError, OverflowError):
-        memory.resize(rows * like.shape[1] * like.itemsize)
-    return _rows_in(memory, like)
+def rearranged(
+    memory: mmap.mmap, start: int, count: int, rows: int, like: np.ndarray
+) -> tuple[np.ndarray, bool]:
+    """Make it so many rows, of which the first are the `count` from `start` on. Returns its rows,
+    and False if they are as before since an array still uses it or there is no room."""
+    row_bytes = like.shape[1] * like.itemsize
+    try:
+        memory.resize(rows * row_bytes)
+    except (BufferError, OSError, OverflowError):
+        return _rows_in(memory, like), False
+    found = _rows_in(memory, like)
+    if start:
+        memory.move(0, start * row_bytes, count * row_bytes)
+        found[count : start + count] = 0
+    return found, True
 
 
 def _rows_in(memory: mmap.mmap, like: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tensortide.core.positions import in_runs, joined, union
-from tensortide.state.row_memory import extended, zeroed
+from tensortide.state.row_memory import rearranged, zeroed
 
 
 class Table:
@@ -47,17 +47,22 @@ class Table:
         """Allocate what growing to `size` takes."""
         if size - self._origin <= len(self._buffer):
             return
-        if self._memory is not None and self.first == self._origin:
-            rows = max(size - self.first, len(self.data) * 5 // 4)
-            self._buffer = self.data = self.data[:0].copy()
-            self._buffer = extended(self._memory, rows, self.data)
-            self._hold(self.first, self.size)
+        if self._memory is not None:
+            self._make_room_in_place(self._memory, size)
         if size - self._origin > len(self._buffer):
             # Doubling makes growth cost a constant per row; spare pages stay untouched.
             buffer, self._memory = zeroed(max(size - self.first, 2 * len(self.data)), self.data)
             buffer[: len(self.data)] = self.data
             self._buffer, self._origin = buffer, self.first
             self._hold(self.first, self.size)
+
+    def _make_room_in_place(self, memory: mmap, size: int) -> None:
+        held, dropped = len(self.data), self.first - self._origin
+        rows = max(size - self.first, held * 5 // 4, len(self._buffer))
+        self._buffer = self.data = self.data[:0].copy()
+        self._buffer, is_done = rearranged(memory, dropped, held, rows, self.data)
+        self._origin = self.first if is_done else self._origin
+        self._hold(self.first, self.size)
 
     def drop_before(self, first: int) -> None:
         self._hold(min(max(first, self.first), self.size), self.size)
@@ -86,6 +91,14 @@ class Table:
         self.grow(self.size + len(values))
         self.write(rows, values)
 
+    def extend(self, count: int) -> np.ndarray:
+        """So many new rows, all of which the caller writes: an error may have left them written."""
+        start = self.size
+        self.grow(start + count)
+        if self._changes is not None:
+            self._changed_runs.append(np.array([[start, self.size]]))
+        return self.data[start - self.first :]
+
     def write(self, rows: np.ndarray, values: np.ndarray) -> None:
         self.mark(rows)
         self.data[rows - self.first] = values
@@ -100,12 +113,6 @@ class Table:
             self._changes.append(rows)
         if self._overwritten is not None:
             self._overwritten.append((rows, self.read(rows)))
-
-    def note_written(self, runs: np.ndarray) -> None:
-        """Unlike `mark`, this may follow the writing, and so keeps nothing to restore. Each row of
-        `runs` is a start and a stop."""
-        if self._changes is not None:
-            self._changed_runs.append(runs)
 
     @contextmanager
     def restored_on_error(self) -> Iterator[None]:

@@ -94,8 +94,7 @@ class CommitPlanner:
             for block in _outside(before.blocks, after.blocks if after else range(0)):
                 commit.writes[f"delete:table:{name}:{block}"] = b""
         for name, table in state.tables.items():
-            is_stored = self._tables.get(name) is table
-            stored = self._catalog.tables[name].blocks if is_stored else range(0)
+            stored = self._catalog.tables[name] if self._tables.get(name) is table else None
             blocks, patches, runs = table_writes(table, catalog.tables[name], stored)
             commit.writes.update((f"table:{name}:{n}", content) for n, content in blocks.items())
             commit.writes.update((f"patch:{name}:{n}", p.content) for n, p in enumerate(patches))

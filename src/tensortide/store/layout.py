@@ -69,8 +69,9 @@ class Catalog(msgspec.Struct, frozen=True):
         """That of a table; 0 if there is none."""
         return self.tables[key.name].size if key.name in self.tables else 0
 
-    def columns(self, key: TableKey) -> int:
-        return self.tables[key.name].columns
+    def held(self, key: TableKey) -> int:
+        """The rows that a table holds."""
+        return self.size(key) and self.size(key) - self.tables[key.name].first
 
 
 class Head(NamedTuple):

@@ -9,6 +9,7 @@ import numpy as np
 
 from tensortide.core.positions import distinct
 from tensortide.errors import StoreError, StoreUnavailableError
+from tensortide.state.history import LOG_COLUMNS, unpack_entries
 from tensortide.state.schema.erasure import FREED
 from tensortide.state.schema.ranking import side_keys
 from tensortide.store.connection import Connection
@@ -72,22 +73,28 @@ class RemoteReader:
 
     def rows(self, mode: int, ids: Sequence[str]) -> np.ndarray:
         """The row of each id, or -1."""
-        return self._known(mode, self._ask(("", "", 0, mode, "[]"), ids, 0)[1][:, 0])
+        return self._known(mode, self._ask(("", "", 0, 0, mode, "[]"), ids, 0)[1][:, 0])
 
     def histories(
-        self, mode: int, other: int, owners: Sequence[str] | Sequence[int], most: int | None = None
+        self,
+        mode: int,
+        other: int,
+        width: int,
+        owners: Sequence[str] | Sequence[int],
+        most: int | None = None,
     ) -> FetchedHistories:
-        """What some ids or rows of `mode` have occurred with."""
+        """What some ids or rows of `mode` have occurred with, as entries of this width."""
         keys, by_id = side_keys(mode, other), isinstance(owners[0], str)
-        shape = self._shape(keys.entries.name)
+        shape = self._shape(keys.log.name)
         tables = [FREED.at(mode=n) for n in ([other] if by_id else [other, mode])]
         sizes = msgspec.json.encode([(key.name, self._head.catalog.size(key)) for key in tables])
-        wanted = keys.slots.name, keys.entries.name, most or 0, mode if by_id else "", sizes
-        version, found, content, gained = self._ask(wanted, owners, shape.born)
+        wanted = keys.slots.name, keys.log.name, width, most or 0, mode if by_id else "", sizes
+        version, found, runs, gained = self._ask(wanted, owners, shape.born)
         if None in gained:
-            raise Outdated(keys.entries.part)
+            raise Outdated(keys.log.part)
         freed = [np.frombuffer(rows, "<i4") for rows in gained]
-        entries = np.frombuffer(content, shape.dtype).reshape(-1, shape.columns)
+        headers, words = (np.frombuffer(part, shape.dtype) for part in runs)
+        entries = unpack_entries(headers.reshape(-1, LOG_COLUMNS), words, width)
         each = [
             entries[start:stop] for start, stop in pairwise([0, *found[:, 1].cumsum().tolist()])
         ]
@@ -130,17 +137,18 @@ class RemoteReader:
 
     def _ask(
         self, wanted: Sequence[Any], owners: Sequence[Any], born: int
-    ) -> tuple[int, np.ndarray, bytes, list[Any]]:
-        """From histories.lua: the version, each owner's row and length, entries and freed rows."""
+    ) -> tuple[int, np.ndarray, list[bytes], list[Any]]:
+        """From histories.lua: the version, each owner's row and length, their runs' headers and
+        entries, and freed rows."""
         head, replies = self._head, self._in_pieces("histories", wanted, owners)
         if not all(replies):
             raise _replaced()
-        versions, stamps, births, found, contents, freed = zip(*replies, strict=True)
+        versions, stamps, births, found, *runs, freed = zip(*replies, strict=True)
         for version, stamp, birth in zip(versions, stamps, births, strict=True):
             if stamp.decode() != head.stamp and (int(version) <= head.version or birth != born):
                 raise _replaced()
         rows = np.frombuffer(b"".join(found), "<i8").reshape(-1, 2)
-        return int(versions[-1]), rows, b"".join(contents), freed[-1]
+        return int(versions[-1]), rows, list(map(b"".join, runs)), freed[-1]
 
     def _in_pieces(self, script: str, first: Sequence[Any], rest: Sequence[Any]) -> list[Any]:
         starts = range(0, len(rest), _AT_ONCE)

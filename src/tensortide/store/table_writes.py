@@ -31,11 +31,14 @@ class TableWrites(NamedTuple):
     """The rows that they write."""
 
 
-def table_writes(table: Table, shape: TableShape, stored: range) -> TableWrites:
-    """`stored` are the table's blocks that Redis has."""
+def table_writes(table: Table, shape: TableShape, before: TableShape | None) -> TableWrites:
+    """`before` is the table as Redis has it."""
     changed = table.take_changed_runs(_GAP_BYTES // max(shape.row_bytes, 1))
     held, per_block = shape.blocks, shape.block_rows
-    new = range(max(held.start, stored.stop), held.stop)
+    new = range(max(held.start, before.blocks.stop if before else 0), held.stop)
+    # Rows that are dropped from a block that stays may name an id that is erased later.
+    if before and held and (dropped := max(before.first, held.start * per_block)) < table.first:
+        changed = union(np.vstack([[dropped, table.first], changed]))
     if not len(changed) and not new:
         return TableWrites({}, [], changed)
     spans = cut_at_multiples(changed, per_block)
@@ -88,5 +91,5 @@ def _patch(table: Table, shape: TableShape, spans: np.ndarray) -> Patch:
     header[:, 2] = spans[:, 1] - spans[:, 0]
     header[:, 1:3] *= shape.row_bytes
     header[:, 3] = header[:, 2].cumsum() - header[:, 2] + 16 * len(spans)
-    rows = table.read(in_runs(spans))
+    rows = table.read_or_zeros(in_runs(spans))
     return Patch(int(header[0, 0]), header.astype("<u4").tobytes() + rows.tobytes())

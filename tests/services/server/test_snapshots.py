@@ -109,9 +109,7 @@ def test_nothing_of_the_users_is_held_but_while_questions_need_it(
         api.ask("predict", cells={"user": "cook1", "item": "pan0"})
         usual = held(api)
         of_users = ["ids:0", "table:factor/0", "table:ranking/0-1/vectors"]
-        of_users += [
-            f"table:history/{name}" for name in ("0-1/slots", "0-1/entries", "1-0/entries")
-        ]
+        of_users += [f"table:history/{name}" for name in ("0-1/slots", "0-1/log", "1-0/log")]
         assert not [part for part in of_users if part.startswith(usual)]
         api.ask("components")
         assert set(held(api)) - set(usual) == {"table:factor/0"}

@@ -3,55 +3,78 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from tensortide.kernels.row_histories import choose
-from tensortide.solvers.implicit.history import Grouped, HistoryWriter
-from tensortide.state import State
-from tensortide.state.history import LENGTH, RECENT_HALF_LIFE, entry_places, merge_entries
+from support.histories import named_in
+from support.states import assert_same_state, copy_state
+from tensortide.kernels.implicit import choose
+from tensortide.solvers.implicit import history
+from tensortide.solvers.implicit.history import HistoryWriter, StampedBatch
+from tensortide.state import State, Table
+from tensortide.state.history import (
+    LAST,
+    LENGTH,
+    ONE,
+    RECENT_HALF_LIFE,
+    RUNS,
+    SLOT_COLUMNS,
+    merge_entries,
+    partner_counts,
+    read_entries,
+)
 from tensortide.state.schema.ranking import side_keys
 from tensortide.tensor.entries import gather_entries
 
-USERS, ITEMS = 30, 50
-# Positions are stored modulo 2³², and these cross the point at which they turn negative.
-FIRST = 2**31 - 40
+USERS, ITEMS, KINDS = 30, 50, 7
+# Positions and the log's rows are stored modulo 2³², and these cross where they wrap.
+FIRST, FIRST_ROW = 2**31 - 40, 2**32 - 3000
+KEYS = side_keys(0, 1)
 
 
-def add(writer, new, is_due, newest):
-    slots = writer.slots.read(new.rows)
-    _, is_full, _ = choose(slots, new.starts, new.stops, 0.25, 512, 100, 0.0)
-    writer.add(writer.prepare(new, slots, is_due | is_full, newest))
+def new_writer(kinds=()):
+    state = State()
+    KEYS.log.set(state, Table(4, np.int32, FIRST_ROW))
+    return state, HistoryWriter(state, KEYS[:3], 0, [1], kinds)
+
+
+def add(writer, coords, values, step):
+    entries = gather_entries(coords, values, "sum", "float32")
+    stamped = StampedBatch.of(entries, FIRST + entries.rows[-1], FIRST + step)
+    writer.add(stamped, USERS, [1 << entries.rows[n] for n in writer.others[1:]])
+    return entries
 
 
 def test_the_rows_that_have_grown_most_are_solved_first():
-    slots = np.array([[0, 0, 0, 0], [0, 8, 12, 8], [0, 8, 12, 8], [0, 4, 8, 4], [0, 40, 48, 40]])
-    starts, stops = np.zeros(5, np.int64), np.array([1, 1, 2, 3, 9])
+    slots = np.zeros((6, SLOT_COLUMNS), np.int32)
+    for row, (had, new) in enumerate([(0, 1), (8, 1), (8, 2), (4, 3), (40, 9), (0, 0)]):
+        slots[row, -4:] = had, new, ONE, new
     for work, expected in (1000.0, [0, 2, 3]), (217.0, [2, 3]), (216.0, [3]), (0.0, []):
-        is_due, is_merged, _ = choose(slots, starts, stops, 0.25, 512, 100, work)
-        assert np.flatnonzero(is_due).tolist() == expected
-        assert np.flatnonzero(is_merged).tolist() == [*expected, 4]
+        assert choose(slots.copy(), np.arange(6), 0.25, 512, 100, work).tolist() == expected
 
 
-def test_histories_hold_what_was_added_and_level_off():
-    rng, state, keys = np.random.default_rng(0), State(), side_keys(0, 1)
-    writer, expected, sizes = HistoryWriter(state, keys[:3], 1, 1), defaultdict(list), []
-    writer.slots.grow(USERS)
-    table, copy = keys.entries.get(state), np.zeros((10**4, 6), np.int32)
-    for step in range(120):
-        coords = rng.integers([USERS, ITEMS, 3], size=(rng.choice([1, 30, 600]), 3))
-        coords[:, 2] = np.maximum(step - 5 * coords[:, 2], 0)
-        entries = gather_entries(coords, rng.random(len(coords)), "sum", "float32")
-        for (user, item, time), value in zip(
-            entries.coords().tolist(), entries.values, strict=True
-        ):
-            expected[user, item].append((time, value, 1 << time % 7))
-        grouped = Grouped.of(entries, 0)
-        new = grouped.lists([1], FIRST + entries.rows[2], [1 << grouped.rows_of(2) % 7])
-        add(writer, new, rng.random(len(new.rows)) < 0.1, FIRST + step)
-        changed = table.take_changes()
-        copy[changed] = table.read(changed)
-        sizes.append(table.size)
+def test_histories_hold_what_was_added_and_not_erased_and_level_off(monkeypatch):
+    monkeypatch.setattr(history, "_ENTRIES_AT_ONCE", 500)
+    rng, expected, sizes = np.random.default_rng(0), defaultdict(list), []
+    (_, writer), copy = new_writer([2]), np.zeros((10**6, 4), np.int32)
+    log, slots = writer.log, writer.slots
+    for step in range(150):
+        count, steps = rng.choice([1, 30, 600]), rng.choice([1, 3])
+        coords = rng.integers([USERS, ITEMS, KINDS, steps], size=(count, 4))
+        coords[:, 3] = np.maximum(step - 5 * coords[:, 3], 0)
+        entries = add(writer, coords, rng.random(count), step)
+        for (*pair, kind, time), x in zip(entries.coords().tolist(), entries.values, strict=True):
+            expected[tuple(pair)].append((time, x, 1 << kind))
+        if step % 70 in (8, 9):
+            mode, rows = step % 2, np.array([3, 4, 11])
+            writer.erase(mode, rows, 0, FIRST + step)
+            assert not np.isin(rows, named_in(log, 6, mode - 1)).any()
+            for pair in [pair for pair in expected if pair[mode] in rows]:
+                del expected[pair]
+        changed = log.take_changes()
+        copy[changed - FIRST_ROW] = log.read(changed)
+        sizes.append(len(log.data))
+        assert slots.data[:, RUNS].max() < 12
 
-    owners, places = entry_places(writer.slots.data)
-    past = merge_entries(USERS, owners, copy[places], FIRST + step)
+    np.testing.assert_array_equal(copy[log.first - FIRST_ROW :][: len(log.data)], log.data)
+    past = merge_entries(USERS, *read_entries(slots.data, log, 6), FIRST + step)
     assert list(zip(past.owners, past.partners, strict=True)) == sorted(expected)
     for entry, pair in enumerate(sorted(expected)):
         times, values, bits = map(np.array, zip(*expected[pair], strict=True))
@@ -60,29 +83,35 @@ def test_histories_hold_what_was_added_and_level_off():
         assert past.values[entry] == pytest.approx(values.mean(), rel=1e-4)
         faded = np.exp2((times - step) / RECENT_HALF_LIFE).sum()
         assert past.recent[entry] == pytest.approx(faded, rel=1e-4)
-    np.testing.assert_array_equal(copy[: table.size], table.data)
-    assert (table.data[:, 0] >= 0).sum() == writer.slots.data[:, LENGTH].sum()
-    assert sizes[60] == sizes[-1]
+    assert partner_counts(slots.data) == pytest.approx(np.diff(past.bounds), rel=0.3)
+    assert log.first > 2**32 and max(sizes[100:]) < 1.2 * max(sizes[30:100])
+
+
+def test_long_runs_of_new_partners_are_written_once():
+    _, writer = new_writer()
+    for step in range(12):
+        items = np.arange(100 * USERS * step, 100 * USERS * (step + 1))
+        add(writer, np.column_stack([items % USERS, items, 0 * items + step]), 0 * items + 1, step)
+    assert writer.log.size - FIRST_ROW == 12 * USERS * (1 + 100 * 8 // 16)
+    assert (writer.slots.data[:, LENGTH] == 1200).all()
+    owners, entries = read_entries(writer.slots.data[[7, 2]], writer.log, 5, 130)
+    assert owners.tolist() == [0] * 130 + [1] * 130
+    assert sorted(entries[130:, 0]) == list(range(2, items[-1], USERS))[-130:]
+    assert sorted(entries[:130, LAST]) == [FIRST + 10] * 30 + [FIRST + 11] * 100
 
 
 def test_an_error_puts_the_histories_back():
-    rng, state, keys = np.random.default_rng(0), State(), side_keys(0, 1)
-    writer = HistoryWriter(state, keys[:3], 1)
-    writer.slots.grow(USERS)
+    rng, (state, writer) = np.random.default_rng(0), new_writer()
 
     def learn(step):
-        coords = rng.integers([USERS, ITEMS, 1], size=(100, 3))
-        entries = gather_entries(coords, np.ones(100), "sum", "float32")
-        new = Grouped.of(entries, 0).lists([1], np.array([step]), [])
-        add(writer, new, new.rows % 4 == step % 4, step)
+        coords = rng.integers([0, 0, step], [USERS, ITEMS, step + 1], size=(300, 3))
+        add(writer, coords, np.ones(300), step)
 
-    def stored():
-        return [keys.slots.get(state).data, keys.entries.get(state).data, keys[2].get(state)]
-
-    for step in range(8):
-        before = [part.copy() for part in stored()]
+    for step in range(25):
+        before = copy_state(state)
         with pytest.raises(MemoryError), state.restored_on_error():
             learn(step)
             raise MemoryError
-        np.testing.assert_equal(stored(), before)
+        assert_same_state(state, before)
         learn(step)
+    assert writer.log.first > FIRST_ROW

@@ -4,6 +4,7 @@ import pytest
 from tensortide import StreamingCP
 from tensortide.errors import InputError
 from tensortide.kernels import implicit
+from tensortide.state.history import LENGTH
 from tensortide.state.schema.implicit import GRAM
 
 
@@ -26,9 +27,9 @@ def test_a_batch_costs_no_more_as_the_histories_grow(monkeypatch):
     rng, model, work = np.random.default_rng(0), StreamingCP(rank=4, solver="implicit"), []
     merge = implicit.confidences
 
-    def counting(entries, *rest):
-        work[-1] += len(entries)
-        return merge(entries, *rest)
+    def counting(log, first, slots, rows, *rest):
+        work[-1] += slots[rows, LENGTH].sum()
+        return merge(log, first, slots, rows, *rest)
 
     monkeypatch.setattr(implicit, "confidences", counting)
     for step in range(200):

@@ -14,17 +14,16 @@ from tensortide.kernels import dense
 from tensortide.kernels.implicit import solve_rows
 from tensortide.kernels.threads import spans
 from tensortide.solvers.ages import Ages
-from tensortide.solvers.implicit.history import Grouped, HistoryWriter
-from tensortide.solvers.implicit.sweeps import CONFIDENCE, HistorySweeps, Schedule
+from tensortide.solvers.implicit.history import HistoryWriter, StampedBatch
+from tensortide.solvers.implicit.sweeps import CONFIDENCE, HistorySweeps, Schedule, take_due
 from tensortide.solvers.interface import Progress
 from tensortide.solvers.lazy_factor import LazyFactor
 from tensortide.solvers.resizing import resize_factors
 from tensortide.state import State
 from tensortide.state.component_map import ComponentMap
-from tensortide.state.history import COUNT, VALUE
-from tensortide.state.schema.implicit import CELLS, ENTRIES, FREE, GRAM, SLOTS
+from tensortide.state.schema.implicit import CELLS, GRAM, LOG, SLOTS, USED
 from tensortide.state.schema.model import BATCHES, ORDER
-from tensortide.tensor.entries import Block, Entries, gather_entries
+from tensortide.tensor.entries import Block, Entries, gather_entries, number_slices
 from tensortide.tensor.entry_functions import entry_function
 
 _SWEEPS, _FIRST_SWEEPS = 2, 10
@@ -41,26 +40,33 @@ class Implicit:
         self._factors = [LazyFactor(state, n, settings.rank, settings.dtype) for n in range(order)]
         self._ages, self._histories = Ages(state, settings.half_life), []
         for mode in range(order - 1):
-            keys = SLOTS.at(mode=mode), ENTRIES.at(mode=mode), FREE.at(mode=mode)
+            keys = SLOTS.at(mode=mode), LOG.at(mode=mode), USED.at(mode=mode)
             # A model that starts over still has the parts of its earlier life.
             if not BATCHES.get(state):
                 for key in keys:
                     key.remove(state)
                 GRAM.at(mode=mode).set(state, np.zeros((self._factors[0].width,) * 2))
                 CELLS.set(state, 0)
-            self._histories.append(HistoryWriter(state, keys, order - 2))
+            others = [other for other in range(order - 1) if other != mode]
+            self._histories.append(HistoryWriter(state, keys, mode, others))
 
     def fit(self, entries: Batch, shape: tuple[int, ...], backend: Backend) -> Progress:
         settings, state, rank = self.settings, self.state, self.settings.rank
         local, cells = entries.fetch(), CELLS.get(state) + entries.nnz
-        sweeps = self._prepare(local, shape, cells)
-        sweeps.start(rank, settings.seed)
-        for _ in range(settings.max_iters or (_SWEEPS if BATCHES.get(state) else _FIRST_SWEEPS)):
-            sweeps.sweep(entries.block_solver or partial(_run_on, backend))
-        steps, explained = self._fit_steps(entries, sweeps, backend)
+        with state.restored_on_error():
+            due = self._record(local, shape)
+            blocks, named = _numbered(due)
+            rows = [factor.read(own) for factor, own in zip(self._factors, named, strict=False)]
+            grams = [GRAM.at(mode=mode).get(state) for mode in range(len(due))]
+            sweeps = HistorySweeps(blocks, rows, grams, cells)
+            sweeps.start([block.slices for block in due], rank, settings.seed)
+            usual = _SWEEPS if BATCHES.get(state) else _FIRST_SWEEPS
+            for _ in range(settings.max_iters or usual):
+                sweeps.sweep(entries.block_solver or partial(_run_on, backend))
+            changes = [(due[n].slices, rows[n][block.slices]) for n, block in enumerate(blocks)]
+            steps, explained = self._fit_steps(entries, changes, sweeps.grams, backend)
 
-        sweeps.add_to_histories()
-        changes = [*map(sweeps.solved, range(len(self._histories))), (entries.rows[-1], steps)]
+        changes.append((entries.rows[-1], steps))
         for factor, size, change in zip(self._factors, shape, changes, strict=True):
             factor.advance(size, np.eye(factor.width), *change, np.ones(factor.width))
         for mode, gram in enumerate(sweeps.grams):
@@ -76,11 +82,8 @@ class Implicit:
     def erase(self, mode: int, rows: np.ndarray) -> None:
         state, factor, gram = self.state, self._factors[mode], GRAM.at(mode=mode)
         newest = self._ages.now(self._factors[-1].table.size)
-        entries = self._histories[mode].erase(rows, newest)
-        for other, history in enumerate(self._histories):
-            if other != mode:
-                partners = np.unique(entries[:, other - (other > mode)]).astype(np.int64)
-                history.erase_partners(partners, mode - (mode > other), rows, newest)
+        for history in self._histories:
+            history.erase(mode, rows, 0, newest)
         gram.set(state, gram.get(state) - dense.gram(factor.read(rows), factor.width))
         factor.erase(rows)
 
@@ -99,37 +102,32 @@ class Implicit:
             GRAM.at(mode=mode).set(state, dense.gram(rows, resized.width))
         return components
 
-    def _prepare(self, entries: Entries, shape: tuple[int, ...], cells: int) -> HistorySweeps:
-        modes, positions = range(len(self._histories)), self._ages.positions(entries.rows[-1])
-        new = [
-            Grouped.of(entries, n).lists([m for m in modes if m != n], positions, []) for n in modes
-        ]
-        for lists in new:
-            numbers = lists.entries.view(np.float32)[:, len(modes) - 1 :]
-            numbers[:, COUNT] = np.maximum(numbers[:, VALUE], 0)
-        half_life = float(self.settings.half_life or math.inf)
-        schedule = Schedule(self._ages.now(shape[-1]), half_life, False, cells, math.inf)
-        grams = [GRAM.at(mode=mode).get(self.state) for mode in modes]
-        return HistorySweeps(
-            self._histories,
-            new,
-            shape,
-            schedule,
-            lambda n, rows: self._factors[n].read(rows),
-            grams,
-        )
+    def _record(self, entries: Entries, shape: tuple[int, ...]) -> list[Block]:
+        """Add to the histories, and return what is to be solved in each mode."""
+        positive = entries._replace(values=np.maximum(entries.values, 0).astype(np.float32))
+        newest, half_life = self._ages.now(shape[-1]), float(self.settings.half_life or math.inf)
+        stamped = StampedBatch.of(positive, self._ages.positions(entries.rows[-1]), newest)
+        schedule, due = Schedule(newest, half_life, False, math.inf), []
+        for history, rows, size in zip(self._histories, entries.rows, shape, strict=False):
+            history.add(stamped, size)
+            due.append(take_due(history, rows, schedule))
+        return due
 
     def _fit_steps(
-        self, entries: Batch, sweeps: HistorySweeps, backend: Backend
+        self,
+        entries: Batch,
+        changes: list[tuple[np.ndarray, np.ndarray]],
+        grams: list[np.ndarray],
+        backend: Backend,
     ) -> tuple[np.ndarray, float]:
         """The batch's time rows, and by how much they lower its loss from that of zeros."""
-        time, gram = len(self._histories), np.multiply.reduce(sweeps.grams)
+        time, gram = len(self._histories), np.multiply.reduce(grams)
         gram.flat[:: len(gram) + 1] += _TIME_RIDGE * gram.trace() / self.settings.rank + 1e-12
         workspace = entries.revalued(_confidences).open(backend)
         for mode, touched in enumerate(entries.rows):
             rows = self._factors[mode].read(touched)
             if mode < time:
-                solved, values = sweeps.solved(mode)
+                solved, values = changes[mode]
                 rows[touched.searchsorted(solved)] = values
             workspace.set_rows(mode, rows)
         sums, steps = workspace.sums(time, ImplicitUpdate(gram)), rows.copy()
@@ -138,6 +136,21 @@ class Implicit:
         sums[:, -len(gram) :] += steps @ gram
         solve_rows(gram, np.arange(len(steps)), sums, steps)
         return steps, float(np.vdot(targets, steps))
+
+
+def _numbered(blocks: list[Block]) -> tuple[list[Block], list[np.ndarray]]:
+    """The same blocks, indexing only each mode's rows that take part, and those rows."""
+    renamed, named = [], []
+    for mode, block in enumerate(blocks):
+        columns = [b.indices[:, mode - (mode > n)] for n, b in enumerate(blocks) if n != mode]
+        rows = np.concatenate([*columns, block.slices])
+        if len(rows):
+            (rows,), places = number_slices(rows[:, None])
+            for column in columns:
+                column[:], places = places[: len(column), 0], places[len(column) :]
+        renamed.append(block._replace(slices=rows.searchsorted(block.slices)))
+        named.append(rows)
+    return renamed, named
 
 
 @entry_function
@@ -163,5 +176,5 @@ def _run_on(
         for mode, (factor, rows) in enumerate(zip((own, *others), entries.rows, strict=True)):
             workspace.set_rows(mode, factor.take(rows, axis=0))
         summary += float(workspace.update(0, update)[0])
-        own[piece] = workspace.rows(0)
+        own[block.slices[piece]] = workspace.rows(0)
     return summary

@@ -7,7 +7,6 @@ from tensortide.state.state import State
 from tensortide.state.table import Table
 
 _RANK, _HALF_LIVES = 32, (0.5, 2, 8, 48, 400, np.inf)
-_CAPACITIES = np.array(sorted(base << shift for base in (1, 3) for shift in range(32)))
 _POWER_STEPS, _MOST_PAIRS = 3, 2**21
 # About what the solver's own vectors have, beside those of a singular value decomposition.
 _GAIN = 4.0
@@ -40,11 +39,11 @@ def start_from_seen_pairs(state: State) -> None:
         both = _vectors(pairs[-_MOST_PAIRS:], sizes, _factor(state, modes[1]))
         for side, vectors in enumerate(both):
             name, rows = f"{modes[side]}-{modes[1 - side]}", pairs[:, side]
-            slots, entries = _histories(rows, pairs[:, 1 - side], times, sizes[side], kinds)
+            slots, log = _histories(rows, pairs[:, 1 - side], times, sizes[side], kinds)
+            slots = np.hstack([slots, _activity(rows, times, sizes[side])])
             state.tables[f"history/{name}/slots"] = Table.of(slots)
-            state.tables[f"history/{name}/entries"] = Table.of(entries)
-            state.arrays[f"history/{name}/free"] = np.full(len(_CAPACITIES), -1)
-            state.tables[f"ranking/{name}/activity"] = Table.of(_activity(rows, times, sizes[side]))
+            state.tables[f"history/{name}/log"] = Table.of(log)
+            state.meta[f"history/{name}/used"] = len(log)
             state.tables[f"ranking/{name}/vectors"] = Table.of(vectors)
             state.arrays[f"ranking/{name}/gram"] = vectors.T.astype(float) @ vectors
 
@@ -52,17 +51,24 @@ def start_from_seen_pairs(state: State) -> None:
 def _histories(
     rows: np.ndarray, partners: np.ndarray, times: np.ndarray, size: int, kinds: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """None counts as merged, so each row is solved at its next event."""
+    """One run for each row. None counts as solved, so each is solved at its next event."""
     lengths, order = np.bincount(rows, minlength=size), rows.argsort(kind="stable")
-    capacities = _CAPACITIES[_CAPACITIES.searchsorted(lengths)] * (lengths > 0)
-    starts = capacities.cumsum() - capacities
-    places = np.arange(len(rows)) + (starts - lengths.cumsum() + lengths).repeat(lengths)
-    entries = np.zeros((capacities.sum(), 5 + kinds), np.int32)
-    entries[:, 0] = -1
-    entries[places, 0], entries[places, 1] = partners[order], times[order].astype(np.int32)
-    entries.view(np.float32)[places, 2:5] = 1, 1, np.nan
-    entries[places, 5:] = -1
-    return np.column_stack([starts, lengths, capacities, np.zeros_like(starts)]), entries
+    owners, width = np.flatnonzero(lengths), 3 + kinds
+    counts = lengths[owners]
+    sizes = (counts * width + 7) // 4
+    starts = sizes.cumsum() - sizes
+    log = np.zeros((sizes.sum(), 4), np.int32)
+    log[starts, 1], log[starts, 2] = owners, 4 * counts + 1
+    places = (4 * starts + 4 - width * (counts.cumsum() - counts)).repeat(counts)
+    places += width * np.arange(len(rows))
+    no_value = np.float32(np.nan).view(np.int32)
+    for column, words in enumerate([partners[order], *[-1] * kinds, no_value, times[order]]):
+        log.ravel()[places + column] = words
+    slots, zeros = np.zeros((size, 8), np.int32), 0 * counts
+    all_new = zeros + np.float32(1).view(np.int32)
+    fields = starts, starts, zeros + 1, counts, counts, zeros, all_new, counts
+    slots[owners] = np.column_stack(fields)
+    return slots, log
 
 
 def _activity(rows: np.ndarray, times: np.ndarray, size: int) -> np.ndarray:

@@ -23,19 +23,21 @@ EXTENT = ValueKey("ranking", Extent)
 """Absent before the first window."""
 
 SLOTS = TableKey("history/{mode}-{other}/slots", Rows.OF_MODE)
-"""int64. Where each row's entries are; see `state.history`."""
-ENTRIES = TableKey("history/{mode}-{other}/entries", Rows.OTHER, lambda _, mode, other: {0: other})
-"""int32. What the rows have occurred with. Each further recorded mode has a column of bits, of
-which bit i says that the two have occurred with its row i."""
-FREE = ArrayKey("history/{mode}-{other}/free", Rows.OTHER)
-"""For each size of room among the entries, the first that is not in use."""
+"""int32. Each row's slot, as `state.history` describes it, and then its activity: its faded counts
+as float32, and the positions of its last and first windows. A commit writes both at once."""
+LOG = TableKey("history/{mode}-{other}/log", Rows.OTHER)
+"""int32. Runs of what the rows have occurred with, which name rows in no fixed column. An entry has
+bits for each further recorded mode, of which bit i says that the two have occurred with its row i.
+"""
+USED = ValueKey("history/{mode}-{other}/used", int)
+"""How many rows of the log are in use."""
 
 VECTORS = TableKey("ranking/{mode}-{other}/vectors", Rows.OF_MODE)
 """float32. The factor of `mode` in the confidence-weighted model of the two modes."""
+SOLVED = ValueKey("ranking/{mode}-{other}/solved", int)
+"""The size of the log when the vectors were last brought up to date."""
 GRAM = ArrayKey("ranking/{mode}-{other}/gram", Rows.OTHER)
 """Of all the vectors."""
-ACTIVITY = TableKey("ranking/{mode}-{other}/activity", Rows.OF_MODE)
-"""int32. Each row's faded counts as float32, and the positions of its last and first windows."""
 LATEST = TableKey("ranking/{mode}-{other}/latest", Rows.OTHER, lambda _, mode, other: {0: mode})
 """int32. The rows of a sample of the latest cells."""
 NEWCOMERS = TableKey(
@@ -55,11 +57,11 @@ CONTEXTS = TableKey("ranking/{ranked}-{other}/contexts/{mode}", Rows.OF_MODE)
 
 class SideKeys(NamedTuple):
     slots: TableKey
-    entries: TableKey
-    free: ArrayKey
+    log: TableKey
+    used: ValueKey[int]
     vectors: TableKey
+    solved: ValueKey[int]
     gram: ArrayKey
-    activity: TableKey
     latest: TableKey
     credit: ValueKey[int]
     mean_direction: ArrayKey
@@ -68,5 +70,5 @@ class SideKeys(NamedTuple):
 
 @cache
 def side_keys(mode: int, other: int) -> SideKeys:
-    keys = SLOTS, ENTRIES, FREE, VECTORS, GRAM, ACTIVITY, LATEST, CREDIT, MEAN_DIRECTION, NEWCOMERS
+    keys = SLOTS, LOG, USED, VECTORS, SOLVED, GRAM, LATEST, CREDIT, MEAN_DIRECTION, NEWCOMERS
     return SideKeys._make(key.at(mode=mode, other=other) for key in keys)

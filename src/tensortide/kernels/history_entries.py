@@ -1,0 +1,148 @@
+"""Unpacking and merging one row's entries, of the histories that `state.history` describes.
+
+An unpacked entry has `width` columns, of which the first `partners` are rows of other modes.
+"""
+
+import numpy as np
+
+from tensortide.kernels.jit import inlined, kernel
+from tensortide.state.history import (
+    COUNT,
+    LAST,
+    LOG_COLUMNS,
+    NOVELTY,
+    NUMBERS,
+    ONE,
+    PARTNERS,
+    PREVIOUS,
+    RECENT,
+    RECENT_HALF_LIFE,
+    SHAPE,
+    STAMP,
+    UNCOUNTED,
+    VALUE,
+)
+
+_SPREAD = np.uint64(0x9E3779B97F4A7C15)
+
+
+@inlined
+def age(stamp: int, newest: int) -> int:
+    return (newest - stamp) & 0xFFFFFFFF
+
+
+@inlined
+def novelty(slots: np.ndarray, row: int) -> np.float32:
+    return np.int32(slots[row, NOVELTY]).view(np.float32)
+
+
+@inlined
+def likely_partners(slots: np.ndarray, row: int) -> float:
+    """`state.history.partner_counts` for one row."""
+    return slots[row, PARTNERS] + novelty(slots, row) * slots[row, UNCOUNTED]
+
+
+@inlined
+def note_partners(slots: np.ndarray, row: int, partners: int) -> None:
+    if slots[row, UNCOUNTED]:
+        share = max(partners - slots[row, PARTNERS], 0) / slots[row, UNCOUNTED]
+        slots[row, NOVELTY] = np.float32(share).view(np.int32)
+    slots[row, PARTNERS], slots[row, UNCOUNTED] = partners, 0
+
+
+@inlined
+def stored_width(shape: int, width: int) -> int:
+    return width - NUMBERS + 1 + (shape & 3)
+
+
+@kernel
+def unpack(log: np.ndarray, at: int, count: int, entries: np.ndarray) -> None:
+    """Put in entries[:count] the latest so many, oldest first, of the runs from log[at] back."""
+    words, width = log.reshape(-1), entries.shape[1]
+    flat, copied = entries.reshape(-1), np.uint64(width - NUMBERS + 1)
+    while count:
+        shape, stamp = log[at, SHAPE], log[at, STAMP]
+        taken, stored = min(shape >> 2, count), stored_width(shape, width)
+        source = np.uint64(LOG_COLUMNS * (at + 1) + ((shape >> 2) - taken) * stored)
+        count -= taken
+        target = np.uint64(count * width)
+        for _ in range(taken):
+            flat[target + copied] = stamp
+            flat[target + copied + np.uint64(1)] = flat[target + copied + np.uint64(2)] = ONE
+            column = np.uint64(0)
+            # A counted loop would be made into vector code, which is slow to enter.
+            while True:
+                flat[target + column] = words[source + column]
+                column += np.uint64(1)
+                if column >= np.uint64(stored) or target + column >= np.uint64(len(flat)):
+                    break
+            source, target = source + np.uint64(stored), target + np.uint64(width)
+        at -= age(0, log[at, PREVIOUS])
+
+
+@kernel
+def find_repeats(
+    entries: np.ndarray, count: int, partners: int, table: np.ndarray, lasts: np.ndarray
+) -> int:
+    """Put in `lasts` the last place of each entry's partners, and return how many differ.
+    `table` is room for eight numbers an entry."""
+    bits, distinct = 1, 0
+    while 1 << bits < 4 * count:
+        bits += 1
+    for place in range(np.uint64(1 << bits)):
+        table[place] = -1
+    for back in range(count):
+        j = np.uint64(count - 1 - back)
+        key = np.uint64(entries[j, 0]) * _SPREAD
+        for column in range(1, partners):
+            key = (key + np.uint64(entries[j, column])) * _SPREAD
+        at = key >> np.uint64(64 - bits)
+        while table[at] >= 0 and not _agree(entries, np.uint64(table[at]), j, partners):
+            at = (at + np.uint64(1)) & np.uint64((1 << bits) - 1)
+        if table[at] < 0:
+            table[at] = j
+            distinct += 1
+        lasts[j] = table[at]
+    return distinct
+
+
+@inlined
+def _agree(entries: np.ndarray, i: np.uint64, j: np.uint64, columns: int) -> bool:
+    column = 0
+    while column < columns and entries[i, column] == entries[j, column]:
+        column += 1
+    return column == columns
+
+
+@kernel
+def absorb_repeats(
+    entries: np.ndarray, count: int, partners: int, lasts: np.ndarray, newest: int
+) -> None:
+    """Add each entry to that in its last place. `lasts` is as `find_repeats` left it."""
+    numbers, width = entries.view(np.float32), entries.shape[1]
+    last, recent = width + LAST, width + RECENT
+    for j in range(count):
+        i = lasts[j]
+        if i == j:
+            continue
+        newer, older = i, j
+        gap = age(entries[j, last], newest) - age(entries[i, last], newest)
+        if gap < 0:
+            newer, older = j, i
+        faded = numbers[older, recent] * np.exp2(np.float32(-abs(gap) / RECENT_HALF_LIFE))
+        numbers[i, recent] = numbers[newer, recent] + faded
+        entries[i, last] = entries[newer, last]
+        numbers[i, width + COUNT] += numbers[j, width + COUNT]
+        numbers[i, width + VALUE] += numbers[j, width + VALUE]
+        for column in range(partners, width - NUMBERS):
+            entries[i, column] |= entries[j, column]
+
+
+@inlined
+def new_scratch(longest: int, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The `entries`, `table` and `lasts` of the three above."""
+    return (
+        np.empty((longest, width), np.int32),
+        np.empty(8 * longest + 2, np.int32),
+        np.empty(longest, np.int32),
+    )

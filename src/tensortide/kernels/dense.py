@@ -6,7 +6,7 @@ At the usual ranks, a call to BLAS would cost more than these products take.
 import numpy as np
 
 from tensortide.kernels.jit import inlined, kernel
-from tensortide.kernels.lapack import PLAIN, TRANSPOSED, UPPER, dgemm, dpotrf, dpotri
+from tensortide.kernels.lapack import PLAIN, TRANSPOSED, UPPER, dgemm, dpotrf, dpotri, dsyrk
 from tensortide.kernels.micro_kernel import HALF, add_block, add_half_block
 from tensortide.kernels.vectors import LANE, load, store, widen
 
@@ -22,6 +22,15 @@ HIGH_RANK = 96
 def tile_height(rank: int) -> int:
     """BLAS copies its other matrix for each tile, so it gets taller ones."""
     return 8 * TILE if rank > HIGH_RANK else TILE
+
+
+@kernel
+def aligned_zeros(count: int, rows: int, width: int) -> np.ndarray:
+    """So many matrices, in which no vector straddles two cache lines."""
+    size = count * rows * width
+    buffer = np.zeros(size + LANE)
+    skip = -np.int64(buffer.ctypes.data) // buffer.itemsize % LANE
+    return buffer[skip : skip + size].reshape(count, rows, width)
 
 
 @inlined
@@ -60,13 +69,22 @@ def add_lower_cross(
     out: np.ndarray, left: np.ndarray, right: np.ndarray, rows: int, rank: int
 ) -> None:
     """As `add_cross`, where only the lower triangle matters."""
-    if rank > HIGH_RANK:
-        _add_by_blas(out, left, TRANSPOSED, right, rank, rows, rank)
-        return
     transposed = left.T
-    for i in range((rank + HALF - 1) // HALF):
-        for j in range(i // 2 + 1):
-            add_half_block(out, transposed, right, HALF * i, LANE * j, rows)
+    for i in range((rank + LANE - 1) // LANE):
+        for j in range(i + 1):
+            if rank - LANE * i > HALF:
+                add_block(out, transposed, right, LANE * i, LANE * j, rows)
+            else:
+                add_half_block(out, transposed, right, LANE * i, LANE * j, rows)
+
+
+@inlined
+def add_lower_gram(out: np.ndarray, tile: np.ndarray, rows: int, rank: int) -> None:
+    """`add_lower_cross` of a tile with itself."""
+    if rank > HIGH_RANK:
+        dsyrk((UPPER, PLAIN, rank, rows, 1.0, tile, tile.shape[1], 1.0, out, out.shape[1]))
+    else:
+        add_lower_cross(out, tile, tile, rows, rank)
 
 
 @inlined
@@ -89,12 +107,12 @@ def copy_row(target: np.ndarray, i: int, source: np.ndarray, k: int) -> None:
 def gram(rows: np.ndarray, rank: int) -> np.ndarray:
     """rows.T @ rows, (width, width)."""
     width, height = rows.shape[1], tile_height(rank)
-    result, tile = np.zeros((width, width)), np.empty((height, width))
+    result, tile = np.zeros((width, width)), aligned_zeros(1, height, width)[0]
     for start in range(0, len(rows), height):
         count = min(height, len(rows) - start)
         for i in range(count):
             copy_row(tile, i, rows, start + i)
-        add_lower_cross(result, tile, tile, count, rank)
+        add_lower_gram(result, tile, count, rank)
     mirror_lower(result, rank)
     return result
 

@@ -40,5 +40,6 @@ def _routine(library: str, name: str) -> Any:
 
 # Each takes one tuple of its arguments.
 dgemm = _routine("cython_blas", "dgemm")
+dsyrk = _routine("cython_blas", "dsyrk")
 dpotrf = _routine("cython_lapack", "dpotrf")
 dpotri = _routine("cython_lapack", "dpotri")

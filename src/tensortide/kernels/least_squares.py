@@ -10,8 +10,9 @@ from tensortide.kernels.dense import (
     HIGH_RANK,
     ONE_LANE,
     add_cross,
-    add_lower_cross,
+    add_lower_gram,
     add_product,
+    aligned_zeros,
     copy_row,
     invert_by_cholesky,
     invert_positive,
@@ -80,7 +81,7 @@ def plan_update(
     `shrinkage` adds that multiple of every component's squared norm to the loss.
     """
     width = grams.shape[2]
-    plan, cross = np.zeros((4, width, width)), np.empty((width, width))
+    plan, cross = aligned_zeros(4, width, width), np.empty((width, width))
     old, new = plan[OLD_INVERSE], plan[NEW_INVERSE]
     _hadamard(new, grams, ALL, mode)
     if has_old:
@@ -125,7 +126,7 @@ def solve_rows(
     of M * A.
     """
     width, height = own.shape[1], tile_height(rank)
-    summary, tiles = np.zeros((4, width, width)), np.zeros((3, height, width))
+    summary, tiles = aligned_zeros(4, width, width), aligned_zeros(3, height, width)
     solved, mttkrp, previous = tiles[0], tiles[1], tiles[2]
     idle, inner = plan[IDLE], summary[3]
     old_count = int(np.searchsorted(slices, len(prior)))
@@ -154,7 +155,7 @@ def solve_rows(
             for j in range(0, width, LANE):
                 term = load(mttkrp, i, j, ONE_LANE) * load(solved, i, j, ONE_LANE)
                 store(inner, 0, j, load(inner, 0, j, ONE_LANE) + term)
-        add_lower_cross(summary[OLD if is_old else ALL], solved, solved, count, rank)
+        add_lower_gram(summary[OLD if is_old else ALL], solved, count, rank)
         if is_old:
             add_cross(summary[CROSS], previous, solved, count, rank)
         start += count

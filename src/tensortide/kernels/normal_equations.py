@@ -8,7 +8,7 @@ last of those rows.
 import numpy as np
 
 from tensortide.kernels import losses
-from tensortide.kernels.dense import ONE_LANE, TILE, add_lower_cross
+from tensortide.kernels.dense import ONE_LANE, TILE, add_lower_cross, aligned_zeros
 from tensortide.kernels.jit import inlined, kernel
 from tensortide.kernels.vectors import LANE, load, store, total, zeros
 
@@ -35,26 +35,36 @@ def constant_deviance(loss: int, values: np.ndarray, m: float) -> float:
 def _multiply(
     tile: np.ndarray,
     spreads: np.ndarray,
-    e: int,
+    terms: np.ndarray,
     others: tuple[np.ndarray, ...],
     indices: np.ndarray,
-    entry: np.uint64,
+    first: int,
+    count: int,
     own: np.ndarray,
     at: int,
-) -> float:
-    """Put an entry's z and var(z) in row e. Returns its model value."""
-    width, terms = tile.shape[1], zeros(tile, ONE_LANE)
+) -> None:
+    """A row of each for each entry from `first` on: z, var(z), and 8 terms of its model value."""
+    width = tile.shape[1]
     for lane in range(width // LANE):
-        j, row = LANE * lane, indices[entry, 0]
-        z, spread = load(others[0], row, j, ONE_LANE), load(others[0], row, width + j, ONE_LANE)
-        for mode in range(1, len(others)):
-            rows, row = others[mode], indices[entry, mode]
-            mean, variance = load(rows, row, j, ONE_LANE), load(rows, row, width + j, ONE_LANE)
-            z, spread = z * mean, spread * (mean * mean + variance) + z * z * variance
-        store(tile, e, j, z)
-        store(spreads, e, j, spread)
-        terms += z * load(own, at, j, ONE_LANE)
-    return total(terms)
+        j = LANE * lane
+        means = load(own, at, j, ONE_LANE)
+        for e in range(count):
+            entry = np.uint64(first + e)
+            row = indices[entry, 0]
+            z, spread = load(others[0], row, j, ONE_LANE), load(others[0], row, width + j, ONE_LANE)
+            for mode in range(1, len(others)):
+                rows, row = others[mode], indices[entry, mode]
+                mean, variance = load(rows, row, j, ONE_LANE), load(rows, row, width + j, ONE_LANE)
+                z, spread = z * mean, spread * (mean * mean + variance) + z * z * variance
+            store(tile, e, j, z)
+            store(spreads, e, j, spread)
+            store(terms, e, 0, load(terms, e, 0, ONE_LANE) + z * means if lane else z * means)
+
+
+@inlined
+def _at_value(loss: int, x: float, m: float) -> tuple[float, float, float]:
+    """The loss's derivative, its curvature and the deviance."""
+    return losses.derivative(loss, x, m), losses.curvature(loss, m), _deviance(loss, x, m)
 
 
 @kernel
@@ -73,12 +83,10 @@ def normal_equations(
     """The sums of each slice. Model values count as at least `least`."""
     width, last = (own.shape[1] - LANE) // 2, others[-1]
     sums = np.empty((len(slices), VECTORS + 2 * columns + columns * (columns + 1) // 2))
-    tile, spreads, weighted = (
-        np.empty((TILE, width)),
-        np.empty((TILE, width)),
-        np.empty((TILE, width)),
-    )
-    hessian, vectors, scalars = np.zeros((width, width)), np.empty((2, width)), np.empty((2, TILE))
+    tiles, terms = aligned_zeros(3, TILE, width), aligned_zeros(1, TILE, LANE)[0]
+    tile, spreads, weighted = tiles[0], tiles[1], tiles[2]
+    hessian = aligned_zeros(1, width, width)[0]
+    vectors, scalars = np.empty((2, width)), np.empty((2, TILE))
     nothing = zeros(hessian, ONE_LANE)
     for i in range(len(slices)):
         for lane in range(width // LANE):
@@ -90,17 +98,19 @@ def normal_equations(
         first, stop, at = starts[i], stops[i], slices[i]
         while first < stop:
             count = min(TILE, stop - first)
+            _multiply(tile, spreads, terms, others, indices, first, count, own, at)
             for e in range(count):
                 entry = np.uint64(first + e)
-                m = max(_multiply(tile, spreads, e, others, indices, entry, own, at), least)
-                x, weight = (
-                    values[entry],
-                    last[indices[entry, len(others) - 1], np.uint64(2 * width)],
-                )
-                h = weight * losses.curvature(loss, m)
-                scalars[0, e], scalars[1, e] = weight * losses.derivative(loss, x, m), h
-                weight_sum, h_sum = weight_sum + weight, h_sum + h
-                deviance += weight * _deviance(loss, x, m)
+                x, m = values[entry], max(total(load(terms, e, 0, ONE_LANE)), least)
+                weight = last[indices[entry, len(others) - 1], np.uint64(2 * width)]
+                # Apart, the commonest loss is compiled without the tests for the others.
+                if loss == losses.GAUSSIAN:
+                    slope, curvature, misfit = _at_value(losses.GAUSSIAN, x, m)
+                else:
+                    slope, curvature, misfit = _at_value(loss, x, m)
+                scalars[0, e], scalars[1, e] = weight * slope, weight * curvature
+                weight_sum, h_sum = weight_sum + weight, h_sum + weight * curvature
+                deviance += weight * misfit
             for lane in range(width // LANE):
                 j = LANE * lane
                 gradient, spread = load(vectors, 0, j, ONE_LANE), load(vectors, 1, j, ONE_LANE)

@@ -31,7 +31,7 @@ _DRIFT = 0.025
 _OLD_ROW_WEIGHT = 0.01
 # A time row's offset is negligible below this share of an entry's noise, if it is also below this
 # share of the noise in the mean of its step's entries.
-_OF_AN_ENTRY, _OF_A_STEP = 0.01, 0.5
+_OF_AN_ENTRY, _OF_A_STEP = 0.02, 1.0
 _STEPS_AVERAGED, _LARGEST_EFFECT = (500, 16), 1e6
 # Ratios of deviances and of mean squares that mark a change of magnitude.
 _OUTWEIGHING, _FAR_LARGER = 4, 100

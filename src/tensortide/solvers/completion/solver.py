@@ -39,6 +39,9 @@ _TOLERANCE = 1e-3
 # Where one id has all of a batch's entries, its row and the time row explain the same thing. The id
 # will be met again, so the time row then loses this share of its prior variance.
 _YIELD_TO_IDS = 0.9
+# A refit of the whole stream starts afresh from a model this small. Finding more components again
+# takes several times the sweeps, and ends about as well.
+_FEW_COMPONENTS = 8
 
 
 class Completion:
@@ -138,7 +141,8 @@ class Completion:
         settings, stamp = self.settings, (self.schedule.counters.epoch, now)
         entries = self.schedule.joined(batch)
         scale = ValueScale(entries, self.loss, settings.dtype)
-        if cold_start is None or self.schedule.is_everything:
+        is_small = not cold_start or len(cold_start.prior.columns) <= _FEW_COMPONENTS
+        if cold_start is None or (is_small and self.schedule.is_everything):
             start = biases(entries, scale, self.loss, settings.rank)
         else:
             prior = cold_start.prior

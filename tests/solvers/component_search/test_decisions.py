@@ -8,13 +8,13 @@ from tensortide.solvers.replay_buffer import MAX_BATCHES
 from tensortide.state.schema.solvers import SearchSchedule
 
 
-def searches(fits, paid_off=False, rows=1000):
+def searches(fits, paid_off=False, rows=1000, entries=100_000):
     schedule, batches = SearchSchedule(), []
     for batch, fit in enumerate(fits):
         schedule = after_batch(schedule, batch, fit, 1.0)
         if batch >= schedule.due:
             batches.append(batch)
-            schedule = after_search(schedule, batch, 100_000, rows, SearchResult(paid_off, 0))
+            schedule = after_search(schedule, batch, entries, rows, SearchResult(paid_off, 0))
     return batches
 
 
@@ -22,6 +22,12 @@ def test_searches_thin_out_on_a_steady_stream():
     batches = searches(np.random.default_rng(0).normal(0.5, 0.01, 2000))
     assert batches[:3] == [0, 1, 2]
     assert len(batches) < 40
+
+
+def test_cheap_searches_thin_out_with_age_but_leave_out_no_batch():
+    batches = np.array(searches([0.5] * 3000, entries=1000))
+    assert np.diff(batches[batches < 200]).max() == 24
+    assert np.diff(batches)[-1] == np.diff(batches).max() == MAX_BATCHES
 
 
 def test_while_searches_pay_every_batch_is_in_one():

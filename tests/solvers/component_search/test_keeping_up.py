@@ -4,6 +4,7 @@ import pytest
 from support.patterns import ALWAYS, Patterns, full
 from tensortide import StreamingCP
 from tensortide.solvers import replay_buffer
+from tensortide.solvers.component_search import solver
 from tensortide.state.schema.solvers import REPLAY_ENTRIES
 
 pytestmark = pytest.mark.parametrize("loss", ["poisson", "gaussian"])
@@ -66,6 +67,22 @@ def test_a_huge_value_bends_no_other_component(loss):
     model.partial_fit([*coords, [45, 45, 40]], [*values, 1e7], trusted=True)
     assert model.predict([[45, 45, 40]]) == pytest.approx([1e7], rel=0.01)
     assert patterns.match(patterns.feed(model, range(41, 50))).max(axis=1).min() > 0.95
+
+
+def test_only_a_burst_that_rivals_a_component_is_searched_at_once(loss, monkeypatch):
+    patterns = Patterns([ALWAYS] * 3)
+    model = patterns.feed(StreamingCP(4, loss=loss), range(400))
+    searched, search = [], solver.search
+
+    def recording(candidate, *rest):
+        searched.append(candidate.entries.rows[-1].tolist())
+        return search(candidate, *rest)
+
+    monkeypatch.setattr(solver, "search", recording)
+    for step, burst in (400, 100), (401, 40_000):
+        coords, values = patterns.batch(step)
+        model.partial_fit([*coords, [45, 45, step]], [*values, burst], trusted=True)
+    assert [steps for steps in searched if len(steps) == 1] == [[401]]
 
 
 def test_a_step_counts_half_after_a_half_life(loss):

@@ -2,7 +2,8 @@
 
 from msgspec.structs import replace
 
-from tensortide.solvers.component_search.search import SearchResult
+from tensortide.solvers.component_search.search import Candidate, SearchResult
+from tensortide.solvers.replay_buffer import MAX_BATCHES
 from tensortide.state.schema.solvers import SearchSchedule
 
 # The longest gap follows the cost of a search, so cheap ones stay frequent.
@@ -22,10 +23,18 @@ _LEAST_DEVIATION = 0.002
 _MEMORY = 32
 # A batch this many times the usual size would bend every component, so it cannot wait.
 _OVERSIZED = 4
+# Unless it is less than this share of the average component's history.
+_BENDING_SHARE = 0.25
+# An old stream's gap may be this share of its age, while the replay buffer still has every batch.
+_GAP_PER_AGE = 1 / 8
 
 
 def is_oversized(schedule: SearchSchedule, size: float) -> bool:
     return size > _OVERSIZED * schedule.size > 0
+
+
+def can_bend(candidate: Candidate) -> bool:
+    return candidate.share_of_history() * candidate.rank > _BENDING_SHARE
 
 
 def after_batch(schedule: SearchSchedule, batch: int, fit: float, size: float) -> SearchSchedule:
@@ -53,7 +62,8 @@ def after_batch(schedule: SearchSchedule, batch: int, fit: float, size: float) -
 def after_search(
     schedule: SearchSchedule, batch: int, entries: int, rows: int, result: SearchResult
 ) -> SearchSchedule:
-    affordable = min(max(entries / _ENTRIES_PER_GAP, _CHEAPEST_GAP), _LONGEST_GAP)
+    by_age = min(batch * _GAP_PER_AGE, MAX_BATCHES)
+    affordable = min(max(entries / _ENTRIES_PER_GAP, _CHEAPEST_GAP, by_age), _LONGEST_GAP)
     paying = min(schedule.gap * _GROWTH, max(_PAYING_GAP, rows / _ROWS_PER_PAYING_GAP))
     gap = paying if result.paid_off else schedule.gap * _BACKOFF
     gap = min(gap, affordable, max(batch, 1))

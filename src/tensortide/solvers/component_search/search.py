@@ -43,6 +43,9 @@ class Candidate(Protocol):
     def explained(self) -> float:
         """How far the loss was below a null model's after the last sweep."""
 
+    def share_of_history(self) -> float:
+        """The entries' part of all that the model has to explain."""
+
     def checkpoint(self) -> Callable[[], None]:
         """A function that brings the candidate back to where it is now."""
 

@@ -13,7 +13,12 @@ from tensortide.backends.summaries import squared_norm
 from tensortide.core.settings import Settings
 from tensortide.errors import DivergedError
 from tensortide.solvers.ages import Ages
-from tensortide.solvers.component_search.schedule import after_batch, after_search, is_oversized
+from tensortide.solvers.component_search.schedule import (
+    after_batch,
+    after_search,
+    can_bend,
+    is_oversized,
+)
 from tensortide.solvers.component_search.search import (
     Candidate,
     EarlierSteps,
@@ -84,7 +89,7 @@ class SearchingSolver:
             # Now, as nothing may fail once the state has changed. The batch keeps what it fetched.
             entries.fetch()
         candidate = learner.candidate(entries, shape, backend)
-        if is_oversized(schedule, size):
+        if is_oversized(schedule, size) and can_bend(candidate):
             self._search(candidate, learner.oversized_budget, shape)
         progress = candidate.converge(sweeps, self._tolerance)
         schedule = after_batch(schedule, batch, progress.fit, size)

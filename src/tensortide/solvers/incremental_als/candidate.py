@@ -36,6 +36,9 @@ class AlsCandidate(Als):
         old = (1 - self.forgetting) * squared_norm(self.grams, OLD)
         return squared_norm(self.grams, ALL) - old
 
+    def share_of_history(self) -> float:
+        return self._data_norm / self._empty_loss
+
     def checkpoint(self) -> Callable[[], None]:
         factors = self._factors()
         return lambda: self._replace(factors)

@@ -43,6 +43,9 @@ class EmCandidate(Em):
     def explained(self) -> float:
         return self.null_loss - self.loss - self._drift() - self._merged
 
+    def share_of_history(self) -> float:
+        return self._count / (float(self.masses[0].sum()) + TINY)
+
     def checkpoint(self) -> Callable[[], None]:
         past, splits, merged = self.past, self._splits(), self._merged
 

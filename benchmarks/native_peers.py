@@ -26,9 +26,13 @@ class Run(NamedTuple):
 
 
 def alto_als(binary: Path, tensor: Tensor, rank: int, sweeps: int) -> Run:
-    output, peak = _alto(binary, tensor, f"-l ALS -r {rank} -m {sweeps} -e 1e-300 -x 1")
-    solve = _numbers(r"Total time \(for MTTKRP\):\s+(\S+)", output)[0]
-    return Run(_alto_set_up(output), solve, _numbers(r"\sfit: (\S+)", output)[-1], peak)
+    """Each figure is the lesser of two runs: as it comes, and with huge pages as numpy has."""
+    runs, options = [], f"-l ALS -r {rank} -m {sweeps} -e 1e-300 -x 1"
+    for huge in 0, 1:
+        output, peak = _alto(binary, tensor, options, GLIBC_TUNABLES=f"glibc.malloc.hugetlb={huge}")
+        solve = _numbers(r"Total time \(for MTTKRP\):\s+(\S+)", output)[0]
+        runs.append((_alto_set_up(output), solve, _numbers(r"\sfit: (\S+)", output)[-1], peak))
+    return Run(*map(min, *runs))
 
 
 def alto_apr(binary: Path, tensor: Tensor, rank: int, iterations: int, seed: int = 1) -> Run:
@@ -48,8 +52,8 @@ def splatt_als(binary: Path, tensor: Tensor, rank: int, sweeps: int, tol: float 
     return Run(total - solve - reading, solve, _numbers(r"Final fit: (\S+)", output)[0], peak)
 
 
-def _alto(binary: Path, tensor: Tensor, options: str) -> tuple[str, int]:
-    return _run([str(binary), *options.split(), "-b"], b"", tensor)
+def _alto(binary: Path, tensor: Tensor, options: str, **variables: str) -> tuple[str, int]:
+    return _run([str(binary), *options.split(), "-b"], b"", tensor, **variables)
 
 
 def _alto_set_up(output: str) -> float:
@@ -60,7 +64,7 @@ def _numbers(pattern: str, output: str) -> list[float]:
     return [float(number) for number in re.findall(pattern, output)]
 
 
-def _run(command: list[str], header: bytes, tensor: Tensor) -> tuple[str, int]:
+def _run(command: list[str], header: bytes, tensor: Tensor, **variables: str) -> tuple[str, int]:
     """The command's output on the tensor in the binary format that both read, and its peak."""
     with tempfile.TemporaryDirectory() as folder:
         path, log = Path(folder, "tensor.bin"), Path(folder, "output")
@@ -70,7 +74,8 @@ def _run(command: list[str], header: bytes, tensor: Tensor) -> tuple[str, int]:
             for column in tensor.coords.T:
                 column.astype(np.uint64).tofile(file)
             tensor.values.astype(np.float64).tofile(file)
-        environment = os.environ | {"OMP_NUM_THREADS": str(thread_count()), "OMP_PROC_BIND": "true"}
+        threads = {"OMP_NUM_THREADS": str(thread_count()), "OMP_PROC_BIND": "true"}
+        environment = os.environ | threads | variables
         with log.open("w") as output:
             process = subprocess.Popen([*command, str(path)], stdout=output, env=environment)
             peak = 0

@@ -27,10 +27,13 @@ def test_cells_come_out_sorted_and_merged(events, merge):
 @pytest.mark.parametrize("merge", RULES)
 def test_threads_sort_as_one_pass_does(monkeypatch, merge):
     rng = np.random.default_rng(0)
-    arguments = rng.integers(5, 45, (50_000, 3)), rng.random(50_000), merge, "float32"
+    coords = rng.integers(5, 45, (50_000, 3))
+    coords[[1_500, 48_500], 1] = 2, 90
+    arguments = coords, rng.random(50_000), merge, "float32"
     alone = gather_entries(*arguments)
     block = group_by_slice(alone, 1)
     monkeypatch.setattr(module, "_WORTH_A_THREAD", 1000)
+    monkeypatch.setattr(module, "PIECE", 1000)
     monkeypatch.setattr(module, "thread_count", lambda: 3)
     shared = gather_entries(*arguments)
     np.testing.assert_equal(tuple(shared), tuple(alone))

@@ -5,6 +5,8 @@ import numpy as np
 from tensortide.kernels.jit import kernel
 from tensortide.kernels.random import mix, uniform
 
+_AT_ONCE = 512
+
 
 @kernel
 def totals(cells: np.ndarray, values: np.ndarray, mode: int, slices: int) -> np.ndarray:
@@ -34,12 +36,20 @@ def sample_cells(
     cells: np.ndarray, rows: tuple[np.ndarray, ...], share: float, key: int
 ) -> np.ndarray:
     """The positions of about this share of the cells, chosen by a hash of their coordinates."""
-    taken = np.empty(len(cells), np.bool_)
-    for entry in range(len(cells)):
-        code = key
-        for mode in range(len(rows) - 1):
-            code = mix(code, rows[mode][cells[entry, mode]])
-        taken[entry] = uniform(code, rows[-1][cells[entry, len(rows) - 1]]) < share
+    taken, codes = np.empty(len(cells), np.bool_), np.empty(_AT_ONCE, np.int64)
+    ids, time = np.empty_like(codes), len(rows) - 1
+    # A mode at a time, so that the hashing takes whole vector registers.
+    for start in range(0, len(cells), _AT_ONCE):
+        piece, chosen = cells[start : start + _AT_ONCE], taken[start:]
+        codes[:] = key
+        for mode in range(len(rows)):
+            touched = rows[mode]
+            for entry in range(len(piece)):
+                ids[entry] = touched[piece[entry, np.uint64(mode)]]
+            for entry in range(len(piece) if mode < time else 0):
+                codes[entry] = mix(codes[entry], ids[entry])
+        for entry in range(len(piece)):
+            chosen[entry] = uniform(codes[entry], ids[entry]) < share
     return np.flatnonzero(taken)
 
 

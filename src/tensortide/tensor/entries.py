@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from tensortide.core.limits import MAX_IDS_PER_MODE
 from tensortide.core.losses import Merge
 from tensortide.kernels import sorting
-from tensortide.kernels.threads import in_parallel, in_pieces, spans, thread_count
+from tensortide.kernels.threads import PIECE, in_parallel, in_pieces, spans, thread_count
 from tensortide.tensor.large_sort import fits_a_key, sort_in_place
 
 _MERGE_RULES = {"sum": sorting.SUM, "latest": sorting.LATEST, "largest": sorting.LARGEST}
@@ -153,7 +153,7 @@ def _other_modes(order: int, mode: int) -> tuple[int, ...]:
 def number_slices(coords: np.ndarray) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
     """`Entries.rows`, and `coords` as slice numbers."""
     coords, modes = np.ascontiguousarray(coords), tuple(range(coords.shape[1]))
-    lows, lengths, total = sorting.measure_spans(coords, modes)
+    lows, lengths, total = _measure_spans(coords, modes)
     # A look-up table is fastest, but its size must follow the batch and not the tensor.
     longest = min(2 * len(coords) + 2**13, MAX_IDS_PER_MODE)
     sparse = {}
@@ -161,7 +161,7 @@ def number_slices(coords: np.ndarray) -> tuple[tuple[np.ndarray, ...], np.ndarra
         coords = coords.copy()
         for mode in np.flatnonzero(lengths > longest):
             sparse[mode], coords[:, mode] = np.unique(coords[:, mode], return_inverse=True)
-        lows, lengths, total = sorting.measure_spans(coords, modes)
+        lows, lengths, total = _measure_spans(coords, modes)
     cells, table = np.empty(coords.shape, np.uint32), np.zeros(total, np.uint32)
     in_pieces(sorting.mark_indices, _WORTH_A_THREAD, (coords, cells), modes, lows, lengths, table)
     indices, bounds = sorting.number_indices(lows, lengths, table)
@@ -170,6 +170,17 @@ def number_slices(coords: np.ndarray) -> tuple[tuple[np.ndarray, ...], np.ndarra
     for mode, distinct in sparse.items():
         rows[mode] = distinct.astype(np.int64, copy=False)
     return tuple(rows), cells
+
+
+def _measure_spans(
+    coords: np.ndarray, modes: tuple[int, ...]
+) -> tuple[np.ndarray, np.ndarray, int]:
+    if len(coords) > PIECE:
+        parts = in_pieces(sorting.measure_spans, PIECE, (coords,), modes)
+        # The corners of each piece's box span what all cells do.
+        ends = [lows + steps for lows, lengths, _ in parts for steps in (0, lengths - 1)]
+        coords = np.array(ends, coords.dtype)
+    return sorting.measure_spans(coords, modes)
 
 
 def _sort(

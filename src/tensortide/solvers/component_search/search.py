@@ -16,6 +16,8 @@ from tensortide.tensor.entries import Entries
 
 _TOLERANCE = 1e-5
 _ANCHOR_SAMPLE = 2048
+# At a high rank, a sweep costs the cube of the number of components.
+_MOST_EXTRAS = 64
 # Shares of the explained loss. A round is undone below the first, which is well above rounding,
 # and has paid for itself above the second.
 _LEAST_GAIN, _GOOD_GAIN = 2e-6, 1e-3
@@ -120,7 +122,7 @@ def _grow_and_prune(
 ) -> tuple[int, bool]:
     """The idle steps of the stale component, if there is one, and whether it was evicted."""
     rank = candidate.rank
-    candidate.add(_anchors(candidate, max(4, rank // 2), rng), rng)
+    candidate.add(_anchors(candidate, min(max(4, rank // 2), _MOST_EXTRAS), rng), rng)
     candidate.converge(budget.with_extras, _TOLERANCE)
     staleness = assess_staleness(
         earlier.activity, *candidate.activity(), candidate.overlaps(), earlier.order

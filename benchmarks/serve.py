@@ -20,8 +20,7 @@ import numpy as np
 import uvloop
 
 from benchmarks.http_load import Load, post
-from benchmarks.queries import CONFIG
-from benchmarks.served import ServedModel
+from benchmarks.served import CONFIG, ServedModel
 from benchmarks.timing import print_table
 from benchmarks.workloads import zipf_indices
 from tensortide.state.history import NUMBERS, read_entries

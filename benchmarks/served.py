@@ -14,6 +14,10 @@ from tensortide.store.redis_store import RedisStore
 from tensortide.stream import Stream
 from tensortide_services.dev.redis_server import RedisServer
 
+CONFIG = """name = "{name}"
+events = {{ modes = ["user", "item"], time = "step", window = "1" }}
+redis = {{ url = "{url}" }}
+"""
 _IDS_PER_WINDOW = 500_000
 
 

@@ -21,6 +21,12 @@ _FOR_THE_TEST_CLUSTER = {
 }
 
 
+def only_overrides(overrides: Mapping[str, str]) -> dict[str, str | None]:
+    """The user's own variables may name real servers, or hold the passwords for them."""
+    theirs = [name for name in os.environ if name.startswith("TENSORTIDE_")]
+    return {**dict.fromkeys(theirs), **overrides}
+
+
 class LocalPipeline:
     def __init__(
         self, path: Path, overrides: dict[str, str], workers: int, folder: Path, stack: ExitStack
@@ -28,9 +34,7 @@ class LocalPipeline:
         self.config = load_config(path, overrides)
         self.store = stack.enter_context(closing(RedisStore(self.config.redis, self.config.name)))
         self._path, self._folder, self._stack = path, folder, stack
-        # The user's own variables may name real servers, or hold the passwords for them.
-        theirs = [name for name in os.environ if name.startswith("TENSORTIDE_")]
-        self._env = {**dict.fromkeys(theirs), **overrides}
+        self._env = only_overrides(overrides)
         self.services = [
             self._start(service, log=f"{service}-{number}")
             for number, service in enumerate(["partitioner", "aggregator", *["worker"] * workers])

@@ -71,6 +71,12 @@ class Process:
     def wait(self, timeout: float = 60) -> int:
         return self._child.wait(timeout)
 
+    def finish(self) -> None:
+        """Wait for it to end by itself. Raises if it fails."""
+        with self:
+            if self._child.wait():
+                self.require_running()
+
     def stop(self, timeout: float = 60) -> int:
         """Ask it to end, and return its exit code."""
         self._child.terminate()

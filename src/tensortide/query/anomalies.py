@@ -12,9 +12,9 @@ from tensortide.query.modes import as_ids
 from tensortide.query.timeline import Timeline
 from tensortide.query.view import View
 from tensortide.state.schema.events import EVENTS
-from tensortide.state.schema.model import SETTINGS
+from tensortide.state.schema.model import FACTOR, SETTINGS
 
-SCORING_PARTS = ("table:anomalies/", "array:anomalies/")
+SCORING_PARTS = ("table:anomalies/", "array:anomalies/", FACTOR.part)
 
 
 def as_filter(view: View, since: Any, until: Any, ids: Mapping[Any, Any] | None) -> Filter:

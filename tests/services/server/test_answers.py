@@ -35,6 +35,7 @@ CASES = [
     ("incidents", {"ids": {"item": ["boot7"]}}),
     ("status", {}),
     # The rest read something of every user.
+    ("score", {"frame": [COOK | {"item": "boot3", "city": "city1", "day": "2024-01-29"}]}),
     ("predict", {"cells": {"item": "pan0"}}),
     ("top", {"mode": "user", "given": {"item": "pan1"}}),
     ("top_each", {"mode": "item", "for_each": "user", "k": 2}),

@@ -16,6 +16,7 @@ from tensortide.query.ranking import (
     Ranking,
     Rankings,
     check_by,
+    check_for_each,
     check_given,
     choose_seer,
     read_seen_with,
@@ -59,9 +60,7 @@ class FirstRankings:
         options: Options,
     ) -> Rankings:
         target, shared = self._check(mode, given, options)
-        if (user_mode := self._id_mode(for_each)) in (target, *shared):
-            name = self._names[user_mode]
-            raise InputError(f"{name} cannot be ranked or given as well as for_each")
+        check_for_each(self._names, user_mode := self._id_mode(for_each), [target, *shared])
         users = self.ids(user_mode) if ids is None else as_ids(ids)
         options = options._replace(
             allow=None if options.allow is None else as_ids(options.allow),

@@ -202,6 +202,11 @@ def top(
     return Ranking(ids, scores.astype(float), "score", unknown)
 
 
+def check_for_each(names: list[str], mode: int, taken: list[int]) -> None:
+    if mode in taken:
+        raise InputError(f"{names[mode]} cannot be ranked or given as well as for_each")
+
+
 def top_each(
     view: View,
     mode: str | int,
@@ -212,8 +217,7 @@ def top_each(
 ) -> Rankings:
     question = _Question(view, mode, given, options)
     target, user_mode = question.target, view.id_mode(for_each)
-    if user_mode == target or user_mode in question.cells.rows:
-        raise InputError(f"{view.names[user_mode]} cannot be ranked or given as well as for_each")
+    check_for_each(view.names, user_mode, [target, *question.cells.rows])
     names, users = _asking(view, user_mode, ids)
     seer = question.seer([user_mode], True) if options.exclude_seen else None
     rows = np.full((len(users), question.k), -1, np.int32)

@@ -2,12 +2,12 @@
 ARG BASE=python:3.13-slim
 
 FROM ${BASE} AS source
-# Redis is for the warm-up and the tests. It is not in the final image.
+# Redis is for compiling the services' kernels, and for the tests. It is not in the final image.
 # hadolint ignore=DL3008
 RUN apt-get update && apt-get install -y --no-install-recommends redis-server \
     && rm -rf /var/lib/apt/lists/* && python3 -m venv /opt/tensortide
 ENV PATH=/opt/tensortide/bin:$PATH PIP_NO_CACHE_DIR=1
-# The warm-up below compiles the kernels instead, for a family of CPUs and not for this one.
+# The kernels are compiled below instead, for a family of CPUs and not for this one.
 ENV HATCH_BUILD_NO_HOOKS=true
 WORKDIR /src
 COPY pyproject.toml requirements.lock README.md LICENSE ./
@@ -19,11 +19,8 @@ FROM source AS build
 RUN pip install --constraint requirements.lock ".[msk,protobuf]" "polars[rtcompat]" \
     && pip uninstall --yes pip setuptools polars-runtime-32 \
     && find /opt/tensortide -name tests -not -path "*/numpy/*" -prune -exec rm -r {} +
-COPY docker/entrypoint docker/warm_up.py docker/
-RUN mkdir -p /opt/tensortide/kernels /cache \
-    && cat /proc/sys/kernel/random/uuid > /opt/tensortide/build-id \
-    && docker/entrypoint python docker/warm_up.py \
-    && cp -R /cache/*/. /opt/tensortide/kernels
+COPY docker/entrypoint docker/
+RUN docker/entrypoint python -m tensortide_services.demo.precompile --services
 
 FROM source AS test
 # hadolint ignore=DL3013

@@ -34,7 +34,7 @@ def doubled(number):
 def test_a_kernel_that_came_with_the_package_is_not_compiled_again(tmp_path, monkeypatch):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "build"))
     kernel(doubled)(1)
-    monkeypatch.setattr(disk_cache, "_SHIPPED", next(tmp_path.rglob("*.nbc")).parent)
+    monkeypatch.setattr(disk_cache, "SHIPPED", next(tmp_path.rglob("*.nbc")).parent)
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "user"))
     installed = kernel(doubled)
     assert installed(2) == 4

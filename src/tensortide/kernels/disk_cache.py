@@ -16,7 +16,7 @@ from typing import Any
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 _PACKAGES = Path(__file__).parents[2]
-_SHIPPED = Path(__file__).with_name("compiled")
+SHIPPED = Path(__file__).with_name("compiled")
 _IMPORT = re.compile(r"^from (tensortide[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
@@ -35,7 +35,7 @@ class _FilesNamedByContent(IndexDataCacheFile):
         name = self._name(key)
         try:
             # An absolute path takes the place of the cache's folder.
-            return self._load_data(_SHIPPED / name if (_SHIPPED / name).exists() else name)
+            return self._load_data(SHIPPED / name if (SHIPPED / name).exists() else name)
         except FileNotFoundError:
             return None
 

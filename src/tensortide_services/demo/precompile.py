@@ -1,0 +1,72 @@
+"""Compiles the kernels of the commonest models into the package, by running those models.
+
+Kernels depend on the number of modes, the rank rounded up to a multiple of 8, and the dtype.
+"""
+
+import argparse
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import polars as pl
+
+from tensortide.kernels.disk_cache import SHIPPED
+from tensortide_services.demo.flights import CONFIG, FLIGHTS
+from tensortide_services.dev.pipeline import local_pipeline, only_overrides
+from tensortide_services.dev.process import start_tensortide
+
+MODES = ["carrier,dest", "carrier,dest,hour(departed)"]
+COUNTS_AMOUNTS_RATINGS = [
+    {},
+    {"TENSORTIDE_EVENTS__VALUE": "stars", "TENSORTIDE_EVENTS__MISSING": "zero"},
+    {"TENSORTIDE_EVENTS__VALUE": "stars", "TENSORTIDE_EVENTS__MISSING": "unknown"},
+]
+MODELS = [
+    {"TENSORTIDE_EVENTS__MODES": modes, **kind}
+    for modes in MODES
+    for kind in COUNTS_AMOUNTS_RATINGS
+]
+# Installing should not take long, so it has only counts with three modes.
+_ON_INSTALLING = MODELS[:4]
+_EVENTS = 20_000
+
+
+def fit(file: Path, model: dict[str, str]) -> None:
+    log = file.with_name(f"fit-{MODELS.index(model)}.log")
+    start_tensortide("fit", file, "--config", CONFIG, log=log, env=only_overrides(model)).finish()
+
+
+def stream(file: Path, model: dict[str, str]) -> None:
+    # Windows go to the workers or stay in the aggregator, depending on their size.
+    for local_below in "0", "1000000":
+        with local_pipeline(
+            CONFIG, model | {"TENSORTIDE_PIPELINE__LOCAL_BELOW": local_below}
+        ) as pipeline:
+            pipeline.stream(file, _EVENTS, lambda _: None)
+
+
+def precompile(with_services: bool) -> None:
+    shutil.rmtree(SHIPPED, ignore_errors=True)
+    flights = pl.read_parquet(FLIGHTS).with_columns(stars=pl.int_range(pl.len()) % 5 + 1)
+    with TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
+        os.environ["NUMBA_CACHE_DIR"], file = folder, Path(folder, "events.csv")
+        flights.head(_EVENTS).write_csv(file)
+        list(pool.map(partial(fit, file), MODELS if with_services else _ON_INSTALLING))
+        if with_services:
+            for model in MODELS:
+                stream(file, model)
+            # Large batches, and events out of order, have kernels of their own.
+            flights.reverse().write_csv(file)
+            fit(file, MODELS[0])
+        SHIPPED.mkdir()
+        for compiled in Path(folder).rglob("*.nbc"):
+            shutil.move(compiled, SHIPPED / compiled.name)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--services", action="store_true", help="theirs too; needs redis-server")
+    precompile(parser.parse_args().services)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tensortide.backends import cpu, layouts
+from tensortide.backends import cpu, dimension_tree, layouts
 from tensortide.backends.dimension_tree import _joints
 from tensortide.backends.passes import EStep, LeastSquaresUpdate
 from tensortide.kernels.rows import padded
@@ -47,6 +47,7 @@ def least_squares():
         ((3000, 400, 9, 7), least_squares()),
         ((5, 4, 3, 900), least_squares()),
         ((900, 6, 5, 300), least_squares()),
+        ((40, 30, 3000, 200), least_squares()),
         ((3000, 400, 9), EStep(np.ones((4, 8)), 0.0, False)),
     ],
 )
@@ -54,6 +55,7 @@ def test_every_mode_gets_the_result_of_one_pass(monkeypatch, shape, step):
     expected = results(shape, step)
     monkeypatch.setattr(cpu, "_ENTRIES_PER_JOB", 1000)
     monkeypatch.setattr(layouts, "_SLICES_PER_FINISH", 64)
+    monkeypatch.setattr(dimension_tree, "_ROWS_IN_CACHE", 100)
     for found, wanted in zip(results(shape, step), expected, strict=True):
         np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-6 * np.abs(wanted).max())
 

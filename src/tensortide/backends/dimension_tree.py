@@ -15,10 +15,11 @@ from tensortide.backends.layouts import Layout, Others, finish_all, lay_out
 from tensortide.kernels.rows import new_rows
 from tensortide.kernels.sorting import join_modes
 from tensortide.kernels.threads import PIECE, in_pieces
-from tensortide.tensor.entries import Entries
+from tensortide.tensor.entries import Entries, sorted_by_slice
 
 # Forming a joint mode's rows and parting its sums must cost far less than a pass.
 _ENTRIES_PER_JOINT_ROW, _MOST_JOINT_ROWS = 128, 2**15
+_ROWS_IN_CACHE = 2**12
 
 
 class DimensionTree:
@@ -27,6 +28,9 @@ class DimensionTree:
         self._joints = _joints(sizes, min(entries.nnz // _ENTRIES_PER_JOINT_ROW, _MOST_JOINT_ROWS))
         self._joint_of = [n for n, members in enumerate(self._joints) for _ in members]
         self._entries, self._jobs = self._joined(entries, sizes), jobs
+        self._leading = _leading([len(rows) for rows in self._entries.rows])
+        if self._leading:
+            self._entries = sorted_by_slice(self._entries, self._leading)
         self._layouts: dict[int, Layout] = {}
         self._products: dict[int, np.ndarray] = {}
         self._sums: dict[int, np.ndarray] = {}
@@ -77,7 +81,9 @@ class DimensionTree:
 
     def _layout(self, joint: int, rows: np.ndarray) -> Layout:
         if joint not in self._layouts:
-            self._layouts[joint] = lay_out(self._entries, joint, self._jobs, rows[0].nbytes)
+            self._layouts[joint] = lay_out(
+                self._entries, joint, self._jobs, rows[0].nbytes, self._leading
+            )
         return self._layouts[joint]
 
     def _others(self, joint: int, rows: list[np.ndarray]) -> Others:
@@ -98,6 +104,12 @@ def _joints(sizes: list[int], most_rows: int) -> list[range]:
             break
         joints[n : n + 2] = [pairs[n]]
     return joints
+
+
+def _leading(sizes: list[int]) -> int:
+    """The mode by which to sort the entries, since tiles keep that one's rows in the cache."""
+    largest = int(np.argmax(sizes))
+    return largest if sizes[largest] > max(2 * sizes[0], _ROWS_IN_CACHE) else 0
 
 
 def _size(sizes: list[int], members: range) -> int:

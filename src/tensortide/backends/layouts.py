@@ -18,7 +18,7 @@ _ENOUGH_JOBS, _SLICES_PER_JOB = 128, 2**12
 # A tile has a piece of every slice. Its sums are added on one thread, or else by the pass itself.
 _ENTRIES_PER_PIECE, _FEWEST_TILES = 256, 8
 _ENTRIES_PER_ADDED_PIECE = 12
-# The first mode's rows in one tile take half of a second-level cache.
+# The leading mode's rows in one tile take half of a second-level cache.
 _TILE_BYTES = 2**18
 _ENTRIES_PER_SHARED_SUM = 1024
 _SLICES_PER_FINISH = 1024
@@ -45,7 +45,7 @@ class Partitioned:
 
 
 class Tiled:
-    """A tile is a run of the sorted entries, and so reads few rows of the first mode.
+    """A tile is a run of the sorted entries, and so reads few rows of the mode that leads.
 
     A job has a range of slices in a group of tiles. The ranges follow the number of threads, but
     change no sum. Only a pass that adds tiles up can take more than one in a group.
@@ -94,14 +94,21 @@ class Tiled:
 Layout = Partitioned | Tiled
 
 
-def lay_out(entries: Entries, mode: int, jobs: int, row_bytes: int | None = None) -> Layout:
-    """For about so many jobs. `row_bytes` is given for a pass that adds tiles up."""
+def lay_out(
+    entries: Entries, mode: int, jobs: int, row_bytes: int | None = None, leading: int = 0
+) -> Layout:
+    """For about so many jobs, from entries that are sorted by the `leading` mode. `row_bytes` is
+    given for a pass that adds tiles up."""
+    if mode == leading:
+        return Partitioned(entries, mode, jobs)
     slices = len(entries.rows[mode])
     tiles = min(jobs, _ENOUGH_JOBS, entries.nnz // (slices * _ENTRIES_PER_PIECE))
-    if mode and row_bytes:
-        wanted = max(len(entries.rows[0]) * row_bytes // _TILE_BYTES, min(jobs, _FEWEST_TILES))
+    if row_bytes:
+        wanted = max(
+            len(entries.rows[leading]) * row_bytes // _TILE_BYTES, min(jobs, _FEWEST_TILES)
+        )
         tiles = max(tiles, min(wanted, entries.nnz // (slices * _ENTRIES_PER_ADDED_PIECE)))
-    if mode and tiles >= (2 if row_bytes else _FEWEST_TILES):
+    if tiles >= (2 if row_bytes else _FEWEST_TILES):
         return Tiled(entries, mode, tiles, adds_tiles=bool(row_bytes))
     return Partitioned(entries, mode, jobs)
 

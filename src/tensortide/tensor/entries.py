@@ -130,6 +130,14 @@ def group_by_slice(entries: Entries, mode: int) -> Block:
     return Block(np.arange(slices), bounds[:-1], bounds[1:], indices, grouped)
 
 
+def sorted_by_slice(entries: Entries, mode: int) -> Entries:
+    """A copy in the order of `group_by_slice`."""
+    rows, cells, values = entries
+    result = Entries(rows, np.empty_like(cells), np.empty_like(values))
+    _sort(cells, values, mode, tuple(range(len(rows))), len(rows[mode]), *result[1:])
+    return result
+
+
 def group_into(entries: Entries, mode: int, indices: np.ndarray, grouped: np.ndarray) -> np.ndarray:
     """As `group_by_slice`, on one thread and into these arrays. Returns the slices' bounds."""
     rows, cells, values = entries

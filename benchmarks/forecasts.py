@@ -70,7 +70,8 @@ def series(path: Path) -> pl.DataFrame:
 
 
 def measure(window: str, events: pl.DataFrame) -> list[float]:
-    """The two ratios, the share of values within their intervals, and CPU seconds."""
+    """The two ratios, the share of values within their intervals, the sum of all forecasts over
+    that of the real values, and CPU seconds."""
     length, modes = LENGTHS[window], [c for c in events.columns if c not in ("time", "value")]
     events = events.with_columns(pl.col("time").dt.truncate(window), pl.col(modes).cast(str))
     events = events.filter(pl.col("time") > pl.col("time").max() - MOST_WINDOWS * length)
@@ -84,11 +85,12 @@ def measure(window: str, events: pl.DataFrame) -> list[float]:
     day, week = timedelta(days=1) // length, timedelta(weeks=1) // length
     cycle = week if day == 1 else day
     candidates = np.arange(max(3 * week, len(truth) // 3), len(truth) - cycle)
-    count = min(len(candidates), 100 if len(cells) <= 10 else 40 if len(cells) <= 200 else 24)
+    count = min(len(candidates), 300 if len(cells) <= 10 else 120 if len(cells) <= 200 else 48)
     origins = np.sort(np.random.default_rng(0).choice(candidates, count, replace=False))
     # Rankings play no part in forecasts.
     model = EventModel(modes, "time", window, value="value", missing="zero", seen=[])
     errors, covered, done, began = np.zeros((2, 5)), [], 0, time.process_time()
+    sums = np.zeros(2)
     for origin in origins.tolist():
         if (stop := int(steps.searchsorted(origin, "right"))) > done:
             model.learn(events[done:stop])
@@ -102,9 +104,15 @@ def measure(window: str, events: pl.DataFrame) -> list[float]:
             for is_unknown in found.unknown.values():
                 known &= ~is_unknown
             totals += np.abs(np.array([found.values, *naive]) - real)[:, known].sum(axis=1)
+            sums += found.values[known].sum(), real[known].sum()
             covered.append(np.mean(((found.low <= real) & (real <= found.high))[known]))
     ratios = errors[:, 0] / errors[:, 1:].min(axis=1)
-    return [*ratios.tolist(), float(np.mean(covered)), time.process_time() - began]
+    return [
+        *ratios.tolist(),
+        float(np.mean(covered)),
+        sums[0] / sums[1],
+        time.process_time() - began,
+    ]
 
 
 def rows_of(sources: list[Source]) -> Iterator[list[object]]:
@@ -121,7 +129,8 @@ def main() -> None:
     parser.add_argument("--more-data", type=Path, help="the folder of further streams, as Parquet")
     parser.add_argument("--streams", choices=["development", "held-out"], help="default: both")
     arguments = parser.parse_known_args()[0]
-    header = ["Stream", "Window", "Next window", "A cycle ahead", "Within 90% interval", "CPU s"]
+    header = ["Stream", "Window", "Next window", "A cycle ahead", "Within 90% interval"]
+    header += ["Sum over the real one", "CPU s"]
     for name, sources in ("development", development), ("held-out", held_out):
         if arguments.streams in (None, name):
             found = list(sources(arguments.data, arguments.more_data))

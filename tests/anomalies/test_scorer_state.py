@@ -145,8 +145,8 @@ def test_a_window_far_ahead_in_a_model_of_format_1_is_a_stray(place, tmp_path):
     parts["state/tables/windows"][place] += 9000 * DAY
     np.savez(tmp_path / "model.npz", **parts)
     config = family_config("poisson", "shop", "redis://127.0.0.1:1")
-    state = learn(config, shop_rows(range(16, 19)), load_model(tmp_path / "model.npz"))
-    assert Client.from_state(state).predict({}).values == pytest.approx(70, rel=0.5)
-    flood = [{**shop_rows([19])[0], "user": "bot"}] * 500
-    (alert,) = top_anomalies(learn(config, shop_rows([19]) + flood, state), 1)
-    assert (alert.window, alert.ids[0].id) == ("2024-01-20", "bot")
+    state = learn(config, shop_rows(range(16, 20)), load_model(tmp_path / "model.npz"))
+    assert Client.from_state(state).predict({}).values == pytest.approx(70, rel=0.1)
+    flood = [{**shop_rows([20])[0], "user": "bot"}] * 500
+    (alert,) = top_anomalies(learn(config, shop_rows([20]) + flood, state), 1)
+    assert (alert.window, alert.ids[0].id) == ("2024-01-21", "bot")

@@ -148,6 +148,21 @@ def test_a_flood_does_not_raise_the_forecast_of_a_rare_event():
     assert 0.1 < forecast(model_of(counts, "1d", DAY), [60], DAY).values[0] < 0.8
 
 
+def test_a_cell_that_bursts_by_habit_is_forecast_near_its_mean():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson([0.5, 50], (200, 2))
+    counts[rng.random(200) < 0.08, 0] = 40
+    found = forecast(model_of(counts, "1d", DAY), range(200, 207), DAY).values
+    assert found.mean() == pytest.approx(counts[:, 0].mean(), rel=0.4)
+
+
+@pytest.mark.parametrize("tracked", [512, 20])
+def test_a_steady_total_is_forecast_as_it_is_though_its_cells_are_rare(tracked, monkeypatch):
+    monkeypatch.setattr(recorder, "_MOST_TRACKED", tracked)
+    counts = np.random.default_rng(0).multinomial(70, np.full(600, 1 / 600), 10)
+    assert model_of(counts, "1d", DAY).predict({}).values == pytest.approx(70, rel=0.02)
+
+
 def test_a_cell_that_has_fallen_silent_is_not_forecast_at_its_old_mean():
     counts = np.random.default_rng(0).poisson([20, 2, 500], (90, 3))
     counts[40:, :2] = 0

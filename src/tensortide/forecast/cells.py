@@ -10,7 +10,7 @@ from tensortide.forecast.outlook import STRIDE, Outlook, distinct_places
 from tensortide.forecast.rules import median
 from tensortide.state.bounds import bounds
 from tensortide.state.decomposition import Decomposition
-from tensortide.state.schema.forecast import ENTRIES, FIRST_CELL, TRACKED
+from tensortide.state.schema.forecast import ENTRIES, FIRST_CELL, NOISE, SUM, TRACKED, TRACKS_ALL
 
 # A series is forecast by itself if it has had so many entries, and in such a share of the windows.
 _LEAST_ENTRIES, _LEAST_SHARE = 4, 1 / 16
@@ -21,8 +21,9 @@ _FLOOR = 1 / 8
 # A series is intermittent if such a share of its windows are 0, and the rules typically miss an
 # entry by such a share of it.
 _LEAST_ZEROS, _LEAST_MISS = 1 / 20, 1 / 4
-# In such a series, an entry counts as at most so many times the median one.
-_LARGEST_ENTRY = 8
+# In such a series, an entry counts as at most so many times the median one, or as much as bursts
+# have reached in so many of so many stretches of the trials.
+_LARGEST_ENTRY, _HABIT, _STRETCHES = 8, 3, 8
 # A mean is out of date once the running sum of its misses strays by so many standard deviations.
 _MOST_DRIFT = 2
 
@@ -61,6 +62,8 @@ class _Groups(NamedTuple):
     """Their sums, (positions, groups)."""
     products: np.ndarray
     """The sums of their rows' products, (groups, rank)."""
+    are_whole: bool
+    """Whether the sums hold all that those ids have had, so that the factors add nothing."""
 
 
 def forecast_cells(
@@ -95,7 +98,7 @@ def forecast_cells(
             targets, lines = distinct_places(positions[here])
             parts = _tracked(outlook, modes, groups, chosen, targets, coverage, blends)
             replaced, own, result.below[here], result.above[here] = parts[:, lines, series]
-            rest = result.from_factors[here] - replaced
+            rest = (result.from_factors[here] - replaced) * (not groups.are_whole)
             result.from_factors[here] = rest * (np.abs(rest) > 1e-5 * np.abs(replaced))
             values[here] = own + result.from_factors[here]
     low, high = bounds(model.state)
@@ -178,7 +181,8 @@ def _blend(
     zeros, miss = 1 - known_mean(np.sign(mix.values)), median(np.abs(mix.forecasts / entries - 1))
     is_intermittent = (zeros > _LEAST_ZEROS) & (miss > _LEAST_MISS) & (mix.least == 0)
     is_intermittent &= outlook.zeros
-    largest = _LARGEST_ENTRY * median(entries)
+    peaks = [np.fmax.reduce(part, initial=0) for part in np.array_split(entries, _STRETCHES)]
+    largest = np.maximum(_LARGEST_ENTRY * median(entries), np.sort(peaks, axis=0)[-_HABIT])
     values = np.where(is_intermittent & (mix.values > largest), largest, mix.values)
     mean, modelled = known_mean(values), factors.mean(axis=0)
     gain = np.divide(mean, modelled, np.ones(len(mean)), where=is_intermittent & (modelled > mean))
@@ -248,9 +252,21 @@ def _find_groups(outlook: Outlook, modes: tuple[int, ...]) -> _Groups | None:
         values = np.nan_to_num(values)
         values = np.where(is_own, values, values.sum(axis=0) / np.maximum(is_own.sum(axis=0), 1))
     values, given = np.where(is_known, grouped(np.add, values), np.nan), is_given.sum(axis=0)
+    are_whole = len(modes) < model.order - 1 and TRACKS_ALL.get(model.state, False)
+    if not modes and not _has_negatives(outlook):
+        values, are_whole = np.where(entries == 0, 0, outlook.history[:, SUM, None]), True
+        given, is_known = (entries > 0).sum(axis=0), ~np.isnan(entries)
     usable = given >= np.maximum(_LEAST_ENTRIES, _LEAST_SHARE * (is_known & (entries > 0)).sum(0))
     cells = tracked[order[starts[usable]], :-1]
-    return _Groups(keys[usable], cells, values[:, usable], grouped(np.add, products.T).T[usable])
+    products = grouped(np.add, products.T).T[usable]
+    return _Groups(keys[usable], cells, values[:, usable], products, are_whole)
+
+
+def _has_negatives(outlook: Outlook) -> bool:
+    """Then the history's totals, which are of magnitudes, are not the sums of the values."""
+    sample = NOISE.find(outlook.model.state)
+    in_sample = sample is not None and bool((sample[:, 0] < 0).any())
+    return in_sample or bool((outlook.history[:, FIRST_CELL:] < 0).any())
 
 
 def _keys(columns: list[np.ndarray], count: int) -> np.ndarray:

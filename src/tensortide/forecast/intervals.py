@@ -1,7 +1,7 @@
 """The range in which the value of a cell, or of a sum or mean of cells, is likely to fall."""
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from tensortide.forecast.cells import CellForecast
 from tensortide.forecast.outlook import Outlook
@@ -22,7 +22,7 @@ def find_intervals(
     if outlook.loss.domain == "binary":
         return tuple((forecast.values > 1 - tails).astype(np.float64))
     # A coverage near 0 rounds to the median itself.
-    spreads = max(stats.norm.ppf(tails.item(1)), 1e-16)
+    spreads = max(special.ndtri(tails.item(1)), 1e-16)
     sample = NOISE.find(outlook.model.state)
     values, predicted = np.ones((2, 1)) if sample is None else sample.T
     is_amount = (values >= 0).all() and (outlook.zeros or outlook.loss.domain != "real")
@@ -53,12 +53,14 @@ def find_intervals(
 
     if is_count:
         chance = sizes / np.maximum(variance, sizes * (1 + 1e-6))
-        ends = stats.nbinom.ppf(tails, np.maximum(sizes * chance / (1 - chance), 1e-12), chance)
+        successes = np.maximum(sizes * chance / (1 - chance), 1e-12)
+        # The negative binomial's quantiles. `scipy.stats` has them too, but is slow to load.
+        ends = np.ceil(special.nbdtrik(tails, successes, chance)) * (chance**successes < tails)
     elif is_amount:
         scale = np.maximum(variance / sizes, 1e-12 * sizes)
-        ends = stats.gamma.ppf(tails, np.maximum(sizes / scale, 1e-12)) * scale
+        ends = special.gammaincinv(np.maximum(sizes / scale, 1e-12), tails) * scale
     else:
-        ends = means + stats.norm.ppf(tails) * np.sqrt(variance)
+        ends = means + special.ndtri(tails) * np.sqrt(variance)
     low = forecast.values - np.hypot(np.maximum(means - ends[0], 0), forecast.below)
     high = forecast.values + np.hypot(np.maximum(ends[1] - means, 0), forecast.above)
     least, most = bounds(outlook.model.state)

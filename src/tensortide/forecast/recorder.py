@@ -91,7 +91,8 @@ class Recorder:
             newcomers = np.column_stack([cells, np.full(len(cells), since)])
             tracked = np.vstack([tracked, newcomers[:room]])
             if is_review and not room and self._history.span:
-                newcomers[:, -1] = self._next_place(int(places.min()))
+                # The window that a cell was chosen for would flatter its mean.
+                newcomers[:, -1] = self._next_place(int(places.min())) + 1
                 tracked = self._replaced(tracked, newcomers, sizes)
             parts = batch.collect(_read, tracked, *arguments, 0)
         values = parts[0][0]

@@ -126,7 +126,7 @@ def predict(view: View, columns: Mapping[Any, Any], interval: float | None = Non
     forecast = cells.predict(interval or 0.9)
     if interval is None:
         return Prediction(forecast.values, cells.unknown())
-    # scipy's distributions take longer to import than most queries take to answer.
+    # scipy takes longer to import than most queries take to answer.
     from tensortide.forecast.intervals import find_intervals
 
     timeline, starts = cells.timeline, np.broadcast_to(cells.starts, cells.count)

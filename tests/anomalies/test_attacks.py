@@ -123,6 +123,13 @@ def test_an_id_that_bursts_by_habit_stops_alerting_unless_it_outdoes_itself():
     assert flows.calm(12).flood(3, 20_000) == starts(flows.alerts())[6:]
 
 
+def test_frequent_bursts_become_usual():
+    flows = Flows()
+    for pause in (17, 9, 23, 14, 11, 19, 8, 15):
+        last = flows.calm(pause).flood(2, 1000, target=flows.rng.integers(200, size=1000))
+    assert max(anomaly.score for anomaly in flows.scores() if anomaly.start in last) < 3
+
+
 def test_a_muted_id_raises_no_alert_and_hides_no_other():
     flows = Flows(anomalies={"mute": {"user": [SOURCE, "u4000"]}})
     flows.flood(2), flows.flood(2, source=4000)

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensortide.anomalies.layout import LULL
+from tensortide.anomalies.surprise import HISTORY
 from tensortide.kernels.jit import inlined, kernel
 
 (
@@ -192,7 +193,8 @@ def learn(
 ) -> np.ndarray:
     """Add a window whose usual traffic came to `level` and had `usual_cells`.
 
-    What is not usual counts as its usual share. Returns the rows that it has written.
+    What is not usual counts as its usual share, unless it is a frequent habit. Returns the rows
+    that it has written.
     """
     weight, recent_weight, column, count = rules.weight, rules.weight**_RECENT_PACE, 0, 0
     written = np.empty(bounds[checks[0] + 1] - bounds[checks[0]], np.int64)
@@ -245,8 +247,14 @@ def learn(
                 table[row, first + _ACTIVE] = windows
                 table[row, first + _BURSTS] = table[row, first + _PEAK] = 0
             else:
-                table[row, first + AMOUNT] += weight * usual
-                table[row, first + _SQUARES] += weight * usual * (usual + dispersion) / exposure
+                learnt, square = usual, usual * (usual + dispersion)
+                # Kept out for good, frequent bursts would flag a large share of all windows.
+                is_frequent = HISTORY * table[row, first + _BURSTS] >= records[check, WINDOWS]
+                if mark == HABITUAL and is_frequent and amount > usual:
+                    learnt, square = amount, amount * amount
+                    table[row, first + _ACTIVE] += weight
+                table[row, first + AMOUNT] += weight * learnt
+                table[row, first + _SQUARES] += weight * square / exposure
                 table[row, first + _RUN] = max(abs(run), 1.0) * (1 if mark == FLAGGED else -1)
                 excess, peak = abs(amount - usual), np.float64(table[row, first + _PEAK])
                 if not run:

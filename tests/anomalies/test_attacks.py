@@ -126,8 +126,17 @@ def test_an_id_that_bursts_by_habit_stops_alerting_unless_it_outdoes_itself():
 def test_frequent_bursts_become_usual():
     flows = Flows()
     for pause in (17, 9, 23, 14, 11, 19, 8, 15):
-        last = flows.calm(pause).flood(2, 1000, target=flows.rng.integers(200, size=1000))
-    assert max(anomaly.score for anomaly in flows.scores() if anomaly.start in last) < 3
+        [last] = flows.calm(pause).flood(1, 1000)
+    assert flows.scores()[-1].start == last
+    assert flows.scores()[-1].score < 3
+
+
+def test_a_habit_of_bursts_to_many_targets_stops_alerting_but_excuses_no_flood_of_one():
+    flows, bursts = Flows(), []
+    for pause in (17, 9, 23, 14, 11):
+        bursts += flows.calm(pause).flood(2, 1000, target=flows.rng.integers(200, size=1000))
+    assert starts(flows.alerts()) == bursts[:6]
+    assert flows.calm(12).flood(1, 1000) == starts(flows.alerts())[6:]
 
 
 def test_a_muted_id_raises_no_alert_and_hides_no_other():

@@ -33,6 +33,17 @@ def test_a_new_pair_across_communities_outscores_a_new_one_within_and_nothing_is
     assert all(state.arrays[name] is array for name, array in before[1].items())
 
 
+def test_a_new_pair_is_plausible_though_its_ids_are_in_different_parts_of_their_community():
+    frame = two_communities().filter(
+        # Ids 0 to 4 and 15 to 19 are linked only through those between them.
+        ((pl.col("a") - pl.col("b")).abs() < 8) | (pl.col("a") >= 20)
+    )
+    model = EventModel(**KEYS | {"rank": 8}).learn(frame.filter(pl.col("t") < 39))
+    new = pl.DataFrame({"a": [2, 2], "b": [13, 33], "t": 39, "bad": False})
+    within, across = model.score(pl.concat([new, frame.filter(t=39)], how="vertical_relaxed"))[:2]
+    assert across > within + 0.5
+
+
 def test_a_flood_is_found_in_a_window_of_more_cells_than_are_judged_one_by_one():
     flows = Flows(0)
     for _ in range(25):

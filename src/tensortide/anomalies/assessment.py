@@ -62,6 +62,7 @@ class Assessment:
         self.level, score, self.excused = judging.judge(
             self.findings,
             self.bounds,
+            seen.cells.cells,
             self.profiled,
             self.tallies,
             self.records,

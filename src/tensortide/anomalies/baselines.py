@@ -225,12 +225,13 @@ class UsualTraffic:
         if seen.is_large:
             found.tallies[-1, TESTS] = seen.nnz
         clump = self.noise_floor or seen.total / seen.nnz or 1.0
-        found.pairs = np.zeros((2, len(cells)))
+        found.pairs, unknown = np.zeros((2, len(cells))), np.full(len(cells), np.nan)
         found.pair_score = judging.judge_pairs(
             found.findings,
             found.bounds,
             cells,
-            np.full(len(cells), np.nan) if seen.modelled is None else seen.modelled,
+            unknown if seen.modelled is None else seen.modelled,
+            unknown if seen.lifts is None else seen.lifts,
             rules.weight * found.records.item(0, MASS) / clump,
             seen.is_large,
             rules.checks,

@@ -54,10 +54,24 @@ def _kind(check: int, profiled: int, tallies: np.ndarray) -> int:
     return check // (len(tallies) // 2) if check < profiled else 1
 
 
+@inlined
+def _has_habitual_id(findings: np.ndarray, bounds: np.ndarray, cells: np.ndarray, i: int) -> bool:
+    """Whether the cell in column `i` is a minor part of a habitual burst of one of its ids."""
+    for mode in range(cells.shape[1] - 1):
+        if bounds[mode] < bounds[mode + 1]:
+            own = bounds[mode] + cells[i - bounds[-2], mode]
+            mark = findings[MARK, own]
+            is_habit = mark == profiles.HABITUAL or mark == profiles.USUAL_BURST
+            if is_habit and 2 * findings[OBSERVED, i] < findings[OBSERVED, own]:
+                return True
+    return False
+
+
 @kernel
 def judge(
     findings: np.ndarray,
     bounds: np.ndarray,
+    cells: np.ndarray,
     profiled: int,
     tallies: np.ndarray,
     records: np.ndarray,
@@ -76,7 +90,7 @@ def judge(
     as they were. Returns the total without what unusual ids have added or left out, the highest
     score, and what habitual bursts have added.
     """
-    modes, level, cells = len(tallies) // 2, forecast if by_forecast else total, count
+    modes, level, partners = len(tallies) // 2, forecast if by_forecast else total, count
     usual_count = count * forecast / total if total else 0.0
     for is_second_round in range(2):
         for check in range(profiled):
@@ -86,7 +100,7 @@ def judge(
             if kind == 1:
                 if by_forecast:
                     continue
-                high, base = max(cells, usual_count), min(count, usual_count)
+                high, base = max(partners, usual_count), min(count, usual_count)
             elif by_forecast or (with_falls and kind == 0):
                 low = min(level, forecast)
             mass, tests, marked, spared = records[check, MASS], 1.0, 0.0, 0.0
@@ -113,13 +127,18 @@ def judge(
                 evidence = min(deviance + _CARRIED * earlier, deviance / (1 - _CARRIED))
                 run = findings[RUN_SO_FAR, i]
                 may_be_flagged = evidence > FLAG_SCORE * math.log(10)
+                excess, habitual = amount - share * base, findings[profiles.HABITUAL_EXCESS, i]
                 if may_be_flagged and score_of(evidence, tests, calibration) >= FLAG_SCORE:
-                    excess, mark = amount - share * base, FLAGGED
-                    marked += excess
+                    mark, marked = FLAGGED, marked + excess
                     if max(run, 1.0) >= rules.accepted_run:
                         mark = profiles.ACCEPTED
-                    elif abs(excess) <= findings[profiles.HABITUAL_EXCESS, i]:
+                    elif abs(excess) <= habitual or (
+                        kind == 2 and _has_habitual_id(findings, bounds, cells, i)
+                    ):
                         mark, spared = profiles.HABITUAL, spared + excess
+                elif side * deviance > 1 and excess <= habitual:
+                    # It still swells the total.
+                    mark, spared = profiles.USUAL_BURST, spared + excess
                 if mark > FLAGGED:
                     largest_excused = max(largest_excused, evidence)
                 else:
@@ -138,14 +157,14 @@ def judge(
         # A flood swells the total, so the others are judged again by the total without it.
         is_marked, nearest, most_partners = False, math.inf, -math.inf
         for mode in range(modes):
-            excess, partners = tallies[mode, MARKED], tallies[modes + mode, MARKED]
+            excess, extra = tallies[mode, MARKED], tallies[modes + mode, MARKED]
             without = max(total - excess, 1e-3 * forecast)
             nearest = without if abs(without - forecast) < abs(nearest - forecast) else nearest
-            most_partners = max(most_partners, partners)
-            is_marked = is_marked or excess != 0 or partners != 0
+            most_partners = max(most_partners, extra)
+            is_marked = is_marked or excess != 0 or extra != 0
         if not is_marked:
             break
-        level, cells = nearest if nearest else total, count - most_partners
+        level, partners = nearest if nearest else total, count - most_partners
     best, spared = 0.0, tallies[-1, EXCUSED]
     for check in range(len(tallies)):
         best = max(best, tallies[check, SCORE])
@@ -160,6 +179,7 @@ def judge_pairs(
     bounds: np.ndarray,
     cells: np.ndarray,
     modelled: np.ndarray,
+    lifts: np.ndarray,
     events: float,
     is_large: bool,
     checks: float,
@@ -168,8 +188,8 @@ def judge_pairs(
 ) -> float:
     """For new cells: how much less the model expects them than chance would.
 
-    `modelled` is its share of a window for each of the `cells`, or NaN, and the profiles hold so
-    many `events`. Fills in `Assessment.pairs`, and returns the highest score for the window.
+    `modelled` and `lifts` are as in `WindowSummary`, and the profiles hold so many `events`.
+    Fills in `Assessment.pairs`, and returns the highest score for the window.
     """
     own, new, best = bounds[-2], 0, 0.0
     for i in range(len(cells)):
@@ -184,13 +204,15 @@ def judge_pairs(
             # A large window's cells are remembered only when they stand out.
             expected = modelled[i] if modelled[i] > random else random
             findings[CEILING, own + i] = max(findings[CEILING, own + i], expected)
-        if findings[SHARE, own + i] == 0 and modelled[i] < random:
+        lift = modelled[i] / random if math.isnan(lifts[i]) else lifts[i]
+        if findings[SHARE, own + i] == 0 and random > 0 and lift < 1:
             # An id with so many events may still do something new once in as many.
-            chance = min(modelled[i] / random + 1 / (1 + events * least), 1.0)
+            chance = min(lift + 1 / (1 + events * least), 1.0)
             pairs[0, i] = math.log10(1 + (1 - chance) / (chance * tests))
             # Ids that chance would often have brought together have avoided each other.
             avoided = 1.0 if is_large else 1 + events * random
-            pairs[1, i] = min(math.log10(avoided / chance), FLAG_SCORE)
+            # Doubled, or the small bursts of ordinary pairs would come before it.
+            pairs[1, i] = min(2 * math.log10(avoided / chance), FLAG_SCORE)
             best = max(best, pairs[0, i])
     return best
 

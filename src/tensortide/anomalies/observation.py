@@ -54,6 +54,9 @@ class WindowSummary(NamedTuple):
     modelled: np.ndarray | None
     """What the model expects of each: a value for ratings, and else a share of the window. That is
     NaN where it is not needed."""
+    lifts: np.ndarray | None
+    """How many times as likely the model finds each cell as it would if ids met at random. Where
+    that is NaN, it is left to the share."""
     residuals: Residuals | None
 
     @property

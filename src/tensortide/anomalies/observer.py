@@ -10,6 +10,7 @@ from tensortide.anomalies.baselines import UsualTraffic
 from tensortide.anomalies.judging import TOLERANCE
 from tensortide.anomalies.observation import MOST_CELLS, WindowSummary
 from tensortide.backends.batch import Batch
+from tensortide.core.losses import LOSSES
 from tensortide.solvers.lazy_factor import LazyFactor
 from tensortide.state import State
 from tensortide.state.id_rows import Turnover, changed_rows, rows_for_new, turnover
@@ -27,6 +28,7 @@ class Observer:
 
     def __init__(self, state: State, baselines: UsualTraffic) -> None:
         self._state, self._baselines, self._settings = state, baselines, SETTINGS.get(state)
+        self._is_linear = LOSSES[self._settings.loss].link == "identity"
         mute = ANOMALY_SETTINGS.get(state).mute if ANOMALY_SETTINGS.exists(state) else {}
         self._muted_ids = {
             n: set(map(str, mute[mode]))
@@ -74,7 +76,7 @@ class Observer:
         else:
             shares = self._baselines.usual_shares(batch.rows[:-1])
             cells = observation.heaviest_cells(batch, left_out, shares, total)
-        coords, modelled = np.empty((cells.nnz, len(sums) - 1), np.int64), None
+        coords, modelled, lifts = np.empty((cells.nnz, len(sums) - 1), np.int64), None, None
         for mode, touched in enumerate(cells.rows[:-1]):
             coords[:, mode] = touched.take(cells.cells[:, mode])
         if residuals:
@@ -82,27 +84,34 @@ class Observer:
             least = TOLERANCE**2 * float(np.abs(modelled).max())
             residuals = residuals._replace(spread=max(residuals.spread, least))
         elif has_model and self._baselines.has_cells:
-            modelled = self._modelled_shares(coords, count > MOST_CELLS)
+            modelled, lifts = self._model_of_pairs(coords, count > MOST_CELLS)
         mean = value_sum / count if count else np.nan
-        return WindowSummary(sums[:-1], total, int(count), mean, cells, coords, modelled, residuals)
+        return WindowSummary(
+            sums[:-1], total, int(count), mean, cells, coords, modelled, lifts, residuals
+        )
 
-    def _modelled_shares(self, coords: np.ndarray, of_all: bool) -> np.ndarray | None:
-        """Of all cells, or of the new pairs of known ids. Most small windows have none."""
+    def _model_of_pairs(
+        self, coords: np.ndarray, is_large: bool
+    ) -> tuple[np.ndarray, np.ndarray] | tuple[None, None]:
+        """The shares and lifts of all cells, or of the new pairs of known ids, if there are any."""
         wanted: np.ndarray | slice = slice(None)
-        if not of_all:
+        if not is_large:
             keys, profiles = cell_memory.remembered(self._state, coords.shape[1])
             known = np.array([*map(len, self._state.ids)])
             wanted = cell_memory.new_pairs(keys, profiles, coords, known)
             if not len(wanted):
-                return None
-        product, total = self._usual_time_row()
-        product = product.astype(np.float64)
-        for rows in self._id_rows(coords[wanted].T.copy()):
-            product = product * rows
-        expected = observation.finite_expected(self._settings.loss, product.sum(axis=1))
-        shares = np.full(len(coords), np.nan)
-        shares[wanted] = np.maximum(expected / total, 0)
-        return shares
+                return None, None
+        time_row, total = self._usual_time_row()
+        rows = np.array(self._id_rows(coords.T.copy()), np.float64)
+        shares, lifts = np.full((2, len(coords)), np.nan)
+        has_mixes = self._is_linear and min(rows.min(), time_row.min()) >= 0
+        if has_mixes:
+            lifts[wanted] = _lifts(rows, time_row, wanted)
+        if is_large or not has_mixes:
+            sums = np.multiply.reduce(rows[:, wanted]) @ time_row
+            expected = observation.finite_expected(self._settings.loss, sums)
+            shares[wanted] = np.maximum(expected / total, 0)
+        return shares, lifts
 
     @cached_property
     def _factors(self) -> list[LazyFactor]:
@@ -128,3 +137,17 @@ class Observer:
         places = calm if len(calm) else places
         row = np.add.reduce(self._factors[-1].read(places + scores.first)) / len(places)
         return row, sum(scores.data[places, layout.TOTAL].tolist()) / len(places) or 1.0
+
+
+def _lifts(rows: np.ndarray, time_row: np.ndarray, wanted: np.ndarray | slice) -> np.ndarray:
+    """From non-negative `rows` (modes, cells, rank), `WindowSummary.lifts` of the wanted cells.
+
+    A community takes several components, of which an id has only a few. So each id's mix of them
+    is first spread over those that go together with its own, among the window's ids.
+    """
+    mixes = rows * time_row + 1e-100
+    mixes /= np.add.reduce(mixes, axis=2, keepdims=True)
+    flat = mixes.reshape(-1, len(time_row))
+    sums = np.add.reduce(flat)
+    spread = mixes[:, wanted] @ (flat.T @ flat / sums[:, None] * (len(flat) / sums))
+    return np.multiply.reduce(spread) @ sums / len(flat)

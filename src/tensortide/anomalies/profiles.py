@@ -55,7 +55,8 @@ RECENT, LONG_RUN = range(FIELDS, CELL_FIELDS := FIELDS + 2)
     EVIDENCE,  # The deviance, with what the windows just before add to it.
     MARK,
 ) = range(FINDINGS := 10)
-USUAL, FLAGGED, HABITUAL, ACCEPTED = range(4)
+# A usual burst is of an id with a habit, and too like the others to be flagged.
+USUAL, USUAL_BURST, FLAGGED, HABITUAL, ACCEPTED = range(5)
 
 # float32 counts exactly up to the first, and can still add to the second.
 _STAMPS, _MOST_STORED = 2**24, 1e37
@@ -210,7 +211,7 @@ def learn(
         present, gained, newcomers, new_amounts, new_squares = 1, 0.0, 0, 0.0, 0.0
         for i in range(bounds[check], bounds[check + 1]):
             row, amount, mark = rows[i], findings[OBSERVED, i], findings[MARK, i]
-            if amount == 0 and mark == USUAL:
+            if amount == 0 and mark < FLAGGED:
                 continue
             usual, dispersion = findings[SHARE, i] * total, findings[DISPERSION, i]
             kept, run = aged(table, row, first, rules)
@@ -220,7 +221,7 @@ def learn(
                 long_run = kept * table[row, LONG_RUN] + weight * amount
                 table[row, RECENT] = min(recent, _MOST_STORED)
                 table[row, LONG_RUN] = min(long_run, _MOST_STORED)
-            if table[row, first + _RUN] and (mark == USUAL or not run):
+            if table[row, first + _RUN] and (mark < FLAGGED or not run):
                 table[row, first + _BURSTS] += 1
             for field in range(first, first + _STAMP):
                 table[row, field] *= kept
@@ -230,10 +231,10 @@ def learn(
             table[row, first + _LAST_EVIDENCE] = min(max(evidence, -_MOST_STORED), _MOST_STORED)
             if table[row, first + AMOUNT] == 0 and amount > 0 and not (is_first or run):
                 # If those flagged did not count, too small a clump would stay so for good.
-                clump = amount if mark == USUAL else min(amount, _MOST_LEARNT * dispersion)
+                clump = amount if mark < FLAGGED else min(amount, _MOST_LEARNT * dispersion)
                 new_amounts, new_squares = new_amounts + clump, new_squares + clump * clump
                 newcomers += 1
-            if mark == USUAL:
+            if mark < FLAGGED:
                 if findings[DEVIANCE, i] > _MOST_LEARNT:
                     amount = usual + (amount - usual) * _MOST_LEARNT / findings[DEVIANCE, i]
                 table[row, first + AMOUNT] += weight * amount

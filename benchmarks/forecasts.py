@@ -85,7 +85,8 @@ def measure(window: str, events: pl.DataFrame) -> list[float]:
     day, week = timedelta(days=1) // length, timedelta(weeks=1) // length
     cycle = week if day == 1 else day
     candidates = np.arange(max(3 * week, len(truth) // 3), len(truth) - cycle)
-    count = min(len(candidates), 300 if len(cells) <= 10 else 120 if len(cells) <= 200 else 48)
+    most = 300 if len(cells) <= 10 or day == 1 else 120 if len(cells) <= 200 else 48
+    count = min(len(candidates), most)
     origins = np.sort(np.random.default_rng(0).choice(candidates, count, replace=False))
     # Rankings play no part in forecasts.
     model = EventModel(modes, "time", window, value="value", missing="zero", seen=[])

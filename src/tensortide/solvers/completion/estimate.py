@@ -64,6 +64,11 @@ class FitQuality:
         """The share that is left of a deviance per entry."""
         return min(1.0, self.deviance / self.weight / baseline)
 
+    @property
+    def change(self) -> float:
+        """How far the last sweep moved the objective."""
+        return abs(self.objectives[-1] - self.objectives[-2]) if self.objectives[1:] else math.inf
+
 
 @dataclass
 class Estimate:

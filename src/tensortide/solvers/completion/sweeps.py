@@ -11,13 +11,23 @@ from tensortide.backends.passes import PosteriorUpdate
 from tensortide.core.losses import LOSSES, Loss
 from tensortide.errors import DivergedError
 from tensortide.kernels.losses import loss_code
-from tensortide.kernels.normal_equations import VECTORS
-from tensortide.kernels.posteriors import COMPLEXITY, ENERGY, HESSIAN, SQUARED_OFFSET, TOTALS
+from tensortide.kernels.normal_equations import (
+    DEVIANCE,
+    VECTORS,
+    WEIGHT,
+)
+from tensortide.kernels.posteriors import (
+    COMPLEXITY,
+    ENERGY,
+    HESSIAN,
+    SQUARED_OFFSET,
+    TOTALS,
+    UNCERTAINTY,
+)
 from tensortide.kernels.rows import new_rows, padded_width
 from tensortide.kernels.stored_posteriors import MEAN, PULL, ROOT, VARIANCE
 from tensortide.kernels.vectors import LANE
 from tensortide.solvers.completion.estimate import Estimate, FitQuality
-from tensortide.solvers.completion.settling import free_energy, settle
 
 # In standard deviations of a row.
 _LONGEST_RETRACTION = 3
@@ -32,6 +42,7 @@ class Sweeps:
     def __init__(self, entries: Batch, weights: np.ndarray, loss: Loss, backend: Backend) -> None:
         self.workspace, self.weights, self.loss = entries.open(backend), weights, loss
         self.time, self._code = len(entries.rows) - 1, loss_code(loss)
+        self._order = self.time, *range(self.time)
 
     def begin(self, start: Estimate) -> Estimate:
         """A copy of `start` to sweep. Its rows only change in `end`."""
@@ -47,20 +58,22 @@ class Sweeps:
     def sweep(self, estimate: Estimate, learn: Learn, certain: int = 0) -> None:
         """Update every mode, time first. The last `certain` components get no variances."""
         summaries = []
-        for mode in self.time, *range(self.time):
+        for mode in self._order:
             summaries.append(self.workspace.update(mode, self._update(estimate, mode, certain)))
             learn(estimate, mode, summaries[-1])
-        complexity = sum(summary.item(TOTALS, COMPLEXITY) for summary in summaries)
-        objective = free_energy(summaries[-1], complexity, estimate.prior.noise)
-        self._assess(estimate, [objective], summaries[0], summaries[-1])
+        self._add_objective(estimate, summaries)
+        self._assess(estimate, summaries)
 
     def converge(self, start: Estimate, sweeps: int, tolerance: float) -> Estimate:
         """Sweep under a prior that stays as it is, until the objective settles."""
-        estimate, prior = self.begin(start), start.prior
-        by_mode = prior.mean, prior.noise / prior.variance, prior.correlation
-        shared = prior.noise, start.size, self._code, prior.least
-        objectives, *summaries = settle(self.workspace, by_mode, shared, sweeps, tolerance)
-        self._assess(estimate, objectives.tolist(), *summaries)
+        estimate, update = self.begin(start), self.workspace.update
+        updates = [(mode, self._update(estimate, mode)) for mode in self._order]
+        for _ in range(sweeps):
+            summaries = [update(*pair) for pair in updates]
+            self._add_objective(estimate, summaries)
+            if estimate.quality.change < tolerance:
+                break
+        self._assess(estimate, summaries)
         return self.end(estimate)
 
     def end(self, estimate: Estimate) -> Estimate:
@@ -88,14 +101,18 @@ class Sweeps:
             parts[:, ROOT] = np.sqrt(left)
             parts[:, PULL] -= pull
 
-    def _assess(
-        self, estimate: Estimate, objectives: list[float], time: np.ndarray, last: np.ndarray
-    ) -> None:
-        """From the summaries of time's update and of the last one."""
-        if not math.isfinite(objectives[-1]):
+    def _add_objective(self, estimate: Estimate, summaries: list[np.ndarray]) -> None:
+        totals, noise = summaries[-1][TOTALS].tolist(), estimate.prior.noise
+        complexity = sum([summary.item(TOTALS, COMPLEXITY) for summary in summaries])
+        misfit = (totals[DEVIANCE] + totals[UNCERTAINTY]) / noise
+        objective = ((misfit + complexity) / totals[WEIGHT] + math.log(noise)) / 2
+        if not math.isfinite(objective):
             raise DivergedError("the batch's values overflow float64")
+        estimate.quality.objectives.append(objective)
+
+    def _assess(self, estimate: Estimate, summaries: list[np.ndarray]) -> None:
         quality, noise, size = estimate.quality, estimate.prior.noise, estimate.size
-        quality.objectives += objectives
+        time, last = summaries[0], summaries[-1]
         quality.weight, quality.curvature, quality.deviance = last[TOTALS, :VECTORS].tolist()
         quality.energy = last[ENERGY, :size] / noise
         effects = time[SQUARED_OFFSET, :size].dot(time[HESSIAN:].diagonal())

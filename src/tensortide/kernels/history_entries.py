@@ -80,38 +80,102 @@ def unpack(log: np.ndarray, at: int, count: int, entries: np.ndarray) -> None:
         at -= age(0, log[at, PREVIOUS])
 
 
-@kernel
-def find_repeats(
-    entries: np.ndarray, count: int, partners: int, table: np.ndarray, lasts: np.ndarray
-) -> int:
-    """Put in `lasts` the last place of each entry's partners, and return how many differ.
-    `table` is room for eight numbers an entry."""
-    bits, distinct = 1, 0
+@inlined
+def _emptied(table: np.ndarray, count: int) -> np.uint64:
+    """Make its start a hash table for so many entries, and return the bits of a place there."""
+    bits = 1
     while 1 << bits < 4 * count:
         bits += 1
     for place in range(np.uint64(1 << bits)):
         table[place] = -1
+    return np.uint64(bits)
+
+
+@inlined
+def _place_in(
+    table: np.ndarray,
+    bits: np.uint64,
+    words: np.ndarray,
+    start: np.uint64,
+    starts: np.ndarray,
+    partners: int,
+) -> np.uint64:
+    """Where the table has, or would have, the partners at words[start]. Those of a number in it
+    are at words[starts[number]]."""
+    key = np.uint64(words[start]) * _SPREAD
+    for column in range(1, partners):
+        key = (key + np.uint64(words[start + np.uint64(column)])) * _SPREAD
+    at = key >> (np.uint64(64) - bits)
+    while table[at] >= 0:
+        other, column = starts[np.uint64(table[at])], 0
+        while column < partners and (
+            words[other + np.uint64(column)] == words[start + np.uint64(column)]
+        ):
+            column += 1
+        if column == partners:
+            break
+        at = (at + np.uint64(1)) & ((np.uint64(1) << bits) - np.uint64(1))
+    return at
+
+
+@inlined
+def read_merged(
+    log: np.ndarray,
+    at: int,
+    count: int,
+    width: int,
+    partners: int,
+    newest: int,
+    table: np.ndarray,
+    starts: np.ndarray,
+    ages: np.ndarray,
+    values: np.ndarray,
+) -> int:
+    """Of the latest `count` entries of the runs from log[at] back, how many partners differ. For
+    each of those, the latest first, it gives a word of the log at which they are, their least age
+    and their sum. `table` is room for eight numbers an entry."""
+    words, bits, distinct = log.reshape(-1), _emptied(table, count), np.uint64(0)
+    while count:
+        shape, own_age = log[at, SHAPE], np.uint32(age(log[at, STAMP], newest))
+        taken, stored = min(shape >> 2, count), stored_width(shape, width)
+        start = np.uint64(LOG_COLUMNS * (at + 1) + (shape >> 2) * stored)
+        for _ in range(taken):
+            start -= np.uint64(stored)
+            value = np.int32(words[start + np.uint64(width + VALUE)]).view(np.float32)
+            if shape & 3:
+                own_age = np.uint32(age(words[start + np.uint64(width + LAST)], newest))
+            place = _place_in(table, bits, words, start, starts, partners)
+            if table[place] < 0:
+                table[place] = distinct
+                starts[distinct], ages[distinct], values[distinct] = start, own_age, value
+                distinct += np.uint64(1)
+            else:
+                e = np.uint64(table[place])
+                ages[e], values[e] = min(ages[e], own_age), values[e] + value
+        at, count = at - age(0, log[at, PREVIOUS]), count - taken
+    return np.int64(distinct)
+
+
+@kernel
+def find_repeats(
+    entries: np.ndarray,
+    count: int,
+    partners: int,
+    table: np.ndarray,
+    starts: np.ndarray,
+    lasts: np.ndarray,
+) -> int:
+    """Put in `lasts` the last place of each entry's partners, and return how many differ.
+    `starts` has where each entry is among the numbers of all."""
+    words, bits, distinct = entries.reshape(-1), _emptied(table, count), 0
     for back in range(count):
         j = np.uint64(count - 1 - back)
-        key = np.uint64(entries[j, 0]) * _SPREAD
-        for column in range(1, partners):
-            key = (key + np.uint64(entries[j, column])) * _SPREAD
-        at = key >> np.uint64(64 - bits)
-        while table[at] >= 0 and not _agree(entries, np.uint64(table[at]), j, partners):
-            at = (at + np.uint64(1)) & np.uint64((1 << bits) - 1)
+        at = _place_in(table, bits, words, starts[j], starts, partners)
         if table[at] < 0:
             table[at] = j
             distinct += 1
         lasts[j] = table[at]
     return distinct
-
-
-@inlined
-def _agree(entries: np.ndarray, i: np.uint64, j: np.uint64, columns: int) -> bool:
-    column = 0
-    while column < columns and entries[i, column] == entries[j, column]:
-        column += 1
-    return column == columns
 
 
 @kernel
@@ -136,13 +200,3 @@ def absorb_repeats(
         numbers[i, width + VALUE] += numbers[j, width + VALUE]
         for column in range(partners, width - NUMBERS):
             entries[i, column] |= entries[j, column]
-
-
-@inlined
-def new_scratch(longest: int, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The `entries`, `table` and `lasts` of the three above."""
-    return (
-        np.empty((longest, width), np.int32),
-        np.empty(8 * longest + 2, np.int32),
-        np.empty(longest, np.int32),
-    )

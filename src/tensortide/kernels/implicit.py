@@ -12,24 +12,31 @@ import numpy as np
 
 from tensortide.kernels.dense import ONE_LANE, TILE
 from tensortide.kernels.history_entries import (
-    absorb_repeats,
     age,
-    find_repeats,
     likely_partners,
-    new_scratch,
     note_partners,
     novelty,
-    unpack,
+    read_merged,
 )
 from tensortide.kernels.jit import inlined, kernel
 from tensortide.kernels.micro_kernel import add_block
 from tensortide.kernels.random import mix, uniform
 from tensortide.kernels.rows import Lanes
-from tensortide.kernels.vectors import LANE, load, prefetch_ahead, product, store, widen, zeros
-from tensortide.state.history import HEAD, LAST, LENGTH, UNSOLVED, VALUE
+from tensortide.kernels.vectors import (
+    LANE,
+    load,
+    prefetch_ahead,
+    prefetch_item,
+    product,
+    store,
+    widen,
+    zeros,
+)
+from tensortide.state.history import HEAD, LENGTH, LOG_COLUMNS, UNSOLVED
 
 _START_SPREAD = 0.3
 _MOST_TOLD_APART = 1023
+_AHEAD = 8
 
 
 @kernel
@@ -192,30 +199,28 @@ def confidences(
         reaches[i] = np.ceil(share * slots[row, LENGTH])
         total, longest = total + min(reaches[i], most), max(longest, reaches[i])
     indices, found = np.empty((total, partners), np.uint32), np.empty(total, np.float32)
-    entries, table, lasts = new_scratch(longest, width)
-    numbers, bounds = entries.view(np.float32), np.zeros(len(rows) + 1, np.int64)
+    places, table = np.empty(longest, np.uint64), np.empty(8 * longest + 2, np.int32)
+    ages, values = np.empty(longest, np.uint32), np.empty(longest, np.float32)
+    words, bounds = log.reshape(-1), np.zeros(len(rows) + 1, np.int64)
     for i, row in enumerate(rows):
-        unpack(log, age(first, slots[row, HEAD]), reaches[i], entries)
-        distinct = find_repeats(entries, reaches[i], partners, table, lasts)
-        if distinct < reaches[i]:
-            absorb_repeats(entries, reaches[i], partners, lasts, newest)
+        if i + _AHEAD < len(rows):
+            prefetch_item(words, LOG_COLUMNS * age(first, slots[rows[i + _AHEAD], HEAD]))
+        head, merged = age(first, slots[row, HEAD]), (places, ages, values)
+        distinct = read_merged(log, head, reaches[i], width, partners, newest, table, *merged)
         if reaches[i] == slots[row, LENGTH]:
             note_partners(slots, row, distinct)
         kept, faded_age, fading = min(distinct, most), -1, 0.0
-        scale, e = weight * likely_partners(slots, row) / kept, np.uint64(reaches[i])
+        scale = weight * likely_partners(slots, row) / kept
         bounds[i + 1] = bounds[i] + kept
-        for back in range(kept):
-            j, e = np.uint64(bounds[i + 1] - 1 - back), e - np.uint64(1)
-            while np.uint64(lasts[e]) != e:
-                e -= np.uint64(1)
-            indices[j, 0] = entries[e, 0]
+        for e in range(np.uint64(kept)):
+            j = np.uint64(bounds[i + 1] - 1) - e
+            indices[j, 0] = words[places[e]]
             for column in range(1, partners):
-                indices[j, column] = entries[e, column]
-            own_age = age(entries[e, np.uint64(width + LAST)], newest)
-            if own_age != faded_age:
-                faded_age, halvings = own_age, min(own_age / half_life, 40.0)
+                indices[j, column] = words[places[e] + np.uint64(column)]
+            if ages[e] != faded_age:
+                faded_age, halvings = ages[e], min(ages[e] / half_life, 40.0)
                 fading = scale * (1 / (1 + halvings) if is_for_rankings else np.exp2(-halvings))
-            found[j] = fading if is_for_rankings else np.sqrt(numbers[e, width + VALUE]) * fading
+            found[j] = fading if is_for_rankings else np.sqrt(values[e]) * fading
     return bounds[:-1], bounds[1:], indices[: bounds[-1]], found[: bounds[-1]]
 
 

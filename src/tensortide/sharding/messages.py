@@ -119,6 +119,8 @@ class SolveBlock(Order):
     counts: np.ndarray
     indices: np.ndarray
     values: np.ndarray
+    repeats: np.ndarray
+    """How many entries in a row have each of the values."""
 
 
 class Forget(Order):

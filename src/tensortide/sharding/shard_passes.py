@@ -117,11 +117,12 @@ def _slices(entries: Entries, mode: int, chosen: np.ndarray) -> Entries:
 
 def answer_block(order: SolveBlock, shared: dict[int, np.ndarray]) -> tuple[np.ndarray, float]:
     """The rows of the order's slices, and their summary."""
-    others, indices, values = tuple(shared.values()), order.indices, order.values
+    others, indices, repeats = tuple(shared.values()), order.indices, order.repeats
     require(order.name in PASSES, f"this release has no pass {order.name!r}")
-    require(
-        others and values.ndim == 1 and indices.shape == (len(values), len(others)), "wrong cells"
-    )
+    require(all_below(repeats, indices.size + 1), "wrong values")
+    require(order.values.shape == repeats.shape, "wrong values")
+    require(others and indices.shape == (repeats.sum(), len(others)), "wrong cells")
+    values = order.values.repeat(repeats)
     require(all(map(all_below, indices.T, map(len, others))), "a cell is out of range")
     require(order.starts.shape == order.counts.shape, "wrong slices")
     starts, stops = order.starts.astype(np.int64), order.starts.astype(np.int64) + order.counts

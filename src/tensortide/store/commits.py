@@ -14,7 +14,7 @@ from tensortide.state.id_rows import Turnover, changed_rows, turnover
 from tensortide.state.schema.events import COUNTS
 from tensortide.state.schema.pipeline import CHECKPOINT, WAITING
 from tensortide.store.layout import Catalog, Head, as_slices, encode_meta, encode_runs, pack_runs
-from tensortide.store.table_writes import table_writes
+from tensortide.store.table_writes import WholeBlock, table_writes
 
 _NO_STAMP = "0" * 16
 # The log of changes is for readers that are behind. It holds about this many bytes.
@@ -25,14 +25,14 @@ _IDS_PER_WRITE = 2**15
 
 
 class Commit(NamedTuple):
-    """One step from version to version. It shares no memory with the state."""
+    """One step from version to version. Until it is `copied`, the state must not change."""
 
     parent: str
     stamp: str
     version: int
     meta: bytes
     catalog: bytes
-    writes: dict[str, bytes]
+    writes: dict[str, bytes | WholeBlock]
     """The content of each by its name, as lua/writes.lua describes them."""
     patches: dict[str, list[int]]
     """For each table, the first block of each of its patches."""
@@ -42,6 +42,9 @@ class Commit(NamedTuple):
     @property
     def size(self) -> int:
         return sum(map(len, self.writes.values()))
+
+    def copied(self) -> "Commit":
+        return self._replace(writes={name: bytes(each) for name, each in self.writes.items()})
 
     def log_entry(self) -> tuple[bytes, int]:
         """What readers learn of this commit, and how many such entries the log may hold."""

@@ -77,13 +77,16 @@ class RedisStore:
 
         After StoreUnavailableError, call `flush` until it returns.
         """
-        self.prepare(state)
-        self.flush()
+        self._unsent.append(self._plan(state))
+        try:
+            self.flush()
+        finally:
+            if self._unsent:
+                self._unsent[-1] = self._unsent[-1].copied()
 
     def prepare(self, state: State) -> None:
         """Copy what has changed, so that the state may move on while another thread flushes."""
-        assert self._planner is not None, "claim the model before writing to it"
-        self._unsent.append(self._planner.plan(state))
+        self._unsent.append(self._plan(state).copied())
 
     def flush(self) -> None:
         """Send the prepared commits. One whose reply was lost is not applied twice."""
@@ -96,6 +99,10 @@ class RedisStore:
     def close(self) -> None:
         self.connection.close()
 
+    def _plan(self, state: State) -> Commit:
+        assert self._planner is not None, "claim the model before writing to it"
+        return self._planner.plan(state)
+
     def _stored_head(self) -> Head | None:
         reply = self.connection.run("poll", 0, "")
         return Head.parse(reply[0]) if reply else None
@@ -105,7 +112,8 @@ class RedisStore:
         into the tables, so that no step keeps readers waiting."""
         calls = len(commit.writes) + sum(map(len, commit.changes.values())) / 16
         if calls + commit.size / _BYTES_PER_CALL <= 2 * _WORK_PER_STEP:
-            is_unfolded = self._publish(self.connection, commit, "", *chain(*commit.writes.items()))
+            writes = chain(*commit.copied().writes.items())
+            is_unfolded = self._publish(self.connection, commit, "", *writes)
         elif (head := self._stored_head()) and head.stamp == commit.stamp:
             is_unfolded = True
         else:
@@ -138,7 +146,7 @@ class RedisStore:
             pipeline = self.connection.redis.pipeline(transaction=False)
             for name, content in commit.writes.items():
                 if not name.startswith("delete:"):
-                    pipeline.execute_command("SETEX", prefix + name, seconds, content)
+                    pipeline.execute_command("SETEX", prefix + name, seconds, bytes(content))
                 if (size := size + len(content)) >= _REQUEST_BYTES:
                     pipeline.execute()
                     size = 0

@@ -1,5 +1,6 @@
 """Dividing a table's changes into whole blocks, where they are dense, and patches elsewhere."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -24,8 +25,27 @@ class Patch(NamedTuple):
     content: bytes
 
 
+@dataclass(slots=True)
+class WholeBlock:
+    """`bytes` copies its rows from the table. A large commit does that a few blocks at a time, so
+    it takes no memory of its own."""
+
+    table: Table
+    shape: TableShape
+    start: int
+    stop: int
+
+    def __len__(self) -> int:
+        return self.shape.block_rows * self.shape.row_bytes + 1
+
+    def __bytes__(self) -> bytes:
+        before = self.start % self.shape.block_rows * self.shape.row_bytes
+        rows = self.table.data[self.start - self.table.first : self.stop - self.table.first]
+        return b"".join((bytes(before), rows.data, bytes(len(self) - before - rows.nbytes)))
+
+
 class TableWrites(NamedTuple):
-    blocks: dict[int, bytes]
+    blocks: dict[int, WholeBlock]
     patches: list[Patch]
     runs: np.ndarray
     """The rows that they write."""
@@ -59,7 +79,7 @@ def table_writes(table: Table, shape: TableShape, before: TableShape | None) -> 
     rows = ((whole[:, None] + [0, 1]) * per_block).clip(table.first, table.size)
     return TableWrites(
         {
-            block: _block(table, shape, *run)
+            block: WholeBlock(table, shape, *run)
             for block, run in zip(whole.tolist(), rows.tolist(), strict=True)
         },
         [_patch(table, shape, piece) for piece in np.split(spans, cuts) if len(piece)],
@@ -74,15 +94,6 @@ def _is_sent_whole(sizes: np.ndarray, costs: np.ndarray, shape: TableShape) -> n
     sparse = np.flatnonzero(is_whole & (_PATCHED_BYTE * sizes <= block_bytes))
     is_whole[sparse[costs[sparse].argsort()[:-_MOST_SPARSE_BLOCKS]]] = False
     return is_whole
-
-
-def _block(table: Table, shape: TableShape, start: int, stop: int) -> bytes:
-    before = start % shape.block_rows
-    after = shape.block_rows - before - (stop - start)
-    rows = table.data[start - table.first : stop - table.first]
-    return b"".join(
-        (bytes(before * shape.row_bytes), rows.data, bytes(after * shape.row_bytes + 1))
-    )
 
 
 def _patch(table: Table, shape: TableShape, spans: np.ndarray) -> Patch:

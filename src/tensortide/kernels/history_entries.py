@@ -81,44 +81,50 @@ def unpack(log: np.ndarray, at: int, count: int, entries: np.ndarray) -> None:
 
 
 @inlined
+def new_table(longest: int) -> np.ndarray:
+    """For numbering the partners of up to so many entries. It has keys, and then their numbers."""
+    return np.empty((2, 8 * longest + 2), np.uint64)
+
+
+@inlined
 def _emptied(table: np.ndarray, count: int) -> np.uint64:
-    """Make its start a hash table for so many entries, and return the bits of a place there."""
+    """Returns the bits of a place in the part that so many entries take."""
     bits = 1
     while 1 << bits < 4 * count:
         bits += 1
     for place in range(np.uint64(1 << bits)):
-        table[place] = -1
+        table[0, place] = 0
     return np.uint64(bits)
 
 
 @inlined
-def _place_in(
+def _number(
     table: np.ndarray,
     bits: np.uint64,
     words: np.ndarray,
     start: np.uint64,
-    starts: np.ndarray,
     partners: int,
+    unused: np.uint64,
 ) -> np.uint64:
-    """Where the table has, or would have, the partners at words[start]. Those of a number in it
-    are at words[starts[number]]."""
-    key = np.uint64(words[start]) * _SPREAD
+    """That of the partners at words[start], who get `unused` if they have none yet.
+
+    A key tells one or two partners apart for certain, and more but for a chance of 2⁻⁶⁴.
+    """
+    one = np.uint64(1)
+    key = (np.uint64(words[start]) + one) * _SPREAD
     for column in range(1, partners):
         key = (key + np.uint64(words[start + np.uint64(column)])) * _SPREAD
     at = key >> (np.uint64(64) - bits)
-    while table[at] >= 0:
-        other, column = starts[np.uint64(table[at])], 0
-        while column < partners and (
-            words[other + np.uint64(column)] == words[start + np.uint64(column)]
-        ):
-            column += 1
-        if column == partners:
-            break
-        at = (at + np.uint64(1)) & ((np.uint64(1) << bits) - np.uint64(1))
-    return at
+    # One test for both, since whether an entry is a repeat cannot be predicted.
+    while min(table[0, at], table[0, at] ^ key):
+        at = (at + one) & ((one << bits) - one)
+    is_known = np.uint64(0) - np.uint64(table[0, at] != 0)
+    number = table[1, at] & is_known | unused & ~is_known
+    table[0, at], table[1, at] = key, number
+    return number
 
 
-@inlined
+@kernel
 def read_merged(
     log: np.ndarray,
     at: int,
@@ -133,48 +139,36 @@ def read_merged(
 ) -> int:
     """Of the latest `count` entries of the runs from log[at] back, how many partners differ. For
     each of those, the latest first, it gives a word of the log at which they are, their least age
-    and their sum. `table` is room for eight numbers an entry."""
+    and their sum."""
     words, bits, distinct = log.reshape(-1), _emptied(table, count), np.uint64(0)
+    for e in range(np.uint64(count)):
+        ages[e], values[e] = 0xFFFFFFFF, 0
     while count:
         shape, own_age = log[at, SHAPE], np.uint32(age(log[at, STAMP], newest))
         taken, stored = min(shape >> 2, count), stored_width(shape, width)
         start = np.uint64(LOG_COLUMNS * (at + 1) + (shape >> 2) * stored)
         for _ in range(taken):
             start -= np.uint64(stored)
-            value = np.int32(words[start + np.uint64(width + VALUE)]).view(np.float32)
             if shape & 3:
                 own_age = np.uint32(age(words[start + np.uint64(width + LAST)], newest))
-            place = _place_in(table, bits, words, start, starts, partners)
-            if table[place] < 0:
-                table[place] = distinct
-                starts[distinct], ages[distinct], values[distinct] = start, own_age, value
-                distinct += np.uint64(1)
-            else:
-                e = np.uint64(table[place])
-                ages[e], values[e] = min(ages[e], own_age), values[e] + value
+            k = _number(table, bits, words, start, partners, distinct)
+            starts[k], ages[k] = start, min(ages[k], own_age)
+            values[k] += np.int32(words[start + np.uint64(width + VALUE)]).view(np.float32)
+            distinct += np.uint64(k == distinct)
         at, count = at - age(0, log[at, PREVIOUS]), count - taken
-    return np.int64(distinct)
+    return np.int64(distinct)  # type: ignore[return-value]
 
 
 @kernel
 def find_repeats(
-    entries: np.ndarray,
-    count: int,
-    partners: int,
-    table: np.ndarray,
-    starts: np.ndarray,
-    lasts: np.ndarray,
+    entries: np.ndarray, count: int, partners: int, table: np.ndarray, lasts: np.ndarray
 ) -> int:
-    """Put in `lasts` the last place of each entry's partners, and return how many differ.
-    `starts` has where each entry is among the numbers of all."""
+    """Put in `lasts` the last place of each entry's partners, and return how many differ."""
     words, bits, distinct = entries.reshape(-1), _emptied(table, count), 0
     for back in range(count):
         j = np.uint64(count - 1 - back)
-        at = _place_in(table, bits, words, starts[j], starts, partners)
-        if table[at] < 0:
-            table[at] = j
-            distinct += 1
-        lasts[j] = table[at]
+        lasts[j] = last = _number(table, bits, words, j * np.uint64(entries.shape[1]), partners, j)
+        distinct += last == j
     return distinct
 
 

@@ -14,6 +14,7 @@ from tensortide.kernels.dense import ONE_LANE, TILE
 from tensortide.kernels.history_entries import (
     age,
     likely_partners,
+    new_table,
     note_partners,
     novelty,
     read_merged,
@@ -199,7 +200,7 @@ def confidences(
         reaches[i] = np.ceil(share * slots[row, LENGTH])
         total, longest = total + min(reaches[i], most), max(longest, reaches[i])
     indices, found = np.empty((total, partners), np.uint32), np.empty(total, np.float32)
-    places, table = np.empty(longest, np.uint64), np.empty(8 * longest + 2, np.int32)
+    places, table = np.empty(longest, np.uint64), new_table(longest)
     ages, values = np.empty(longest, np.uint32), np.empty(longest, np.float32)
     words, bounds = log.reshape(-1), np.zeros(len(rows) + 1, np.int64)
     for i, row in enumerate(rows):

@@ -11,6 +11,7 @@ from tensortide.kernels.history_entries import (
     age,
     find_repeats,
     likely_partners,
+    new_table,
     note_partners,
     stored_width,
     unpack,
@@ -161,11 +162,8 @@ def merge(
         total += _run_size(4 * slots[row, LENGTH] + NUMBERS - 1, width)
         longest = max(longest, slots[row, LENGTH])
     out, end, freed = np.empty((total, LOG_COLUMNS), np.int32), 0, 0
-    entries, table = np.empty((longest, width), np.int32), np.empty(8 * longest + 2, np.int32)
-    starts, lasts = (
-        np.arange(0, longest * width, width).view(np.uint64),
-        np.empty(longest, np.int32),
-    )
+    entries, lasts = np.empty((longest, width), np.int32), np.empty(longest, np.int32)
+    table = new_table(longest)
     for row in rows:
         is_whole, head = is_forced or _is_to_be_counted(slots, row), age(first, slots[row, HEAD])
         at, runs, length, size = head, 0, 0, 0
@@ -178,7 +176,7 @@ def merge(
             at -= age(0, log[at, PREVIOUS])
         unpack(log, head, length, entries)
         count = _without_erased(entries, length, column, is_erased, bits)
-        distinct = find_repeats(entries, count, partners, table, starts, lasts)
+        distinct = find_repeats(entries, count, partners, table, lasts)
         if runs == slots[row, RUNS]:
             note_partners(slots, row, distinct)
         # An entry of several cells takes two more numbers, and then so do all of its run.

@@ -15,9 +15,9 @@ from tensortide.sharding.rounds import Rounds
 from tensortide.tensor.entries import Block
 
 # In entries: what solving a row costs, and the least that is worth a round.
-_SOLVING, _LEAST_WORK = 100, 2**18
+_SOLVING, _LEAST_WORK = 200, 2**18
 # Moving so many bytes through Kafka costs this process half as much as summing over one entry.
-_BYTES_PER_ENTRY = 6
+_BYTES_PER_ENTRY = 2
 
 
 def solve_on_shards(

@@ -1,6 +1,7 @@
 """The best ids of a mode, for one given id or for many."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
@@ -10,6 +11,7 @@ from tensortide.core.id_spelling import respell
 from tensortide.core.positions import distinct
 from tensortide.core.selection import check_count
 from tensortide.errors import InputError
+from tensortide.kernels.blas import one_blas_thread
 from tensortide.query.histories import RANKING_PARTS, Pair, recorded_with
 from tensortide.query.modes import Id, as_ids
 from tensortide.query.open_items import OpenItems
@@ -27,6 +29,8 @@ Measure = Literal["score", "predicted", "cosine", "open"]
 _ENTRIES_AT_ONCE, _ENTRIES_PER_USER = 2**15, 64
 # The length of a taste, beside directions of length 1.
 _USUAL_TASTE = 4
+# For fewer, limiting BLAS's threads costs more than their spinning does.
+_MANY_USERS = 512
 
 
 class Ranking(msgspec.Struct):
@@ -231,14 +235,15 @@ def top_each(
         owners = asking.pop(pair.user_mode, np.full(len(users), -1))
         owner_names = question.cells.ids.get(pair.user_mode, []) * len(users)
         owner_names = names if pair.user_mode == user_mode else owner_names
-        for piece in _batches(pair, owners):
-            past = pair.histories(owners[piece], names=owner_names[piece])
-            is_newcomer[piece] = past.bounds[1:] == past.bounds[:-1]
-            contexts = {n: column[piece] for n, column in asking.items()}
-            is_excluded = question.is_seen(pair, past) if seer else False
-            best = pair.scorer.best(past, contexts, question.k, question.filters, is_excluded)
-            places = np.arange(len(best.rows)) - best.queries.searchsorted(best.queries)
-            rows[piece][best.queries, places], scores[piece][best.queries, places] = best[1:]
+        with one_blas_thread() if len(owners) > _MANY_USERS else nullcontext():
+            for piece in _batches(pair, owners):
+                past = pair.histories(owners[piece], names=owner_names[piece])
+                is_newcomer[piece] = past.bounds[1:] == past.bounds[:-1]
+                contexts = {n: column[piece] for n, column in asking.items()}
+                is_excluded = question.is_seen(pair, past) if seer else False
+                best = pair.scorer.best(past, contexts, question.k, question.filters, is_excluded)
+                places = np.arange(len(best.rows)) - best.queries.searchsorted(best.queries)
+                rows[piece][best.queries, places], scores[piece][best.queries, places] = best[1:]
     else:
         allowed, denied = question.filters
         for place in range(len(users)):

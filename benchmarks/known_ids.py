@@ -14,6 +14,7 @@ import numpy as np
 
 from benchmarks.served import ServedModel
 from benchmarks.timing import print_table
+from tensortide.kernels.blas import one_blas_thread
 
 EVENTS = 10_000
 
@@ -40,6 +41,8 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--loss", default="poisson")
     options = parser.parse_known_args(argv)[0]
     with ExitStack() as stack:
+        # As in the aggregator. Its idle threads would spin, and count as CPU time.
+        stack.enter_context(one_blas_thread())
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         models = {
             ids: stack.enter_context(ServedModel(folder, ids * 9 // 10, ids // 10, options.loss))

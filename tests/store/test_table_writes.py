@@ -7,6 +7,7 @@ from tensortide.store.layout import TableShape
 
 def test_blocks_go_whole_if_new_or_much_changed_and_a_few_if_costly_to_patch(monkeypatch):
     monkeypatch.setattr(table_writes, "_MOST_SPARSE_BLOCKS", 1)
+    monkeypatch.setattr(table_writes, "_BYTES_PER_SPAN", 1024)
     table = Table.of(np.zeros((5 * 1023, 8), np.int32))
     stored = TableShape.of(table.data, 0, 0)
     table.take_changes()

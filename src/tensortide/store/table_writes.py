@@ -12,8 +12,10 @@ from tensortide.store.layout import TableShape
 # Sending a few unchanged bytes between two changes costs less than a second write.
 _GAP_BYTES = 256
 # A patch goes through Lua, which is slower by this factor, and each span costs so many bytes more.
-_PATCHED_BYTE, _BYTES_PER_SPAN = 3, 1024
-_SPANS_PER_PATCH = 192
+# Both are on the low side, since a whole block also goes to the append-only file and the replicas.
+_PATCHED_BYTE, _BYTES_PER_SPAN = 2, 256
+# A patch's bytes count as further spans.
+_SPANS_PER_PATCH, _BYTES_AS_SPAN = 384, 1024
 # A staged block takes as much memory again, so only so many that are mostly unchanged go whole.
 _MOST_SPARSE_BLOCKS = 1024
 
@@ -74,7 +76,7 @@ def table_writes(table: Table, shape: TableShape, before: TableShape | None) -> 
     whole = np.union1d(blocks[firsts[is_whole]], np.arange(new.start, new.stop))
     is_patched = ~is_whole.repeat(np.diff(firsts, append=len(blocks)))
     spans, blocks, sizes = spans[is_patched], blocks[is_patched], sizes[is_patched]
-    groups = (1 + sizes / _BYTES_PER_SPAN).cumsum() // _SPANS_PER_PATCH
+    groups = (1 + sizes / _BYTES_AS_SPAN).cumsum() // _SPANS_PER_PATCH
     cuts = np.unique(blocks.searchsorted(blocks[np.flatnonzero(np.diff(groups))]))
     rows = ((whole[:, None] + [0, 1]) * per_block).clip(table.first, table.size)
     return TableWrites(

@@ -24,9 +24,7 @@ class _Event(msgspec.Struct, gc=False):
     t: int
 
 
-def bare_rate(
-    servers: str, events: int, topic: str = "bench.events", partitions: int = _PARTITIONS
-) -> float:
+def bare_rate(servers: str, events: int, topic: str, partitions: int = _PARTITIONS) -> float:
     settings = {"bootstrap.servers": servers, "group.id": "bare", "fetch.queue.backoff.ms": 10}
     decode = msgspec.json.Decoder(_Event).decode
     with closing(Consumer(settings | {"fetch.wait.max.ms": 10})) as consumer:
@@ -46,11 +44,13 @@ def backlog_seconds(deployment, send: Callable[[], None], wait: Callable[[], Non
     return seconds(wait)
 
 
-def measure(model: dict, arrow: bool, windows: int, events: int) -> tuple[float, ...]:
+def measure(
+    model: dict, arrow: bool, windows: int, events: int, broker: str | None
+) -> tuple[float, ...]:
     """The rate, and the partitioner's and aggregator's CPU µs an event. For JSON, then the rates of
     the partitioner, while the aggregator waits for one long window, and of the bare loop."""
     # The partitioner stays in its group while it is stopped.
-    with deployed(_PARTITIONS, model, kafka={"session.timeout.ms": 60_000}) as deployment:
+    with deployed(_PARTITIONS, model, broker, kafka={"session.timeout.ms": 60_000}) as deployment:
         deployment.start_all()
         feed, total = Feed(deployment, _PARTITIONS, _IDS), windows * events
         feed.send(4, min(events, 100_000), arrow)
@@ -63,15 +63,16 @@ def measure(model: dict, arrow: bool, windows: int, events: int) -> tuple[float,
             return total / taken, *costs
         own = backlog_seconds(deployment, lambda: feed.send(1, total), feed.wait_until_read)
         feed.wait()
-        return total / taken, *costs, total / own, bare_rate(deployment.servers, total)
+        bare = bare_rate(deployment.servers, total, deployment.config.source_topics[0])
+        return total / taken, *costs, total / own, bare
 
 
-def rows(models: list[str], windows: int, events: int):
+def rows(models: list[str], windows: int, events: int, broker: str | None):
     for name in models:
-        json_rate, *costs, own, bare = measure(_MODELS[name], False, windows, events)
+        json_rate, *costs, own, bare = measure(_MODELS[name], False, windows, events, broker)
         shares = f"{json_rate / bare:.0%} of {bare:,.0f} (bare); the partitioner {own / bare:.0%}"
         yield name, "JSON", json_rate, *costs, shares
-        rate, *costs = measure(_MODELS[name], True, windows, events)
+        rate, *costs = measure(_MODELS[name], True, windows, events, broker)
         yield name, "Arrow", rate, *costs, f"{rate / json_rate:.1f}× JSON"
 
 
@@ -80,11 +81,12 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--windows", type=int, default=10)
     parser.add_argument("--window-events", type=int, default=200_000)
     parser.add_argument("--models", nargs="+", choices=_MODELS, default=list(_MODELS))
+    parser.add_argument("--kafka", help="a broker's address, in place of the test cluster")
     options, _ = parser.parse_known_args(argv)
     print_table(
         f"A backlog of {options.windows} windows of {options.window_events:,} events, rank 16",
         ["Model", "Messages", "Events/s", "Partitioner µs", "Aggregator µs", "Ratio"],
-        rows(options.models, options.windows, options.window_events),
+        rows(options.models, options.windows, options.window_events, options.kafka),
     )
 
 

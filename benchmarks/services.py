@@ -1,6 +1,7 @@
 """The services on loopback and a stream to feed them, for the benchmarks of the pipeline."""
 
 import io
+import secrets
 import tempfile
 import time
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from confluent_kafka.admin import AdminClient, NewTopic
 from tests.support.deployment import DEFAULTS, ROLES, Deployment, ServiceProcess
 
 from benchmarks.workloads import zipf_indices
@@ -21,22 +23,50 @@ _CLOSERS = 4
 
 
 @contextmanager
-def deployed(partitions: int, model: dict, **tables: dict) -> Iterator[Deployment]:
-    """With default settings but for those given. No window closes for silence."""
+def deployed(
+    partitions: int, model: dict, broker: str | None = None, **tables: dict
+) -> Iterator[Deployment]:
+    """With default settings but for those given. No window closes for silence.
+
+    It runs on the test cluster, unless `broker` is the address of a real one.
+    """
     tables["pipeline"] = {"idle_timeout": 1e6, "local_below": None, **tables.get("pipeline", {})}
     with (
         tempfile.TemporaryDirectory() as folder,
-        MockCluster() as kafka,
+        _on_broker(broker, partitions) if broker else _on_mock(partitions) as (name, servers),
         RedisServer(Path(folder)) as redis,
     ):
-        for topic, count in [("events", partitions), ("work", 16), ("partials", 16)]:
-            kafka.create_topic(f"bench.{topic}", count)
         model = _DEFAULT_MODEL | model
         with Deployment(
-            Path(folder), "bench", kafka.servers, redis.url, model=model, **tables
+            Path(folder), name, servers, redis.url, model=model, **tables
         ) as deployment:
             deployment.process_kind = ServiceProcess
             yield deployment
+
+
+@contextmanager
+def _on_mock(partitions: int) -> Iterator[tuple[str, str]]:
+    with MockCluster() as kafka:
+        for topic, count in [("events", partitions), ("work", 16), ("partials", 16)]:
+            kafka.create_topic(f"bench.{topic}", count)
+        yield "bench", kafka.servers
+
+
+@contextmanager
+def _on_broker(broker: str, partitions: int) -> Iterator[tuple[str, str]]:
+    name, admin = f"bench-{secrets.token_hex(4)}", AdminClient({"bootstrap.servers": broker})
+    for creation in admin.create_topics([NewTopic(f"{name}.events", partitions)]).values():
+        creation.result()
+    try:
+        yield name, broker
+    finally:
+        delete_topics(admin, name)
+
+
+def delete_topics(admin: AdminClient, model: str) -> None:
+    topics = [topic for topic in admin.list_topics().topics if topic.startswith(f"{model}.")]
+    for deletion in admin.delete_topics(topics).values():
+        deletion.result()
 
 
 class Feed:

@@ -1,14 +1,16 @@
 """Source messages as columns, so that the client's object for each can be freed at once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain, compress
+from itertools import compress, pairwise
 
 import numpy as np
 from confluent_kafka import Message
 
 Place = tuple[str, int]
 """A topic and a partition."""
+
+_WORTH_A_RUN = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,17 +47,15 @@ class MessageColumns:
         )
 
     @classmethod
-    def joining(cls, parts: Sequence["MessageColumns"]) -> "MessageColumns":
-        """One or more."""
-        return cls(
-            parts[0].topics,
-            np.concatenate([part.origins for part in parts]),
-            np.concatenate([part.offsets for part in parts]),
-            np.concatenate([part.stamps for part in parts]),
-            np.concatenate([part.leader_epochs for part in parts]),
-            list(chain.from_iterable(part.values for part in parts)),
-            list(chain.from_iterable(part.keys for part in parts)),
-        )
+    def joining(cls, parts: Iterable["MessageColumns"]) -> "MessageColumns":
+        """One or more. A part's payloads are taken as it comes, while they are in cache."""
+        numbers, values, keys = [], list[bytes | None](), list[bytes | None]()
+        for part in parts:
+            numbers.append((part.origins, part.offsets, part.stamps, part.leader_epochs))
+            values += part.values
+            keys += part.keys
+        origins, offsets, stamps, epochs = map(np.concatenate, zip(*numbers, strict=True))
+        return cls(part.topics, origins, offsets, stamps, epochs, values, keys)
 
     def __len__(self) -> int:
         return len(self.offsets)
@@ -95,10 +95,20 @@ class MessageColumns:
 def _log_positions(messages: list[Message], origins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Offsets and leader epochs. Both only rise in a partition, so a run's ends may tell them."""
     count = len(messages)
-    if count and (origins == origins[0]).all():
-        first, last = messages[0], messages[-1]
-        start, epoch = first.offset() or 0, first.leader_epoch()
-        if last.offset() == start + count - 1 and last.leader_epoch() == epoch:
-            return np.arange(start, start + count), np.full(count, epoch or 0)
+    bounds = [0, *(np.flatnonzero(origins[1:] != origins[:-1]) + 1).tolist(), count]
+    if count >= _WORTH_A_RUN * len(bounds):
+        runs = [_run(messages, first, stop) for first, stop in pairwise(bounds)]
+        if None not in runs:
+            shifts, epochs = np.array(runs).T.repeat(np.diff(bounds), axis=1)
+            return shifts + np.arange(count), epochs
     epochs = np.fromiter([message.leader_epoch() or 0 for message in messages], np.int64, count)
     return np.fromiter(map(Message.offset, messages), np.int64, count), epochs
+
+
+def _run(messages: list[Message], first: int, stop: int) -> tuple[int, int] | None:
+    """What positions lack of being offsets, and the leader epoch, if both are the same for all."""
+    one, last = (
+        ((messages[n].offset() or 0) - n, messages[n].leader_epoch() or 0)
+        for n in (first, stop - 1)
+    )
+    return one if one == last else None

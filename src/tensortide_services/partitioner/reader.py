@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from dataclasses import replace
 from itertools import filterfalse
@@ -161,15 +162,19 @@ class Reader:
     def _fetch(self, seconds: float) -> MessageColumns:
         if (first := self._consumer.poll(seconds)) is None:
             return self._decoder.columns([])
-        parts, deadline = [self._without_notices([first])], time.monotonic() + _GATHERING_SECONDS
-        size = 0
+        return MessageColumns.joining(map(self._without_notices, self._gather(first)))
+
+    def _gather(self, first: Message) -> Iterator[list[Message]]:
+        deadline, size = time.monotonic() + _GATHERING_SECONDS, 0
+        yield [first]
         for _ in range(_MESSAGES_PER_READ // _MESSAGES_AT_ONCE):
             some = self._consumer.consume(_MESSAGES_AT_ONCE, max(0, deadline - time.monotonic()))
-            parts.append(self._without_notices(some))
+            yield some
             size += _SIZE_STRIDE * sum(map(len, some[::_SIZE_STRIDE]))
             if len(some) < _MESSAGES_AT_ONCE or size >= _BYTES_PER_READ:
-                break
-        return MessageColumns.joining(parts)
+                return
+            # The next messages then take the same memory.
+            some.clear()
 
     def _without_notices(self, messages: list[Message]) -> MessageColumns:
         if notices := list(filter(Message.error, messages)):

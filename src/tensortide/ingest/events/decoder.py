@@ -140,7 +140,7 @@ class Decoder:
     ) -> None:
         """Plain objects pass through one loop in C, which anything else interrupts."""
         texts, first, stop = payloads, parsed.taken, parsed.taken + len(payloads)
-        if max(map(len, filter(None, payloads)), default=0) > MAX_MESSAGE_BYTES:
+        if sum(map(len, filter(None, payloads))) > MAX_MESSAGE_BYTES:
             texts = [text if text and len(text) <= MAX_MESSAGE_BYTES else None for text in texts]
         waiting: Any = iter(texts)
         while parsed.taken < stop and parsed.arrow_rows < enough_rows:

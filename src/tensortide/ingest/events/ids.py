@@ -19,7 +19,8 @@ from tensortide.state.id_rows import freed_rows, turnover, vacant_rows
 # Secret, so that nobody can make up ids that collide. No result depends on them.
 _SEEDS = secrets.randbits(63), secrets.randbits(63)
 _WORTH_DEDUPLICATING = 2**16
-_WORTH_POLARS = 2**6
+# polars' sort wakes other threads, so it pays far later than its gather does.
+_WORTH_GATHERING, _WORTH_SORTING = 2**6, 2**13
 
 
 class Ids(NamedTuple):
@@ -132,11 +133,12 @@ class IdRows:
 
 def _in_order(names: pl.Series, chosen: np.ndarray) -> tuple[Sequence[int] | np.ndarray, list[str]]:
     """What sorts the chosen names by code point, and the result."""
-    if len(chosen) > _WORTH_POLARS:
+    if len(chosen) > _WORTH_SORTING:
         names = names[chosen]
         order = names.arg_sort()
         return order.to_numpy(), names[order].to_list()
-    texts = list(map(names.item, chosen.tolist()))
+    is_few = len(chosen) <= _WORTH_GATHERING
+    texts = list(map(names.item, chosen.tolist())) if is_few else names[chosen].to_list()
     places = sorted(range(len(texts)), key=texts.__getitem__)
     return places, list(map(texts.__getitem__, places))
 

@@ -59,6 +59,8 @@ class EventStore:
         """Each window's start and events, oldest first."""
         if not self._runs:
             return
+        # Picking from several chunks is slow.
+        self._ids = tuple(ids._replace(names=ids.names.rechunk()) for ids in self._ids)
         starts, windows = np.unique(
             np.concatenate([run.starts for run in self._runs]), return_inverse=True
         )

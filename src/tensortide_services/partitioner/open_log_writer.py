@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 _SHORTEST_REST, _LONGEST_REST, _REST_AFTER_FAILURE = 0.05, 1.0, 1.0
 _REST_PER_CPU_SECOND = 10
 _BYTES_PER_REQUEST = 2**21
+# What its objects take. Counting that also keeps a request within the arguments that Lua unpacks.
+_BYTES_PER_PIECE = 2048
 
 
 class _Piece(NamedTuple):
@@ -35,6 +37,10 @@ class _Piece(NamedTuple):
     @property
     def size(self) -> int:
         return self.records.nbytes + self.ids.nbytes
+
+    @property
+    def memory(self) -> int:
+        return self.size + _BYTES_PER_PIECE
 
     def blocks(self, first: int) -> Iterator[tuple[bytes, bytes]]:
         """Records and their ids from this event on, about a block at a time."""
@@ -66,10 +72,10 @@ class OpenLogWriter:
         # Those, with the other partitioners', would push these out of the log anyway.
         if len(events) and unread * self._bytes_per_event < self._share * MOST_BYTES:
             self._unsent.append(piece := _encoded(source, events))
-            self._unsent_bytes += piece.size
+            self._unsent_bytes += piece.memory
             self._bytes_per_event = piece.size / len(events)
         while self._unsent_bytes > MOST_BYTES and len(self._unsent) > 1:
-            self._unsent_bytes -= self._unsent.popleft().size
+            self._unsent_bytes -= self._unsent.popleft().memory
 
     def send_if_due(self) -> None:
         if not self._unsent or time.monotonic() < self._due:
@@ -101,7 +107,7 @@ class OpenLogWriter:
             if reached <= offsets[-1]:
                 spans[piece.source] = reached, offsets.item(-1) + 1
                 blocks += piece.blocks(int(offsets.searchsorted(reached)))
-                size += piece.size
+                size += piece.memory
         reply = append_to_open_log(self._connection, self._epoch, spans, blocks)
         if reply is None:
             pieces = len(self._unsent)
@@ -109,7 +115,7 @@ class OpenLogWriter:
             is_added, self._reached = reply
             pieces *= is_added
         for _ in range(pieces):
-            self._unsent_bytes -= self._unsent.popleft().size
+            self._unsent_bytes -= self._unsent.popleft().memory
 
 
 def _encoded(source: int, events: Events) -> _Piece:

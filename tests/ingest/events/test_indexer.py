@@ -37,6 +37,15 @@ def test_new_ids_get_rows_in_sorted_order_and_keep_them():
     assert (second.new_starts, second.events, second.late) == ([5000 * 10**6], 3, 0)
 
 
+@pytest.mark.parametrize("count", [10, 1000, 10_000])
+def test_any_number_of_new_ids_is_sorted_by_code_point(count):
+    names = ["zé\uffff🙂A"[n % 5] + str(n) for n in range(count)]
+    rows, ids = IdRows(State(), 0), encode_ids(pl.Series(names))
+    lookup = rows.look_up(ids)
+    assert lookup.new == sorted(names)
+    assert [lookup.new[row] for row in rows.add(ids, lookup)] == names
+
+
 def test_a_new_id_in_many_events_becomes_one_string():
     rows, ids = IdRows(State(), 0), encode_ids(pl.Series(["x" * 1000] * 10_000))
     rows.look_up(ids)

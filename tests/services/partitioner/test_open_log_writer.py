@@ -64,6 +64,15 @@ def test_a_replay_adds_only_what_is_new(log):
     assert not len(log.read())
 
 
+def test_thousands_of_small_reads_are_sent_after_a_wait(log):
+    writer = OpenLogWriter(log.connection, "first", 2, Metrics("partitioner", "shop"))
+    ids, zeros = (encode_ids(pl.Series(["ann"])),) * 2, np.zeros(1, np.int64)
+    for offset in range(4500):
+        writer.add(0, Events(ids, zeros, zeros, np.ones(1), zeros + offset), 0)
+    writer.send_if_due()
+    assert len(log.read()) == 4500
+
+
 def test_ids_are_told_apart_by_their_text(log):
     # The first two have the same CRC-32.
     users = ["plumless", "buckeroo", "Zoë 🙂", "x" * 1024]

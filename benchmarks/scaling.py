@@ -134,11 +134,14 @@ def learn(services: Deployment, stage: Stage) -> None:
         with suppress(StoreUnavailableError):
             if (counts := services.counts()).windows == stage.windows:
                 assert counts.events == stage.events, counts
-                return True
+                connection = services.store.connection
+                return not connection.redis.hexists(f"{connection.prefix}head", "upload")
         return False
 
     (services.folder / "gate").write_text(str(stage.gate))
     services.wait(has_applied, 3600)
+    # For the aggregator to count the commit's time.
+    time.sleep(0.1)
 
 
 def measure(services: Deployment, stage: Stage, servers: list[int | None]) -> dict[str, object]:

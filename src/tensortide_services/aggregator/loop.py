@@ -46,6 +46,7 @@ from tensortide_services.protocol.reports import (
     fingerprint,
 )
 from tensortide_services.protocol.work import Release
+from tensortide_services.runtime.freed_memory import keeping_freed_memory
 from tensortide_services.runtime.lease import Lease
 from tensortide_services.runtime.metrics import Metric
 from tensortide_services.runtime.service import Restart, Service
@@ -74,6 +75,7 @@ def run_aggregator(service: Service, cluster: Cluster, resources: ExitStack) -> 
     )
     lease = Lease(service, store.connection, kafka_identity(admin, cluster), is_at_home)
     resources.enter_context(lease.held())
+    resources.enter_context(keeping_freed_memory(service))
     aggregator = Aggregator(service, cluster, resources, store, lease, store.claim())
     log.info("at work from version %d", store.version)
     service.health.started = True

@@ -22,6 +22,7 @@ from tensortide_services.protocol.work import (
     Reminder,
     Round,
 )
+from tensortide_services.runtime.freed_memory import keeping_freed_memory
 from tensortide_services.runtime.inbox import Inbox
 from tensortide_services.runtime.metrics import Metric
 from tensortide_services.runtime.outbox import Outbox
@@ -37,6 +38,7 @@ _BROADCAST_SECONDS = 30
 
 
 def run_worker(service: Service, cluster: Cluster, resources: ExitStack, backend: Backend) -> None:
+    resources.enter_context(keeping_freed_memory(service))
     worker = Worker(service, cluster, resources, backend)
     service.health.started = True
     while True:

@@ -1,1 +1,1 @@
-"""Computes partials of the blocks that it is sent."""
+"""Holds a share of each open window's events, and does the work on them once it closes."""

@@ -2,10 +2,8 @@
 
 import logging
 import secrets
-import time
 from contextlib import ExitStack, closing, suppress
 
-import numpy as np
 from confluent_kafka import KafkaException
 
 from tensortide.backends.interface import Backend
@@ -28,13 +26,13 @@ from tensortide_services.runtime.metrics import Metric
 from tensortide_services.runtime.outbox import Outbox
 from tensortide_services.runtime.service import Service
 from tensortide_services.runtime.throttle import Throttle
+from tensortide_services.worker.broadcasts import Broadcasts
 from tensortide_services.worker.shards import HeldShards
 
 log = logging.getLogger(__name__)
 
 _Work = Packets | Round | Fetch | Reminder | Release
 _WAITING_SECONDS, _HEARTBEATS_PER_TIMEOUT = 0.25, 6
-_BROADCAST_SECONDS = 30
 
 
 def run_worker(service: Service, cluster: Cluster, resources: ExitStack, backend: Backend) -> None:
@@ -52,10 +50,10 @@ class Worker:
     ) -> None:
         keep, topics = resources.enter_context, cluster.topics
         self._service, self._shards = service, HeldShards(backend)
-        self._broadcasts = keep(closing(Inbox(service, cluster, "reader", Broadcast)))
+        self._shared = keep(closing(Inbox(service, cluster, "reader", Broadcast)))
         if cluster.brokers.keeps_messages:
-            self._broadcasts.read_new_of(topics.windows)
-        self._broadcast: Broadcast | None = None
+            self._shared.read_new_of(topics.windows)
+        self._broadcasts = Broadcasts(self._receive_broadcasts)
         self._inbox = keep(closing(Inbox(service, cluster, "workers", _Work)))
         self._inbox.share(topics.work)
         self._answers, self._heartbeats = (
@@ -74,7 +72,7 @@ class Worker:
                     self._answers.send(partition, answer)
             except BadMessage as fault:
                 self._inbox.refuse(fault)
-        self._listen_for_broadcasts(0)
+        self._broadcasts.listen(0)
         if (partitions := self._inbox.partitions) != self._heartbeat.partitions:
             log.info("serving partitions %s", partitions)
             self._service.metrics(Metric.ASSIGNED_PARTITIONS).set(len(partitions))
@@ -97,7 +95,11 @@ class Worker:
     def _compute(self, partition: int, request: Round) -> Answer:
         if request.panes is None and not self._shards.has_shard(partition):
             return Answer(request.id, partition)
-        if (shared := self._shared_part(request)) is None:
+        shared = self._broadcasts.wait_for(request.id) if request.shared is None else request.shared
+        if shared is None:
+            # Its later rounds would each wait in vain too.
+            if not self._broadcasts.has_passed(request.id):
+                self._shards.drop_shard(partition)
             return Answer(request.id, partition)
         metrics, before = self._service.metrics, self._shards.entries_computed
         with metrics.timing("compute"):
@@ -105,18 +107,9 @@ class Worker:
         metrics(Metric.ENTRIES_COMPUTED_TOTAL).inc(self._shards.entries_computed - before)
         return answer
 
-    def _shared_part(self, request: Round) -> np.ndarray | None:
-        deadline = time.monotonic() + _BROADCAST_SECONDS
-        while request.shared is None and time.monotonic() < deadline:
-            if self._broadcast and self._broadcast.id == request.id:
-                return self._broadcast.shared
-            self._service.tick()
-            self._listen_for_broadcasts(0.1)
-        return request.shared
-
-    def _listen_for_broadcasts(self, seconds: float) -> None:
-        for _, broadcast in self._broadcasts.receive(seconds):
-            self._broadcast = broadcast
+    def _receive_broadcasts(self, seconds: float) -> list[Broadcast]:
+        self._service.tick()
+        return [broadcast for _, broadcast in self._shared.receive(seconds)]
 
     def _send_heartbeat(self) -> None:
         # The loop's own sending finds out what is wrong with Kafka.

@@ -24,6 +24,9 @@ class HeldShards:
     def has_shard(self, partition: int) -> bool:
         return partition in self._shards
 
+    def drop_shard(self, partition: int) -> None:
+        self._shards.pop(partition, None)
+
     def fetch(self, partition: int, request: Fetch) -> Answer:
         packets = self._find(partition, request.epoch, request.panes)
         return Answer(
@@ -32,7 +35,7 @@ class HeldShards:
 
     def answer(self, partition: int, request: Round, shared: np.ndarray) -> Answer:
         if request.panes is not None:
-            self._shards.pop(partition, None)
+            self.drop_shard(partition)
             if (packets := self._find(partition, request.epoch, request.panes)) is not None:
                 self._shards[partition] = Shard(packets, self._backend)
         if (shard := self._shards.get(partition)) is None:

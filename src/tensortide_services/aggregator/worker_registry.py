@@ -29,6 +29,8 @@ class WorkerRegistry:
             self._silence[worker] += min(seconds, _LONGEST_LISTEN)
             if self._silence[worker] > self._timeout:
                 del self._silence[worker], self._claims[worker]
+                for other, partitions in self._claims.items():
+                    self._holders |= {p: other for p in partitions if self._holders[p] == worker}
                 self._choose()
 
     def still_hold(self, workers: dict[int, str]) -> bool:

@@ -17,3 +17,13 @@ def test_each_live_worker_gets_one_share():
         registry.note(Heartbeat("b", [2, 3]))
     assert registry.workers == {2: "b"}
     assert not registry.still_hold(both)
+
+
+def test_partitions_go_back_to_a_live_worker_when_a_stale_claim_lapses():
+    registry = WorkerRegistry(timeout=1)
+    registry.note(Heartbeat("live", [0, 1]))
+    registry.note(Heartbeat("stale", [0, 1]))
+    for _ in range(3):
+        registry.advance(0.5)
+        registry.note(Heartbeat("live", [0, 1]))
+    assert registry.workers == {0: "live"}

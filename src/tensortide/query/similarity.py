@@ -50,7 +50,8 @@ def _by_users(pair: Pair, reverse: Pair, row: int) -> np.ndarray:
     past = pair.histories(users, _ENTRIES // max(len(users), 1))
     slots = side_keys(pair.item_mode, pair.user_mode).slots.get(pair.view.state)
     sizes = partner_counts(slots.data)
-    shared = np.bincount(past.partners, minlength=len(sizes)) * max(sizes[row] / _USERS, 1)
+    stands_for = max(sizes[row] / max(len(users), 1), 1)
+    shared = np.bincount(past.partners, minlength=len(sizes)) * stands_for
     cosines = np.minimum(shared / np.sqrt(np.maximum(sizes * float(sizes[row]), 1)), 1)
     directions = pair.scorer.directions
     return (1 - _FACTORS_SHARE) * cosines + _FACTORS_SHARE * (directions @ directions[row])

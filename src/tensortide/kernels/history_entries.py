@@ -81,16 +81,22 @@ def unpack(log: np.ndarray, at: int, count: int, entries: np.ndarray) -> None:
 
 
 @inlined
+def _least_places(count: int) -> int:
+    """A small table is sparse for speed, and a large one dense for memory."""
+    return min(4 * count, count + count // 2 + 2**16)
+
+
+@inlined
 def new_table(longest: int) -> np.ndarray:
     """For numbering the partners of up to so many entries. It has keys, and then their numbers."""
-    return np.empty((2, 8 * longest + 2), np.uint64)
+    return np.empty((2, 2 * _least_places(longest) + 2), np.uint64)
 
 
 @inlined
 def _emptied(table: np.ndarray, count: int) -> np.uint64:
     """Returns the bits of a place in the part that so many entries take."""
     bits = 1
-    while 1 << bits < 4 * count:
+    while 1 << bits < _least_places(count):
         bits += 1
     for place in range(np.uint64(1 << bits)):
         table[0, place] = 0

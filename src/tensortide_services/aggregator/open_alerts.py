@@ -16,7 +16,7 @@ from tensortide.state.schema.anomalies import COURSE
 from tensortide.state.schema.model import SETTINGS
 
 MOST_SCORED = 2**17
-"""So many of a window's latest events are scored."""
+"""So many of the latest events are scored, of all open windows together."""
 _MOST_WINDOWS = 3
 
 

@@ -191,6 +191,13 @@ def test_compressed_batches_can_be_taken_a_few_at_a_time():
     assert [reject.source for reject in rejects] == [1]
 
 
+@pytest.mark.parametrize("kind", [pl.String, pl.Categorical])
+def test_batches_with_long_ids_are_unpacked_fewer_at_a_time(kind):
+    users = pl.Series(["x" * 1000] * 10, dtype=kind)
+    batch = arrow({"u": users, "i": [1] * 10, "t": [datetime(2020, 1, 1)] * 10})
+    assert Decoder(COUNTS).decode_first([batch] * 5, enough_rows=100)[1] == 1
+
+
 def test_damaged_messages_never_raise():
     columns = {"u": ["a", "b" * 20], "i": [1, 2], "t": [datetime(2020, 1, 1)] * 2, "v": [1.0, 2.0]}
     whole = [message(**GOOD), arrow(columns), arrow(columns, "write_ipc", compression="lz4")]

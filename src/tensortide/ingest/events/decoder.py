@@ -20,6 +20,7 @@ from tensortide.ingest.events.records import RecordReader
 
 # The objects of so many messages stay in cache until they are columns.
 _MESSAGES_AT_ONCE = 2048
+_BYTES_PER_ROW = 64
 
 
 class Reject(NamedTuple):
@@ -63,7 +64,8 @@ class _Parsed:
     """How many of them came from a message, unless it is one."""
     objects: list[_Records] = field(default_factory=list)
     batches: list[_Records] = field(default_factory=list)
-    arrow_rows: int = 0
+    arrow_rows: float = 0
+    """A long one counts as several."""
     rejects: list[Reject] = field(default_factory=list)
     filtered: int = 0
     taken: int = 0
@@ -102,7 +104,7 @@ class Decoder:
         enough_rows: float = MAX_ARROW_ROWS,
     ) -> tuple[Decoded, int]:
         """As `decode`, but stops once Arrow batches, which may be compressed, have given enough
-        rows. Also returns how many messages it took."""
+        rows, or as many bytes as those usually take. Also returns how many messages it took."""
         parsed = self._parse(payloads, enough_rows)
         beside = self._message_fields.columns(parsed.taken, keys, timestamps)
         parts = []
@@ -168,7 +170,7 @@ class Decoder:
         if payload.startswith(ARROW_MARKS):
             frame = read_batch(payload, self._plan.inputs, self._plan.exploded)
             parsed.batches.append(_Records(np.full(len(frame), source), frame))
-            parsed.arrow_rows += len(frame)
+            parsed.arrow_rows += max(len(frame), frame.estimated_size() / _BYTES_PER_ROW)
             return
         text = payload.removeprefix(b"\xef\xbb\xbf")
         if payload.startswith(b"\0"):

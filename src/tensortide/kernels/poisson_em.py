@@ -242,6 +242,25 @@ def scale_counts(
     return totals, result
 
 
+@kernel
+def stored_counts(
+    rows: np.ndarray, bounds: np.ndarray, masses: np.ndarray, of_steps: np.ndarray, lanes: Lanes
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`scale_counts` that makes counts of a factor's rows. Also returns the other rows' masses."""
+    (order, rank), rest = masses.shape, np.zeros_like(masses)
+    scales = np.ones((order, rows.shape[1]))
+    for mode in range(order - 1):
+        for r in range(rank):
+            scales[mode, r] = masses[mode, r]
+    totals, own = scale_counts(rows, bounds, scales, of_steps, lanes)
+    for mode in range(order):
+        for r in range(rank):
+            # Less is rounding error, which would add up over the batches.
+            if masses[mode, r] - own[mode, r] >= 1e-6 * masses[mode, r]:
+                rest[mode, r] = masses[mode, r] - own[mode, r]
+    return totals, own, rest
+
+
 @inlined
 def _step_weight(weights: np.ndarray, bounds: np.ndarray, i: int) -> float:
     step = i - bounds[len(bounds) - 2]

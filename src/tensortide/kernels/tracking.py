@@ -9,24 +9,23 @@ from tensortide.kernels.jit import inlined, kernel
 def _compare(
     cells: np.ndarray, rows: tuple[np.ndarray, ...], entry: int, tracked: np.ndarray, which: int
 ) -> int:
+    """With the sign of the first difference, and without a branch, which would often be missed."""
+    result = 0
     for mode in range(len(rows) - 1):
-        row, other = rows[mode][cells[entry, mode]], tracked[which, mode]
-        if row != other:
-            return -1 if row < other else 1
-    return 0
+        row, other = rows[mode][cells[np.uint64(entry), mode]], tracked[np.uint64(which), mode]
+        result = 2 * result + (row > other) - (row < other)
+    return result
 
 
 @inlined
 def _first_from(
     cells: np.ndarray, rows: tuple[np.ndarray, ...], tracked: np.ndarray, which: int
 ) -> int:
-    low, high = 0, len(cells)
-    while low < high:
-        middle = (low + high) // 2
-        if _compare(cells, rows, middle, tracked, which) < 0:
-            low = middle + 1
-        else:
-            high = middle
+    low, count = 0, len(cells)
+    while count:
+        half = count // 2
+        low += (count - half) * (_compare(cells, rows, low + half, tracked, which) < 0)
+        count = half
     return low
 
 

@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike
 
 from tensortide.backends.batch import Batch
 from tensortide.core.settings import Merge
+from tensortide.kernels.jit import kernel
 from tensortide.state import State
 from tensortide.state.mode_parts import blank_entries
 from tensortide.state.schema.model import ORDER
@@ -43,11 +44,8 @@ class ReplayBuffer:
         batch = table.data.item(-1, order) + 1 if len(table.data) else 0
         table.grow(table.size + count)
         table.mark(np.arange(table.size - count, table.size))
-        records = table.data[-count:]
-        for mode, rows in enumerate(entries.rows):
-            records[:, mode] = rows.take(entries.cells[:, mode]) if len(rows) > 1 else rows[0]
-        records[:, order] = batch
-        records[:, order + 1 :].view(self._dtype)[:, 0] = entries.values
+        bits = np.ascontiguousarray(entries.values, self._dtype).view(np.int32)
+        _write_records(table.data[-count:], entries.rows, entries.cells, batch, bits)
 
     def erase(self, mode: int, rows: np.ndarray) -> int:
         """Returns how many entries that were. Their records stay, with ids of -1."""
@@ -60,6 +58,23 @@ class ReplayBuffer:
     @property
     def _records(self) -> np.ndarray:
         return REPLAY_ENTRIES.get(self._state).data
+
+
+@kernel
+def _write_records(
+    records: np.ndarray,
+    rows: tuple[np.ndarray, ...],
+    cells: np.ndarray,
+    batch: int,
+    bits: np.ndarray,
+) -> None:
+    order, words = len(rows), len(bits) // len(records)
+    for entry in range(len(records)):
+        for mode in range(order):
+            records[entry, mode] = rows[mode][cells[entry, mode]]
+        records[entry, order] = batch
+        for word in range(words):
+            records[entry, order + 1 + word] = bits[entry * words + word]
 
 
 class SlidingReplayBuffer(ReplayBuffer):

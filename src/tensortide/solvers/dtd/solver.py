@@ -78,8 +78,8 @@ class Als:
         self.priors = [start.prior for start in starts]
         self._is_new = [start.is_new for start in starts]
         self._has_old = [
-            len(prior) > 0 or bool(untouched.any())
-            for prior, untouched in zip(self.priors, grams[:, UNTOUCHED], strict=True)
+            len(prior) > 0 or bool(np.count_nonzero(grams[mode, UNTOUCHED]))
+            for mode, prior in enumerate(self.priors)
         ]
         self.steps = [_identity(grams.shape[2])] * len(grams)
         """Each mode's T, which takes its untouched rows along."""

@@ -45,17 +45,10 @@ class PastCounts(NamedTuple):
 
     @classmethod
     def of(
-        cls,
-        bounds: np.ndarray,
-        counts: np.ndarray,
-        rest: np.ndarray,
-        membership: np.ndarray,
-        of_modes: np.ndarray | None = None,
-        of_steps: np.ndarray = _NO_WEIGHTS,
+        cls, bounds: np.ndarray, counts: np.ndarray, rest: np.ndarray, membership: np.ndarray
     ) -> Self:
-        """The last two multiply `counts` in place, as in `scale_counts`."""
-        of_modes = np.ones((len(rest), counts.shape[1])) if of_modes is None else of_modes
-        sums = poisson_em.scale_counts(counts, bounds, of_modes, of_steps, lanes_of(counts))
+        ones = np.ones((len(rest), counts.shape[1]))
+        sums = poisson_em.scale_counts(counts, bounds, ones, _NO_WEIGHTS, lanes_of(counts))
         return cls(bounds, counts, *sums, rest, membership)
 
 

@@ -11,9 +11,9 @@ from tensortide.backends.batch import Batch
 from tensortide.backends.interface import Backend
 from tensortide.backends.summaries import weighted_by_step
 from tensortide.core.settings import Settings
-from tensortide.kernels.poisson_em import factor_steps
+from tensortide.kernels.poisson_em import factor_steps, stored_counts
 from tensortide.kernels.random import fill_uniform
-from tensortide.kernels.rows import new_rows, padded
+from tensortide.kernels.rows import lanes_of, new_rows, padded
 from tensortide.solvers.ages import Ages
 from tensortide.solvers.component_search.search import IterationBudget
 from tensortide.solvers.lazy_factor import LazyFactor
@@ -108,23 +108,18 @@ class PoissonEm:
         MASSES.set(self._state, MASSES.get(self._state) @ components.matrices[-1])
 
     def _candidate(self, entries: Batch, shape: tuple[int, ...], backend: Backend) -> EmCandidate:
-        size, rank, time = shape[-1], self._settings.rank, self._time
+        size, time = shape[-1], self._time
         bounds = [0, *accumulate(map(len, entries.rows))]
         counts = new_rows(bounds[-1], time.width, self._settings.dtype)
         for factor, rows, own in zip(self._factors, entries.rows, pairwise(bounds), strict=True):
             factor.read(rows, counts[slice(*own)])
         masses, weights = self._masses(size), self._ages.weights(entries.rows[-1], size)
-        scales = np.ones((len(masses), time.width))
-        scales[:-1, :rank] = masses[:-1]
-        past = PastCounts.of(np.array(bounds), counts, masses, self._identities, scales, weights)
-        rest = masses - past.masses[:, :rank]
-        # That little is rounding error, which would add up over the batches.
-        rest[rest < 1e-6 * masses] = 0
+        starts = np.array(bounds)
+        sums = stored_counts(counts, starts, masses, weights, lanes_of(counts))
+        past = PastCounts(starts, counts, *sums, self._identities)
         entries = weighted_by_step(entries, weights)
         others = partial(self._sample_others, entries.rows, size)
-        return EmCandidate(
-            entries, past._replace(rest=rest), math.prod(shape[:-1]), backend, others
-        )
+        return EmCandidate(entries, past, math.prod(shape[:-1]), backend, others)
 
     def _sample_others(self, touched: tuple[np.ndarray, ...], size: int) -> Iterator[np.ndarray]:
         for mode, factor in enumerate(self._factors):

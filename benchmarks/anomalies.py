@@ -94,6 +94,19 @@ def real_sources(data: Path) -> dict[str, Source]:
     }
 
 
+def paired_sources(data: Path, more: Path | None) -> dict[str, Source]:
+    """Streams of counts with two modes, to plant pairs and attacks in."""
+    sources = real_sources(data)
+    chosen = {name: sources[name] for name in ("bike share, days", "Enron, weeks", "retail, days")}
+    planes = pl.read_csv(data / "nycflights13.csv.gz", null_values="NA").drop_nulls("tailnum")
+    planes = planes.select("tailnum", "dest", time=pl.date("year", "month", "day"))
+    chosen["planes, days"] = Source(planes, "1d")
+    if more:
+        receipts = pl.read_parquet(more / "complete-journey.parquet")
+        chosen["receipts, days"] = Source(receipts.select("household_id", "store_id", "time"), "1d")
+    return chosen
+
+
 def noise(events: float, ids: int, hours: int = 1000, seed: int = 0) -> Source:
     """Poisson counts with a daily and a weekly rhythm, and ids of Zipf popularity."""
     rng, hour = np.random.default_rng(seed), np.arange(hours)
@@ -239,6 +252,7 @@ def noise_row(events: int, ids: int, hours: int, seed: int) -> list[object]:
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="the folder of real data sets")
+    parser.add_argument("--more-data", type=Path, help="the folder of further streams")
     parser.add_argument("--parts", default="streams,bursts,pairs,noise")
     options = parser.parse_known_args(argv)[0]
     data, parts = options.data, options.parts.split(",")
@@ -248,19 +262,15 @@ def main(argv: list[str] | None = None) -> None:
             ["Events an hour", "Ids", "Scores", "≥ 2", "≥ 3", "≥ 4", "Highest"],
             (noise_row(*shape, seed) for seed, shape in enumerate(NOISES, 1)),
         )
-    sources = real_sources(data) if data and parts != ["noise"] else {}
-    if sources and "pairs" in parts:
-        chosen = {name: sources[name] for name in ("bike share, days", "Enron, weeks")}
-        planes = pl.read_csv(data / "nycflights13.csv.gz", null_values="NA").drop_nulls("tailnum")
-        planes = planes.select("tailnum", "dest", time=pl.date("year", "month", "day"))
-        chosen |= {"planes, days": Source(planes, "1d"), "retail, days": sources["retail, days"]}
+    if data and "pairs" in parts:
+        chosen = paired_sources(data, options.more_data)
         print_table(
             "Pairs that cross communities (target: average precision 0.8)",
             ["Stream", "Events inside", "Planted", "AP", "Among new", "Being new", "Oracle"],
             (pair_row(name, source) for name, source in chosen.items()),
         )
     if "streams" in parts or "bursts" in parts:
-        _print_streams(sources, "bursts" in parts)
+        _print_streams(real_sources(data) if data else {}, "bursts" in parts)
 
 
 def _print_streams(sources: dict[str, Source], with_bursts: bool) -> None:

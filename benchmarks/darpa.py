@@ -14,36 +14,54 @@ import polars as pl
 
 from benchmarks.anomalies import Source
 from benchmarks.timing import print_table
+from tensortide.anomalies.layout import ALERT_SCORE
 from tensortide.evaluation.labels import ScoredRows, compare_with_labels, score_stream
 
-# The scorer's constants were chosen on the weeks before.
 LATER_FROM = datetime(1998, 6, 29)
 LEAST_ATTACKS = 50
 MIDAS_RUNS = 3
 
 
-def midas_auc(demo: Path) -> float:
-    """The median for MIDAS-F, which reads its own copy of the data and is seeded by the clock."""
-    found = []
-    for _ in range(MIDAS_RUNS):
-        found += re.findall(r"ROC-AUC = ([\d.]+)", subprocess.check_output([demo], text=True))
-        time.sleep(1)
+def midas_auc(demo: Path, ids: pl.DataFrame, windows: np.ndarray, labels: np.ndarray) -> float:
+    """The median for MIDAS-F, which is seeded by the clock, on two columns of ids.
+
+    `demo` must look for its data in the working folder, as it does with an empty SOLUTION_DIR.
+    """
+    edges = ids.select(pl.all().rank("dense"), tick=pl.Series(windows + 1), label=pl.Series(labels))
+    edges, found = edges.cast(pl.Int64).sort("tick", maintain_order=True), []
+    with tempfile.TemporaryDirectory() as folder:
+        (data := Path(folder, "data", "DARPA")).mkdir(parents=True)
+        (data / "darpa_shape.txt").write_text(str(len(edges)))
+        edges.drop("label").write_csv(data / "darpa_processed.csv", include_header=False)
+        edges.select("label").write_csv(data / "darpa_ground_truth.csv", include_header=False)
+        for _ in range(MIDAS_RUNS):
+            output = subprocess.check_output([demo.resolve()], cwd=folder, text=True)
+            if f"Records = {len(edges)}\t" not in output:
+                raise SystemExit(f"{demo} has read other data than that in its working folder")
+            found += re.findall(r"ROC-AUC = ([\d.]+)", output)
+            time.sleep(1)
     return float(np.median(list(map(float, found))))
 
 
-def anograph_scores(program: Path, rows: pl.DataFrame, windows: np.ndarray) -> np.ndarray:
+def anograph_scores(program: Path, ids: pl.DataFrame, windows: np.ndarray) -> np.ndarray:
     """AnoGraph-K's of each window, with the settings of its paper."""
     with tempfile.TemporaryDirectory() as folder:
         data, results = Path(folder, "data", "darpa"), Path(folder, "results")
         data.mkdir(parents=True)
         results.mkdir()
-        edges = rows.select("source", "destination", window=pl.Series(windows))
+        edges = ids.select(pl.all().rank("dense"), window=pl.Series(windows))
         edges = edges.sort("window", maintain_order=True)
         edges.write_csv(data / "Data.csv", include_header=False)
         (data / "Label_1_1.csv").write_text("0\n" * (windows.max() + 1))
         command = [program.resolve(), "anograph_k", "darpa", "1", "1", "2", "32", "5"]
         subprocess.run(command, cwd=results, check=True, stdout=subprocess.DEVNULL)
         return np.loadtxt(next(results.glob("*_score.csv")), usecols=0)
+
+
+def false_alerts(scored: ScoredRows, labels: np.ndarray) -> float:
+    """The share of the windows without a labelled event that alert."""
+    is_benign = np.bincount(scored.windows, labels) == 0
+    return float(np.mean(scored.window_scores[is_benign] >= ALERT_SCORE))
 
 
 def measure(rows: pl.DataFrame, window: str, options: argparse.Namespace) -> Iterator[list[object]]:
@@ -60,13 +78,14 @@ def measure(rows: pl.DataFrame, window: str, options: argparse.Namespace) -> Ite
         results = (compare_with_labels(scored, part, LEAST_ATTACKS).results for part in parts)
         return [next(r.auc for r in part if (r.of, r.name) == (of, name)) for part in results]
 
-    yield [window, of, "tensortide", *aucs(ours), rate]
-    yield [window, of, "The window's count", *aucs(ours, "the window's count"), None]
+    yield [window, of, "tensortide", *aucs(ours), false_alerts(ours, attacks), rate]
+    yield [window, of, "The window's count", *aucs(ours, "the window's count"), None, None]
     if of == "events" and options.midas:
-        yield [window, of, "MIDAS-F", midas_auc(options.midas), None, None]
+        theirs = midas_auc(options.midas, rows.select(source.modes), ours.windows, attacks)
+        yield [window, of, "MIDAS-F", theirs, None, None, None]
     if of == "windows" and options.anograph:
-        theirs = anograph_scores(options.anograph, rows, ours.windows)
-        yield [window, of, "AnoGraph-K", *aucs(ours._replace(window_scores=theirs)), None]
+        scores = anograph_scores(options.anograph, rows.select(source.modes), ours.windows)
+        yield [window, of, "AnoGraph-K", *aucs(ours._replace(window_scores=scores)), None, None]
 
 
 def main() -> None:
@@ -79,7 +98,7 @@ def main() -> None:
     rows = pl.read_parquet(options.data / "darpa-1998.parquet")
     print_table(
         "AUC on DARPA (targets: 0.985 for events, 0.85 for 30 ticks, 0.985 for minutes)",
-        ["Window", "Of", "Score", "Whole", "From 29 June", "Events a CPU second"],
+        ["Window", "Of", "Score", "Whole", "From 29 June", "False alerts", "Events a CPU second"],
         (row for each in options.darpa_windows.split(",") for row in measure(rows, each, options)),
     )
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support.flows import ATTACKER, MINUTE, VICTIM, Flows, joined
-from support.traffic import named
+from support.traffic import MONDAY, named
 from tensortide.anomalies.acceptance import accept_changes
 from tensortide.config.root import parse_config
 from tensortide.errors import InputError
@@ -137,6 +137,50 @@ def test_a_habit_of_bursts_to_many_targets_stops_alerting_but_excuses_no_flood_o
         bursts += flows.calm(pause).flood(2, 1000, target=flows.rng.integers(200, size=1000))
     assert starts(flows.alerts()) == bursts[:6]
     assert flows.calm(12).flood(1, 1000) == starts(flows.alerts())[6:]
+
+
+@pytest.mark.parametrize("pauses", [(17, 9, 23), (17, 9, 23, 14, 11, 19, 8, 15)])
+def test_a_habit_of_short_bursts_does_not_excuse_a_long_flood(pauses):
+    flows = Flows()
+    for pause in pauses:
+        flows.calm(pause).flood(1, 1000)
+    minutes = flows.calm(10).flood(40, 1500)
+    alerts = starts(flows.calm(10).alerts())
+    assert alerts[-38:] == minutes[2:]
+
+
+def test_a_backfill_does_not_silence_a_flood():
+    flows, minutes = Flows(), []
+    for step in range(8):
+        minutes += flows.flood(1, 1000, target=flows.rng.integers(200, size=1000))
+        flows.late(flows.flows(), MONDAY - (30 - step) * MINUTE)
+    assert set(minutes) <= set(starts(flows.alerts()))
+
+
+def test_changing_mute_does_not_accept_a_flood_that_goes_on():
+    flows = Flows()
+    minutes = flows.flood(3)
+    flows.config = Flows(0, anomalies={"mute": {"user": ["u9"]}}).config
+    flows.resume(flows.state)
+    minutes += flows.flood(5)
+    assert starts(flows.alerts()) == minutes
+
+
+def test_a_muted_id_is_spelt_as_those_of_events_are():
+    flows = Flows(anomalies={"mute": {"user": [f" {SOURCE}"]}})
+    flows.flood(2)
+    assert flows.alerts() == []
+
+
+def test_an_incident_closes_during_a_usual_silence():
+    flows = Flows(0)
+    for _ in range(8):
+        flows.calm(10).calm(50, 0)
+    flows.calm(9).flood(1)
+    assert flows.stream.scorer.silence(flows.start + 2 * MINUTE) < 4
+    assert flows.client().incidents(only_open=True)
+    assert flows.stream.scorer.silence(flows.start + 3 * MINUTE) < 4
+    assert not flows.client().incidents(only_open=True)
 
 
 def test_a_muted_id_raises_no_alert_and_hides_no_other():

@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import polars as pl
+import pytest
 
 from support.flows import ATTACKER, VICTIM, Flows, joined
 from tensortide import EventModel
@@ -42,6 +43,7 @@ def test_a_new_pair_is_plausible_though_its_ids_are_in_different_parts_of_their_
     new = pl.DataFrame({"a": [2, 2], "b": [13, 33], "t": 39, "bad": False})
     within, across = model.score(pl.concat([new, frame.filter(t=39)], how="vertical_relaxed"))[:2]
     assert across > within + 0.5
+    assert model.score(new[:1])[0] == pytest.approx(within, abs=0.5)
 
 
 def test_a_flood_is_found_in_a_window_of_more_cells_than_are_judged_one_by_one():

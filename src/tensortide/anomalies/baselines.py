@@ -90,6 +90,8 @@ class UsualTraffic:
     def accepts_total(self, position: int, course: Course) -> bool:
         """Whether a flagged total at `position` has lasted long enough to become usual."""
         since = position if course.held_since is None else course.held_since
+        if since - 1 == course.muted:
+            return True
         return position - since + 1 >= self.accepted_run(position, course)
 
     def assess(
@@ -98,8 +100,9 @@ class UsualTraffic:
         """A window before the newest counts the less the older it is."""
         now = max(position, course.newest)
         run = self.accepted_run(position, course) if position > course.newest else math.inf
+        excused = 0 if course.muted is None or run == math.inf else position - course.muted
         weight = max(0.5 ** ((now - position) / self.half_life), 1e-6)
-        times = float(now), now - course.first + 1.0, self.half_life, float(run)
+        times = float(now), now - course.first + 1.0, self.half_life, float(run), float(excused)
         rules = Rules(*times, self.noise_floor, self.checks, weight)
         records = profiles.faded(self._records(), float(now - course.newest), rules)
         found = self._recall(seen, records, rules)

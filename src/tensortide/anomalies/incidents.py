@@ -19,7 +19,7 @@ from tensortide.anomalies.reading import (
     still_open,
 )
 from tensortide.state import State
-from tensortide.state.schema.anomalies import COURSE, SCORES
+from tensortide.state.schema.anomalies import COURSE, LULL_PASSED, SCORES
 from tensortide.state.schema.events import WINDOWS, calendar_of
 
 _Cause = TypeVar("_Cause", IdCause, CellCause)
@@ -68,7 +68,7 @@ def find_incidents(
 
     course, passes = COURSE.get(state, None), matching(state, wanted or Filter())
     open_from = calendar.start_at(course.newest - LULL + 1) if course else np.inf
-    if any(outage(state)):
+    if any(outage(state)) or LULL_PASSED.exists(state):
         open_from = np.inf
     found = [_joined(state, [anomaly], True) for anomaly in outage(state, wanted)]
     coming: dict[str | None, list[Anomaly]] = {}

@@ -128,15 +128,19 @@ def judge(
                 run = findings[RUN_SO_FAR, i]
                 may_be_flagged = evidence > FLAG_SCORE * math.log(10)
                 excess, habitual = amount - share * base, findings[profiles.HABITUAL_EXCESS, i]
-                if may_be_flagged and score_of(evidence, tests, calibration) >= FLAG_SCORE:
+                # Once its bursts have been learnt, an id's larger or longer one barely stands out.
+                is_burst = side * deviance > 1 and 0 < abs(habitual) < 4 * excess
+                if (is_burst and habitual < 0) or (
+                    may_be_flagged and score_of(evidence, tests, calibration) >= FLAG_SCORE
+                ):
                     mark, marked = FLAGGED, marked + excess
-                    if max(run, 1.0) >= rules.accepted_run:
+                    if max(run, 1.0) >= rules.accepted_run or max(run, 1.0) == rules.excused_run:
                         mark = profiles.ACCEPTED
                     elif abs(excess) <= habitual or (
                         kind == 2 and _has_habitual_id(findings, bounds, cells, i)
                     ):
                         mark, spared = profiles.HABITUAL, spared + excess
-                elif side * deviance > 1 and excess <= habitual:
+                elif is_burst and excess <= habitual:
                     # It still swells the total.
                     mark, spared = profiles.USUAL_BURST, spared + excess
                 if mark > FLAGGED:

@@ -10,11 +10,13 @@ from tensortide.anomalies.baselines import UsualTraffic
 from tensortide.anomalies.judging import TOLERANCE
 from tensortide.anomalies.observation import MOST_CELLS, WindowSummary
 from tensortide.backends.batch import Batch
+from tensortide.config.anomalies import AnomaliesConfig
+from tensortide.core.id_spelling import respell
 from tensortide.core.losses import LOSSES
 from tensortide.solvers.lazy_factor import LazyFactor
 from tensortide.state import State
 from tensortide.state.id_rows import Turnover, changed_rows, rows_for_new, turnover
-from tensortide.state.schema.anomalies import ANOMALY_SETTINGS, SCORES
+from tensortide.state.schema.anomalies import ANOMALY_SETTINGS, SCORES, WATCHED
 from tensortide.state.schema.events import EVENTS
 from tensortide.state.schema.model import SETTINGS
 from tensortide.tensor.entry_functions import BySlice
@@ -23,18 +25,19 @@ from tensortide.tensor.entry_functions import BySlice
 _TIME_ROWS = 16
 
 
+def muted_ids(settings: AnomaliesConfig) -> dict[str, set[str]]:
+    """By mode, spelt as the ids of events are."""
+    return {mode: {respell(str(i)) for i in ids} for mode, ids in settings.mute.items() if ids}
+
+
 class Observer:
     """Changes nothing. It reads the factors afresh, since a solver may rescale its components."""
 
     def __init__(self, state: State, baselines: UsualTraffic) -> None:
         self._state, self._baselines, self._settings = state, baselines, SETTINGS.get(state)
         self._is_linear = LOSSES[self._settings.loss].link == "identity"
-        mute = ANOMALY_SETTINGS.get(state).mute if ANOMALY_SETTINGS.exists(state) else {}
-        self._muted_ids = {
-            n: set(map(str, mute[mode]))
-            for n, mode in enumerate(EVENTS.get(state).modes)
-            if mute.get(mode)
-        }
+        mute = muted_ids(ANOMALY_SETTINGS.get(state, AnomaliesConfig()))
+        self._muted_ids = {n: mute[m] for n, m in enumerate(EVENTS.get(state).modes) if m in mute}
         self._muted_rows: dict[int, list[int]] = {n: [] for n in self._muted_ids}
         self._searched = dict.fromkeys(self._muted_ids, (Turnover(), 0))
 
@@ -94,24 +97,50 @@ class Observer:
         self, coords: np.ndarray, is_large: bool
     ) -> tuple[np.ndarray, np.ndarray] | tuple[None, None]:
         """The shares and lifts of all cells, or of the new pairs of known ids, if there are any."""
-        wanted: np.ndarray | slice = slice(None)
-        if not is_large:
+        if is_large:
+            wanted = np.arange(len(coords))
+        else:
             keys, profiles = cell_memory.remembered(self._state, coords.shape[1])
             known = np.array([*map(len, self._state.ids)])
             wanted = cell_memory.new_pairs(keys, profiles, coords, known)
             if not len(wanted):
                 return None, None
         time_row, total = self._usual_time_row()
-        rows = np.array(self._id_rows(coords.T.copy()), np.float64)
         shares, lifts = np.full((2, len(coords)), np.nan)
-        has_mixes = self._is_linear and min(rows.min(), time_row.min()) >= 0
-        if has_mixes:
-            lifts[wanted] = _lifts(rows, time_row, wanted)
-        if is_large or not has_mixes:
-            sums = np.multiply.reduce(rows[:, wanted]) @ time_row
-            expected = observation.finite_expected(self._settings.loss, sums)
-            shares[wanted] = np.maximum(expected / total, 0)
+        neighbours = self._neighbours(coords, time_row)
+        for start in range(0, len(wanted), MOST_CELLS):
+            piece = wanted[start : start + MOST_CELLS]
+            rows = np.array(self._id_rows(coords[piece].T.copy()), np.float64)
+            if neighbours:
+                spread, usual = neighbours
+                lifts[piece] = np.multiply.reduce(_mixes(rows, time_row) @ spread) @ usual
+            if is_large or not neighbours:
+                sums = np.multiply.reduce(rows) @ time_row
+                expected = observation.finite_expected(self._settings.loss, sums)
+                shares[piece] = np.maximum(expected / total, 0)
         return shares, lifts
+
+    def _neighbours(
+        self, coords: np.ndarray, time_row: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """A matrix that spreads an id's mix of components over those that go with them, in units
+        of the usual mix; and that mix. None unless the model is a sum of non-negative parts.
+
+        A community takes several components, of which an id has only a few. Which go together is
+        read from the heaviest ids and from the window's.
+        """
+        if not self._is_linear:
+            return None
+        ids = []
+        for mode, own in enumerate(coords[:: 1 + len(coords) // MOST_CELLS].T):
+            watched = WATCHED.at(mode=mode).find(self._state)
+            ids.append(own.copy() if watched is None else np.append(own, watched[watched >= 0]))
+        rows = np.concatenate(self._id_rows(ids), dtype=np.float64)
+        if not min(rows.min(), time_row.min()) >= 0:
+            return None
+        mixes = _mixes(rows, time_row)
+        sums = np.add.reduce(mixes)
+        return mixes.T @ mixes / sums[:, None] * (len(mixes) / sums), sums / len(mixes)
 
     @cached_property
     def _factors(self) -> list[LazyFactor]:
@@ -139,15 +168,7 @@ class Observer:
         return row, sum(scores.data[places, layout.TOTAL].tolist()) / len(places) or 1.0
 
 
-def _lifts(rows: np.ndarray, time_row: np.ndarray, wanted: np.ndarray | slice) -> np.ndarray:
-    """From non-negative `rows` (modes, cells, rank), `WindowSummary.lifts` of the wanted cells.
-
-    A community takes several components, of which an id has only a few. So each id's mix of them
-    is first spread over those that go together with its own, among the window's ids.
-    """
-    mixes = rows * time_row + 1e-100
-    mixes /= np.add.reduce(mixes, axis=2, keepdims=True)
-    flat = mixes.reshape(-1, len(time_row))
-    sums = np.add.reduce(flat)
-    spread = mixes[:, wanted] @ (flat.T @ flat / sums[:, None] * (len(flat) / sums))
-    return np.multiply.reduce(spread) @ sums / len(flat)
+def _mixes(rows: np.ndarray, time_row: np.ndarray) -> np.ndarray:
+    """The share of each id's events that each component has."""
+    parts = rows * time_row + 1e-100
+    return parts / np.add.reduce(parts, axis=-1, keepdims=True)

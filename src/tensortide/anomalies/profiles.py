@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensortide.anomalies.layout import LULL
-from tensortide.anomalies.surprise import HISTORY
+from tensortide.anomalies.surprise import CLIP, HISTORY
 from tensortide.kernels.jit import inlined, kernel
 
 (
@@ -26,8 +26,9 @@ from tensortide.kernels.jit import inlined, kernel
     _STAMP,  # The position at which it was written.
     _RUN,  # The windows for which it has been flagged; negative while a habit excuses that.
     _PEAK,  # How far it strays in a burst.
+    _LENGTH,  # Of its longest burst.
     _LAST_EVIDENCE,
-) = range(FIELDS := 8)
+) = range(FIELDS := 9)
 # A cell also has all that it has had, flagged or not: fading fast, and fading like the rest.
 RECENT, LONG_RUN = range(FIELDS, CELL_FIELDS := FIELDS + 2)
 
@@ -49,7 +50,7 @@ RECENT, LONG_RUN = range(FIELDS, CELL_FIELDS := FIELDS + 2)
     CEILING,  # The share from which a rise is measured.
     DISPERSION,
     RUN_SO_FAR,
-    HABITUAL_EXCESS,  # The largest that a habit excuses, or -1.
+    HABITUAL_EXCESS,  # The largest that a habit excuses, or 0. Negative in a run beyond the habit.
     EARLIER_EVIDENCE,
     DEVIANCE,  # Negative for a fall.
     EVIDENCE,  # The deviance, with what the windows just before add to it.
@@ -62,9 +63,7 @@ USUAL, USUAL_BURST, FLAGGED, HABITUAL, ACCEPTED = range(5)
 _STAMPS, _MOST_STORED = 2**24, 1e37
 # A rare id may yet come in a clump, as new ids do. Theirs count as so many of its own windows.
 _CLUMP_WINDOWS = 200.0
-# An amount is learnt as if it had at most this deviance, or one burst would hide the next.
-_MOST_LEARNT = 3.0
-# After so many recent bursts, one of up to so many times their size is a habit.
+# After so many recent bursts, one of up to so many times their size and length is a habit.
 _HABIT, _HABIT_GROWTH = 2.0, 2.0
 # So many of a mode's heaviest ids are checked even when a window lacks them.
 _WATCHED = 32
@@ -80,6 +79,8 @@ class Rules(NamedTuple):
     half_life: float
     accepted_run: float
     """A run of this many flagged windows becomes usual."""
+    excused_run: float
+    """So does one of exactly this many, which began when `mute` changed."""
     noise_floor: float
     """1 for counts, which are never expected to be steadier than Poisson noise; otherwise 0."""
     checks: float
@@ -156,7 +157,7 @@ def recall(
             rows[start + i] = row
             if windows < 1e-9:
                 continue
-            amount, dispersion, run, habitual = 0.0, clump, 0.0, -1.0
+            amount, dispersion, run, habitual = 0.0, clump, 0.0, 0.0
             if 0 <= row < len(table):
                 kept, run = aged(table, row, first, rules)
                 amount, own = kept * table[row, first + AMOUNT], 0.0
@@ -168,8 +169,9 @@ def recall(
                 doubt = _CLUMP_WINDOWS * (1 - active / (windows + 1)) ** 2.0
                 dispersion = own + max(clump - own, 0.0) * doubt / (doubt + active)
                 bursts = table[row, first + _BURSTS] + (1.0 if table[row, first + _RUN] else 0.0)
-                if run < 0 or (run == 0 and kept * bursts >= _HABIT):
-                    habitual = _HABIT_GROWTH * table[row, first + _PEAK]
+                if run < 0 or kept * bursts - (run > 0) >= _HABIT:
+                    is_short = 0 <= -run <= _HABIT_GROWTH * max(table[row, first + _LENGTH], 1.0)
+                    habitual = _HABIT_GROWTH * table[row, first + _PEAK] * (1 if is_short else -1)
                 if 0 < age_of(table, row, first, rules) <= LULL:
                     findings[EARLIER_EVIDENCE, start + i] = table[row, first + _LAST_EVIDENCE]
             findings[DISPERSION, start + i] = dispersion = max(dispersion, floor)
@@ -178,6 +180,43 @@ def recall(
             findings[RUN_SO_FAR, start + i] = abs(run)
             findings[HABITUAL_EXCESS, start + i] = habitual
         column += 1
+
+
+@inlined
+def _blended(usual: float, latest: float) -> float:
+    return math.sqrt(np.float64(usual) * latest) if usual else latest
+
+
+@inlined
+def _learn_run(
+    table: np.ndarray,
+    row: int,
+    first: int,
+    run: float,
+    mark: float,
+    excess: float,
+    evidence: float,
+    rules: Rules,
+) -> None:
+    """Begin, continue or end a profile's run, which is as `aged` gives it."""
+    so_far, age = table[row, first + _RUN], age_of(table, row, first, rules)
+    is_older = rules.weight < 1
+    if so_far and (not run or (mark == USUAL and not is_older)):
+        table[row, first + _BURSTS] += 1
+        table[row, first + _LENGTH] = max(table[row, first + _LENGTH], abs(so_far))
+    if is_older:
+        # A backfill says nothing of what goes on now.
+        table[row, first + _RUN] = run if age else so_far
+        table[row, first + _LAST_EVIDENCE] *= age <= LULL
+        return
+    evidence = 0.0 if mark == ACCEPTED else min(max(evidence, -_MOST_STORED), _MOST_STORED)
+    table[row, first + _LAST_EVIDENCE], table[row, first + _RUN] = evidence, 0
+    if USUAL < mark < ACCEPTED:
+        table[row, first + _RUN] = max(abs(run), 1.0) * (1 if mark == FLAGGED else -1)
+    if FLAGGED <= mark < ACCEPTED and not run:
+        table[row, first + _PEAK] = _blended(table[row, first + _PEAK], excess)
+    elif mark == FLAGGED:
+        table[row, first + _PEAK] = max(table[row, first + _PEAK], excess)
 
 
 @kernel
@@ -211,7 +250,7 @@ def learn(
         present, gained, newcomers, new_amounts, new_squares = 1, 0.0, 0, 0.0, 0.0
         for i in range(bounds[check], bounds[check + 1]):
             row, amount, mark = rows[i], findings[OBSERVED, i], findings[MARK, i]
-            if amount == 0 and mark < FLAGGED:
+            if amount == 0 and mark == USUAL:
                 continue
             usual, dispersion = findings[SHARE, i] * total, findings[DISPERSION, i]
             kept, run = aged(table, row, first, rules)
@@ -221,22 +260,20 @@ def learn(
                 long_run = kept * table[row, LONG_RUN] + weight * amount
                 table[row, RECENT] = min(recent, _MOST_STORED)
                 table[row, LONG_RUN] = min(long_run, _MOST_STORED)
-            if table[row, first + _RUN] and (mark < FLAGGED or not run):
-                table[row, first + _BURSTS] += 1
+            _learn_run(
+                table, row, first, run, mark, abs(amount - usual), findings[EVIDENCE, i], rules
+            )
             for field in range(first, first + _STAMP):
                 table[row, field] *= kept
             table[row, first + _STAMP] = int(rules.position) & (_STAMPS - 1)
-            table[row, first + _RUN] = 0
-            evidence = 0.0 if mark == ACCEPTED else findings[EVIDENCE, i]
-            table[row, first + _LAST_EVIDENCE] = min(max(evidence, -_MOST_STORED), _MOST_STORED)
             if table[row, first + AMOUNT] == 0 and amount > 0 and not (is_first or run):
                 # If those flagged did not count, too small a clump would stay so for good.
-                clump = amount if mark < FLAGGED else min(amount, _MOST_LEARNT * dispersion)
+                clump = amount if mark < FLAGGED else min(amount, CLIP * dispersion)
                 new_amounts, new_squares = new_amounts + clump, new_squares + clump * clump
                 newcomers += 1
             if mark < FLAGGED:
-                if findings[DEVIANCE, i] > _MOST_LEARNT:
-                    amount = usual + (amount - usual) * _MOST_LEARNT / findings[DEVIANCE, i]
+                if findings[DEVIANCE, i] > CLIP:
+                    amount = usual + (amount - usual) * CLIP / findings[DEVIANCE, i]
                 table[row, first + AMOUNT] += weight * amount
                 table[row, first + _SQUARES] += weight * amount * amount / exposure
                 table[row, first + _ACTIVE] += weight
@@ -247,6 +284,7 @@ def learn(
                 table[row, first + AMOUNT], table[row, first + _SQUARES] = whole, squares
                 table[row, first + _ACTIVE] = windows
                 table[row, first + _BURSTS] = table[row, first + _PEAK] = 0
+                table[row, first + _LENGTH] = 0
             else:
                 learnt, square = usual, usual * (usual + dispersion)
                 # Kept out for good, frequent bursts would flag a large share of all windows.
@@ -256,12 +294,6 @@ def learn(
                     table[row, first + _ACTIVE] += weight
                 table[row, first + AMOUNT] += weight * learnt
                 table[row, first + _SQUARES] += weight * square / exposure
-                table[row, first + _RUN] = max(abs(run), 1.0) * (1 if mark == FLAGGED else -1)
-                excess, peak = abs(amount - usual), np.float64(table[row, first + _PEAK])
-                if not run:
-                    table[row, first + _PEAK] = math.sqrt(peak * excess) if peak else excess
-                elif mark == FLAGGED:
-                    table[row, first + _PEAK] = max(peak, excess)
             present += amount > 0
             if not column:
                 written[count], count = row, count + 1

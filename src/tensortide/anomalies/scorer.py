@@ -6,13 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tensortide.anomalies import layout
-from tensortide.anomalies.acceptance import accept_changes
 from tensortide.anomalies.assessment import Assessment
 from tensortide.anomalies.baselines import UsualTraffic
 from tensortide.anomalies.causes import Cause, name_causes
 from tensortide.anomalies.layout import ALERT_SCORE, FLAG_SCORE, LULL, UNSET, Kind
 from tensortide.anomalies.observation import AMOUNTS, WindowSummary, slice_sums
-from tensortide.anomalies.observer import Observer
+from tensortide.anomalies.observer import Observer, muted_ids
 from tensortide.anomalies.score_table import ScoreTable
 from tensortide.anomalies.surprise import HISTORY, excused
 from tensortide.anomalies.totals import MEAN, TOTAL, Expectation, Totals
@@ -20,7 +19,14 @@ from tensortide.config.anomalies import AnomaliesConfig
 from tensortide.ingest.events.indexer import Window
 from tensortide.ingest.events.time_rows import FAR
 from tensortide.state import State
-from tensortide.state.schema.anomalies import ANOMALY_SETTINGS, COURSE, OUTAGE, Course, Outage
+from tensortide.state.schema.anomalies import (
+    ANOMALY_SETTINGS,
+    COURSE,
+    LULL_PASSED,
+    OUTAGE,
+    Course,
+    Outage,
+)
 from tensortide.state.schema.events import WINDOW_CLOCK, WINDOWS, calendar_of
 from tensortide.state.schema.model import BATCHES, TIME_POSITIONS
 from tensortide.tensor.entry_functions import BySlice
@@ -44,8 +50,10 @@ class Scorer:
     """Call `observe` before the model learns a window, and `record` once it has."""
 
     def __init__(self, state: State, settings: AnomaliesConfig) -> None:
-        if settings.mute != ANOMALY_SETTINGS.get(state, AnomaliesConfig()).mute:
-            accept_changes(state)
+        before, course = ANOMALY_SETTINGS.get(state, AnomaliesConfig()), COURSE.get(state, None)
+        if course and muted_ids(settings) != muted_ids(before):
+            course.muted = course.newest
+            COURSE.set(state, course)
         ANOMALY_SETTINGS.set(state, settings)
         self._state, self._calendar = state, calendar_of(state)
         self._table = ScoreTable(state)
@@ -91,6 +99,9 @@ class Scorer:
         if course is None or stop <= course.newest + 1:
             return 0.0
         start, end = self._calendar.start_at(course.newest + 1), self._calendar.start_at(stop)
+        latest = self._table.scores.data[-LULL:, layout.SCORE]
+        if stop > course.newest + LULL and latest.max(initial=0) >= ALERT_SCORE:
+            LULL_PASSED.set(self._state, True)
         before = OUTAGE.get(self._state, None)
         if before and before.end >= end:
             return before.score
@@ -140,6 +151,7 @@ class Scorer:
         elif position > course.newest + 1:
             self._close_gap(record, position, course)
         OUTAGE.remove(state)
+        LULL_PASSED.remove(state)
 
         expected = self._totals.expect(position, course)
         forecast = expected.values[TOTAL]

@@ -8,6 +8,7 @@ from tensortide.anomalies.reading import Anomaly, anomalies_since, outage
 from tensortide.anomalies.strongest_events import strongest_events
 from tensortide.ingest.events.indexer import Window
 from tensortide.state import State
+from tensortide.state.schema.anomalies import LULL_PASSED
 from tensortide.state.schema.model import BATCHES
 from tensortide.state.schema.pipeline import Cursor
 from tensortide_services.kafka.topics import Topic
@@ -27,7 +28,7 @@ class AnomalyPublisher:
         self._batches = BATCHES.get(state)
         self._outage: Anomaly | None = None
         self._labels: dict[tuple[str, bool], tuple[str, str, str]] = {}
-        self._is_stale = True
+        self._is_stale, self._lull_passed = True, False
         self._provisional: list[Anomaly] = []
         self._published: dict[int, float] = {}
         self.score = 0.0
@@ -49,10 +50,16 @@ class AnomalyPublisher:
             self._write(anomaly, events)
 
     def publish_outage(self) -> bool:
-        """Once for each further empty window. Returns whether there was news, to be committed."""
+        """Once for each further empty window. Returns whether there was news, to be committed.
+
+        An incident that the silence has closed is news too.
+        """
         found = next(outage(self._state), None)
+        had_passed, self._lull_passed = self._lull_passed, LULL_PASSED.exists(self._state)
         if found is None or found == self._outage:
-            return False
+            has_closed = self._lull_passed and not had_passed
+            self._is_stale |= has_closed
+            return has_closed
         self._outage, self._is_stale = found, True
         self._write(found, [])
         return True

@@ -26,6 +26,8 @@ class Course(msgspec.Struct):
     """The first of the latest windows, if their totals have been kept from the forecaster."""
     accepted: int | None = None
     """The newest window at the last request to accept what goes on."""
+    muted: int | None = None
+    """The newest window at the last change of `mute`."""
     is_catching_up: bool = False
     """The forecaster has not yet followed the change that was accepted."""
 
@@ -41,6 +43,8 @@ ANOMALY_SETTINGS = ValueKey("anomalies/settings", AnomaliesConfig)
 COURSE = ValueKey("anomalies/course", Course)
 OUTAGE = ValueKey("anomalies/outage", Outage)
 """The empty windows since the newest, while they alert. The next new window removes it."""
+LULL_PASSED = ValueKey("anomalies/lull_passed", bool)
+"""So many empty windows have followed an alert that none can join it. Removed like the outage."""
 
 SCORES = TableKey("anomalies/scores", Rows.OF_TIME)
 """float64, with the columns that `anomalies.layout` names."""

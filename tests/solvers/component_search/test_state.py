@@ -2,10 +2,12 @@ import copy
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from support.patterns import ALWAYS, Patterns, full
 from tensortide import StreamingCP
 from tensortide.backends import cpu
+from tensortide.solvers.component_search import solver
 from tensortide.solvers.replay_buffer import MAX_BATCHES
 from tensortide.state.schema.solvers import REPLAY_ENTRIES
 
@@ -88,3 +90,16 @@ def test_no_tolerance_on_a_first_batch_means_just_those_sweeps(loss, monkeypatch
     model = Patterns(LIVES).feed(StreamingCP(3, loss=loss, max_iters=7, tol=0), [0])
     assert len(updates) == 7 * model.order
     assert len(model.progress.losses) == 7
+
+
+def test_a_search_keeps_blas_to_one_thread(loss, monkeypatch):
+    threads, search = set(), solver.search
+
+    def counting(*arguments):
+        threads.update(p["num_threads"] for p in threadpool_info() if p["user_api"] == "blas")
+        return search(*arguments)
+
+    monkeypatch.setattr(solver, "search", counting)
+    with threadpool_limits(2, "blas"):
+        Patterns(LIVES).feed(StreamingCP(3, loss=loss), range(2))
+    assert threads == {1}

@@ -12,6 +12,7 @@ from tensortide.backends.interface import Backend
 from tensortide.backends.summaries import squared_norm
 from tensortide.core.settings import Settings
 from tensortide.errors import DivergedError
+from tensortide.kernels.blas import one_blas_thread
 from tensortide.solvers.ages import Ages
 from tensortide.solvers.component_search.schedule import (
     after_batch,
@@ -143,7 +144,9 @@ class SearchingSolver:
         order = self._ages.positions(np.append(before, steps)).argsort(kind="stable")
         earlier = EarlierSteps(self._learner.activity(before, shape[-1]), order)
         rng = np.random.default_rng([self._settings.seed, BATCHES.get(self._state)])
-        return search(candidate, budget, earlier, rng)
+        # Its products would otherwise round by the number of threads.
+        with one_blas_thread():
+            return search(candidate, budget, earlier, rng)
 
 
 def _extent(entries: Batch) -> tuple[int, int]:

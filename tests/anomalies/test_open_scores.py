@@ -1,10 +1,13 @@
+import msgspec
 import numpy as np
 import pytest
 
+from support.flows import Flows
 from support.traffic import Traffic
 from tensortide.anomalies.acceptance import accept_changes
 from tensortide.anomalies.incidents import find_incidents, with_incidents
 from tensortide.anomalies.open_scores import OpenWindowScorer
+from tensortide.anomalies.reading import IdCause
 from tensortide.state.id_rows import rows_for_new
 
 
@@ -75,3 +78,12 @@ def test_an_accepted_surge_raises_no_alert_in_the_open_window(traffic):
     assert alert(traffic, traffic.visits(3000)).kind == "surge"
     accept_changes(traffic.state)
     assert alert(traffic, traffic.visits(3000)) is None
+
+
+def test_a_provisional_surge_of_all_ids_joins_the_last_whichever_of_them_it_names():
+    flows = Flows().calm(1, 4000)
+    (first,) = flows.alerts()
+    other = IdCause("user", "someone else", 30.0, 10.0, 4.0, "amount")
+    coming = msgspec.structs.replace(first, window="next", start=first.end, ids=[other])
+    assert first.ids
+    assert with_incidents(flows.state, [coming])[0].incident == first.window

@@ -8,6 +8,7 @@ import numpy as np
 
 from tensortide.anomalies import layout
 from tensortide.anomalies.layout import ALERT_SCORE, LULL, Kind
+from tensortide.anomalies.likeness import Likeness, likeness
 from tensortide.anomalies.reading import (
     Anomaly,
     CellCause,
@@ -99,14 +100,18 @@ def with_incidents(state: State, provisional: Iterable[Anomaly]) -> list[Anomaly
 
 
 def _incident_of(state: State, alert: Anomaly, earlier: Sequence[Anomaly]) -> str:
-    calendar, named = calendar_of(state), {(cause.mode, cause.id) for cause in alert.ids}
+    calendar, own = calendar_of(state), _likeness(alert)
     earliest = calendar.start_at(calendar.position(alert.start) - LULL)
     for incident in find_incidents(state, only_open=True, provisional=earlier):
-        theirs = {(cause.mode, cause.id) for cause in incident.ids}
-        is_alike = named & theirs if named and theirs else alert.kind == incident.kind
+        is_alike = own.matches(_likeness(incident))
         if is_alike and incident.end > earliest and incident.kind != "empty":
             return incident.first_window
     return alert.window
+
+
+def _likeness(alert: Anomaly | Incident) -> Likeness:
+    ids = ((cause.mode, cause.id, cause.observed - cause.expected) for cause in alert.ids)
+    return likeness(alert.kind, alert.observed - alert.expected, ids)
 
 
 def _joined(state: State, alerts: list[Anomaly], is_open: bool) -> Incident:

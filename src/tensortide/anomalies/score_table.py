@@ -7,6 +7,7 @@ import numpy as np
 from tensortide.anomalies import layout
 from tensortide.anomalies.causes import Cause
 from tensortide.anomalies.layout import ALERT_SCORE, ANY, CAUSE_FIELDS, LULL, UNSET, Kind
+from tensortide.anomalies.likeness import Likeness, likeness
 from tensortide.ingest.events.time_rows import FAR
 from tensortide.state import State
 from tensortide.state.schema.anomalies import CAUSES, SCORES
@@ -58,8 +59,7 @@ class ScoreTable:
             causes.drop_before(causes.first + 1)
 
     def _incident(self, time_row: int) -> float:
-        """An alert joins one just before it that names one of its ids, or is of its kind if either
-        names none."""
+        """An alert joins one just before it that has the same causes."""
         starts, records = WINDOWS.get(self._state).data[:, 0], self.scores.data
         place, calendar = time_row - self.scores.first, self._calendar
         position = calendar.position(starts.item(place)) - LULL
@@ -69,23 +69,18 @@ class ScoreTable:
         first = bisect_left(clocks, position - FAR - WINDOW_CLOCK.get(self._state).origin)
         recent = starts[first : len(records)]
         near = first + ((recent >= earliest) & (recent < starts[place])).nonzero()[0]
-        own, kind = self._named(records[place]), records[place, layout.KIND]
+        own = self._likeness(records[place])
         for other in sorted(near.tolist(), key=starts.item, reverse=True):
-            if records[other, layout.SCORE] >= ALERT_SCORE:
-                named = self._named(records[other])
-                if own & named or (records[other, layout.KIND] == kind and not (own and named)):
-                    return records[other, layout.INCIDENT]
+            is_alert = records[other, layout.SCORE] >= ALERT_SCORE
+            if is_alert and own.matches(self._likeness(records[other])):
+                return records[other, layout.INCIDENT]
         return starts[place]
 
-    def _named(self, record: np.ndarray) -> set[tuple[int, float]]:
-        """Its ids by mode and row; none for a change in the total of which they are little."""
-        first = int(record[layout.FIRST_CAUSE]) - self._causes.first
-        named, explained = set(), [0.0] * len(self._state.ids)
+    def _likeness(self, record: np.ndarray) -> Likeness:
+        first, named = int(record[layout.FIRST_CAUSE]) - self._causes.first, []
         for cause in self._causes.data[first : first + int(record[layout.CAUSE_COUNT])].tolist():
             ids = [item for item in enumerate(cause[:-CAUSE_FIELDS]) if item[1] != ANY]
             if len(ids) == 1:
-                named.add(ids[0])
-                explained[ids[0][0]] += cause[layout.CAUSE_OBSERVED] - cause[layout.CAUSE_EXPECTED]
-        change = abs(record[layout.OBSERVED] - record[layout.EXPECTED])
-        is_of_total = layout.KINDS[int(record[layout.KIND])] in ("surge", "drop")
-        return set() if is_of_total and 2 * max(map(abs, explained)) < change else named
+                named.append((*ids[0], cause[layout.CAUSE_OBSERVED] - cause[layout.CAUSE_EXPECTED]))
+        change = record[layout.OBSERVED] - record[layout.EXPECTED]
+        return likeness(layout.KINDS[int(record[layout.KIND])], change, named)

@@ -60,12 +60,13 @@ def test_every_mode_gets_the_result_of_one_pass(monkeypatch, shape, step):
         np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-6 * np.abs(wanted).max())
 
 
-def test_the_number_of_threads_changes_no_sum(monkeypatch):
+@pytest.mark.parametrize("step", [least_squares(), EStep(np.ones((4, 8)), 0.0, True)])
+def test_the_number_of_threads_changes_no_sum(monkeypatch, step):
     monkeypatch.setattr(cpu, "_ENTRIES_PER_JOB", 1000)
     runs = []
     for threads in 1, 7:
         monkeypatch.setattr(layouts, "thread_count", lambda threads=threads: threads)
-        runs.append(results((3000, 400, 9, 7), least_squares()))
+        runs.append(results((3000, 400, 9, 7), step))
     np.testing.assert_equal(*runs)
 
 

@@ -47,11 +47,13 @@ class Partitioned:
 class Tiled:
     """A tile is a run of the sorted entries, and so reads few rows of the mode that leads.
 
-    A job has a range of slices in a group of tiles. The ranges follow the number of threads, but
-    change no sum. Only a pass that adds tiles up can take more than one in a group.
+    A job has a range of slices in a group of tiles. Only a pass that adds tiles up can take more
+    than one in a group. Its ranges change no sum, so they may follow the number of threads.
     """
 
-    def __init__(self, entries: Entries, mode: int, tiles: int, adds_tiles: bool) -> None:
+    def __init__(
+        self, entries: Entries, mode: int, tiles: int, jobs: int, adds_tiles: bool
+    ) -> None:
         pieces = spans(entries.nnz, -(-entries.nnz // tiles))
         indices = np.empty((entries.nnz, len(entries.rows) - 1), np.uint32)
         values = np.empty_like(entries.values)
@@ -66,8 +68,8 @@ class Tiled:
             # Only groups can share a heavy slice among threads.
             heavy = 16 * int(np.diff(before).max()) // entries.nnz
             cheap = entries.nnz // (len(before) * _ENTRIES_PER_SHARED_SUM)
-            groups = min(groups, max(cheap, heavy, 1))
-        shares = np.linspace(0, entries.nnz, 1 + -(-4 * thread_count() // groups))
+            groups, jobs = min(groups, max(cheap, heavy, 1)), 4 * thread_count()
+        shares = np.linspace(0, entries.nnz, 1 + -(-min(jobs, _ENOUGH_JOBS) // groups))
         cuts = np.unique(np.r_[0, before.searchsorted(shares[1:-1]), len(before) - 1])
         self._groups = groups
         self._blocks = [
@@ -109,7 +111,7 @@ def lay_out(
         )
         tiles = max(tiles, min(wanted, entries.nnz // (slices * _ENTRIES_PER_ADDED_PIECE)))
     if tiles >= (2 if row_bytes else _FEWEST_TILES):
-        return Tiled(entries, mode, tiles, adds_tiles=bool(row_bytes))
+        return Tiled(entries, mode, tiles, jobs, adds_tiles=bool(row_bytes))
     return Partitioned(entries, mode, jobs)
 
 

@@ -126,3 +126,15 @@ def test_an_outage_is_published_while_it_lasts_and_no_id_is_in_the_metrics(deplo
     (aggregator,) = deployment.running["aggregator"]
     assert aggregator.metric("incident_score", kind="empty") >= 4
     assert "mallory" not in str(aggregator.get("/metrics"))
+
+
+def test_an_erased_id_leaves_the_labels_of_its_open_incident(deploy, cli):
+    deployment = deploy(events={"window": "1", "seen": []}, anomalies={"ids_in_metrics": True})
+    deployment.start_all()
+    deployment.send(list(flows(44, flood_from=40)))
+    deployment.wait(lambda: deployment.counts().windows >= 43)
+    (aggregator,) = deployment.running["aggregator"]
+    deployment.wait(lambda: "user=mallory" in str(aggregator.get("/metrics")))
+    cli("erase", "user", "mallory", "--config", deployment.path)
+    deployment.wait(lambda: "mallory" not in str(aggregator.get("/metrics")))
+    assert aggregator.metric("incident_score", since="40") >= 4

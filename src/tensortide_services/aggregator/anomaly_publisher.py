@@ -91,6 +91,12 @@ class AnomalyPublisher:
             metrics.remove(Metric.INCIDENT_SCORE, *labels)
         metrics(Metric.OPEN_INCIDENTS).set(len(self._labels))
 
+    def note_erasure(self) -> None:
+        """Incidents get their labels anew, and the open windows are about to be read again."""
+        self._service.metrics.clear(Metric.INCIDENT_SCORE)
+        self._labels, self._provisional, self._is_stale = {}, [], True
+        self.show_incidents()
+
     def flush(self) -> None:
         with self._service.expecting("a Kafka broker"):
             self._writer.flush()

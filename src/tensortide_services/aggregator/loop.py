@@ -265,6 +265,8 @@ class Aggregator:
             self._amend()
         if epoch and has_erased:
             epoch.ended = "ids have been erased"
+        if has_erased:
+            self._reporter.anomalies.note_erasure()
         self._reporter.note_change()
 
     def _hear(self, message: FromPartitioner) -> None:

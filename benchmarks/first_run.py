@@ -12,14 +12,17 @@ from tempfile import TemporaryDirectory
 from benchmarks.timing import print_table, seconds
 
 STATIONS = "start_terminal,end_terminal"
+FOUR_MODES = f"{STATIONS},subscription_type,hour(start_date)"
 FITS = {
     "Counts": [f"--modes={STATIONS}"],
     "Amounts": [f"--modes={STATIONS}", "--value=duration", "--missing=zero"],
     "Readings": [f"--modes={STATIONS}", "--value=duration", "--missing=unknown"],
     "Counts, three modes": [f"--modes={STATIONS},subscription_type"],
-    "Counts, four modes": [f"--modes={STATIONS},subscription_type,hour(start_date)"],
+    "Counts, four modes": [f"--modes={FOUR_MODES}"],
     "Counts, rank 8": [f"--modes={STATIONS}", "--rank=8"],
     "Counts, rank 32": [f"--modes={STATIONS}", "--rank=32"],
+    "Counts, four modes, rank 32": [f"--modes={FOUR_MODES}", "--rank=32"],
+    "Amounts, rank 32": [f"--modes={STATIONS}", "--value=duration", "--missing=zero", "--rank=32"],
 }
 
 

@@ -13,6 +13,7 @@ from benchmarks.native_peers import memory_bytes
 from benchmarks.services import arrow_batches, deployed
 from benchmarks.timing import print_table
 from benchmarks.workloads import zipf_indices
+from tensortide_services.dev.pipeline import only_overrides
 from tensortide_services.dev.process import start_tensortide
 
 CARTS_PER_WINDOW, SPAN, ITEMS = 20_000, 10, 10_000
@@ -29,7 +30,9 @@ def run(ids: int, expires: bool) -> Iterator[tuple[object, ...]]:
     with deployed(1, {}, events=events, pipeline={"lateness": 0}) as deployment:
         deployment.start_all(workers=1)
         options, log = ("--config", deployment.path, "--port", 0), deployment.folder / "server.log"
-        server = deployment.enter_context(start_tensortide("serve", *options, log=log))
+        server = deployment.enter_context(
+            start_tensortide("serve", *options, log=log, env=only_overrides({}))
+        )
         api = Api(deployment.wait(lambda: re.search(r"http://[\d.:]+", server.output))[0])
         processes = [*(deployment.running[role][0] for role in ROLES), server]
         for step in range(windows):

@@ -11,6 +11,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
 from benchmarks.services import Feed, by_role, deployed
 from benchmarks.timing import print_table, seconds
+from tensortide_services.partitioner.reader import PREFETCHING
 
 # The test cluster keeps 5 MiB of each, and the backlog has to fit.
 _PARTITIONS = 32
@@ -24,8 +25,11 @@ class _Event(msgspec.Struct, gc=False):
     t: int
 
 
-def bare_rate(servers: str, events: int, topic: str, partitions: int = _PARTITIONS) -> float:
+def bare_rate(
+    servers: str, events: int, topic: str, partitions: int, prefetching: dict | None = None
+) -> float:
     settings = {"bootstrap.servers": servers, "group.id": "bare", "fetch.queue.backoff.ms": 10}
+    settings |= prefetching or {}
     decode = msgspec.json.Decoder(_Event).decode
     with closing(Consumer(settings | {"fetch.wait.max.ms": 10})) as consumer:
         consumer.assign([TopicPartition(topic, n, OFFSET_BEGINNING) for n in range(partitions)])
@@ -63,7 +67,9 @@ def measure(
             return total / taken, *costs
         own = backlog_seconds(deployment, lambda: feed.send(1, total), feed.wait_until_read)
         feed.wait()
-        bare = bare_rate(deployment.servers, total, deployment.config.source_topics[0])
+        deployment.stop_all()
+        source = deployment.servers, total, deployment.config.source_topics[0], _PARTITIONS
+        bare = max(bare_rate(*source), bare_rate(*source, PREFETCHING))
         return total / taken, *costs, total / own, bare
 
 

@@ -25,6 +25,7 @@ from benchmarks.timing import print_table
 from benchmarks.workloads import zipf_indices
 from tensortide.state.history import NUMBERS, read_entries
 from tensortide.state.schema.ranking import side_keys
+from tensortide_services.dev.pipeline import only_overrides
 from tensortide_services.dev.process import Process, start_tensortide, wait_until
 
 RATE, CALLERS = 2000, 64
@@ -91,7 +92,9 @@ def start_server(model: ServedModel) -> Process:
     config.write_text(CONFIG.format(name=model.config.name, url=model.server.url))
     # A slow Redis is to show as latency, and not as answers without a history.
     options = "--config", config, "--port", 0, "--redis-wait", 60
-    return start_tensortide("serve", *options, log=model.folder / "server.log")
+    return start_tensortide(
+        "serve", *options, log=model.folder / "server.log", env=only_overrides({})
+    )
 
 
 def cpu_seconds(pid: int) -> float:

@@ -17,6 +17,7 @@ from tensortide.config.root import load_config, parse_config
 from tensortide.errors import StoreUnavailableError
 from tensortide.state.schema.events import COUNTS, Counts
 from tensortide.store.redis_store import RedisStore
+from tensortide_services.dev.pipeline import only_overrides
 from tensortide_services.dev.process import Process, wait_until
 from tensortide_services.kafka.clients import new_admin
 from tensortide_services.kafka.cluster import ensure_topics
@@ -108,7 +109,7 @@ class Deployment(ExitStack):
             lines += [f'"{k}" = {_as_toml(v)}' for k, v in table.items() if v is not None]
         self.path = self.folder / f"{self.name}-{next(self._numbers)}.toml"
         self.path.write_text("\n".join(lines))
-        self.config = load_config(self.path)
+        self.config = load_config(self.path, {})
 
     def stop_all(self):
         for process in self.processes:
@@ -126,7 +127,8 @@ class Deployment(ExitStack):
     def start_command(self, name, *arguments):
         command = [sys.executable, "-m", self.module, name, "--config", self.path, *arguments]
         log = self.folder / f"{name}-{next(self._numbers)}.log"
-        return self.enter_context(self.process_kind(command, log, {"OPENBLAS_NUM_THREADS": "1"}))
+        env = only_overrides({"OPENBLAS_NUM_THREADS": "1"})
+        return self.enter_context(self.process_kind(command, log, env))
 
     def start_all(self, workers=0, partitioners=1):
         """Returns once the aggregator knows every worker, and each partitioner has a share."""

@@ -253,7 +253,7 @@ def main(argv: list[str] | None = None) -> None:
     options, _ = parser.parse_known_args(argv)
     if not options.kafka:
         return print("skipped: it needs --kafka")
-    os.environ.update(NUMBA_NUM_THREADS="1", POLARS_MAX_THREADS="1")
+    os.environ.update(NUMBA_NUM_THREADS="1", POLARS_MAX_THREADS="1", OPENBLAS_NUM_THREADS="1")
     with source_topic(options) as source:
         if not options.arrow:
             print_bare_loop(options, source)

@@ -52,7 +52,8 @@ def new_admin(config: Config) -> AdminClient:
 def new_producer(config: Config, needed: dict[str, Any]) -> Producer:
     """Keeps order, writes nothing twice, and retries for as long as a broker is away."""
     ours = {"enable.idempotence": True, "message.timeout.ms": 0, **needed}
-    return _create(Producer, client_settings(config) | ours)
+    # With five large messages under way and room for another request, librdkafka's thread spins.
+    return _create(Producer, {"max.in.flight": 4} | client_settings(config) | ours)
 
 
 def new_consumer(config: Config, group: str, needed: dict[str, Any] | None = None) -> Consumer:

@@ -31,13 +31,13 @@ COUNTS_AMOUNTS_RATINGS = [
     {"TENSORTIDE_EVENTS__VALUE": "stars", "TENSORTIDE_EVENTS__MISSING": "zero"},
     {"TENSORTIDE_EVENTS__VALUE": "stars", "TENSORTIDE_EVENTS__MISSING": "unknown"},
 ]
+_COUNTS_IN_FOUR_MODES = {"TENSORTIDE_EVENTS__MODES": "carrier,origin,dest,hour(departed)"}
 MODELS = [
-    {"TENSORTIDE_EVENTS__MODES": modes, **kind}
-    for modes in MODES
-    for kind in COUNTS_AMOUNTS_RATINGS
+    *({"TENSORTIDE_EVENTS__MODES": m, **kind} for m in MODES for kind in COUNTS_AMOUNTS_RATINGS),
+    _COUNTS_IN_FOUR_MODES,
 ]
-# Installing should not take long, so it has only counts with three modes.
-_ON_INSTALLING = MODELS[:4]
+# Installing should not take long, so with more than two modes it has only counts.
+_ON_INSTALLING = [*MODELS[:4], _COUNTS_IN_FOUR_MODES]
 _EVENTS = 20_000
 
 

@@ -29,7 +29,9 @@ def growing_windows():
         deployment.configure(pipeline={"local_below": 10**9})
         deployment.start_all()
         feed = Feed(deployment, 32, ids=(100_000, 10_000))
-        feed.send(3, 10_000, arrow=True)
+        # Every partition needs a second window, or it is awaited for the whole idle timeout.
+        feed.send(2, 10_000)
+        feed.send(1, 10_000, arrow=True)
         feed.wait()
         processes = [deployment.running[role][0] for role in _ROLES]
         resting = [_peak_megabytes(process.pid) for process in processes]
